@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.28)
+project(quantd VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+option(QUANTD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+# Abseil's binaries are built with NDEBUG, and its ABI depends on that.
+# So the code uses CHECK, never assert.
+add_compile_definitions(NDEBUG ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(QUANTD_SANITIZE)
+  # Abseil's prebuilt hash maps need NDEBUG_SANITIZER, and its constant
+  # expressions do not compile under the three null checks.
+  add_compile_definitions(NDEBUG_SANITIZER)
+  add_compile_options(
+    -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+    -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(engine)
+add_subdirectory(server)
+add_subdirectory(client)
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,26 @@
+// Limits on input, shared by the engine and the client. docs/limits.md lists
+// them for users.
+#ifndef QUANTD_COMMON_LIMITS_H_
+#define QUANTD_COMMON_LIMITS_H_
+
+#include <cstdint>
+
+namespace quantd {
+
+inline constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+// Protobuf cannot hold a message of 2 GiB.
+inline constexpr uint64_t kMaxOnnxFileBytes = (2 * kGiB) - 1;
+// The ONNX file and its external data together.
+inline constexpr uint64_t kMaxModelBytes = 64 * kGiB;
+// Nodes in all graphs, after local functions are inlined.
+inline constexpr uint64_t kMaxNodes = 1'000'000;
+// Graphs within graphs, and functions calling functions.
+inline constexpr int kMaxNestingDepth = 24;
+// One weight, or one input of one batch.
+inline constexpr uint64_t kMaxTensorBytes = 16 * kGiB;
+inline constexpr int kMaxTensorRank = 32;
+
+}  // namespace quantd
+
+#endif  // QUANTD_COMMON_LIMITS_H_

@@ -1,0 +1,2 @@
+add_library(quantd_engine INTERFACE)
+target_link_libraries(quantd_engine INTERFACE quantd_common quantd_proto)

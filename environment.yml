@@ -1,0 +1,35 @@
+# Everything that builds, tests and lints quantd. `./dev` installs it into .env/.
+name: quantd
+channels:
+  - conda-forge
+dependencies:
+  # Libraries
+  - libgrpc=1.83.*
+  - libprotobuf=7.35.*
+  - libabseil=20260526.*
+  - libonnx=1.22.*
+  - onednn=3.13.*=omp_*
+  - onnxruntime-cpp=1.24.*=*_cpu
+  - prometheus-cpp=1.3.*
+  - openssl=3.*
+  - libzip=1.*
+  - libjpeg-turbo=3.*
+  - libpng=1.6.*
+  - nlohmann_json=3.*
+  - cli11=2.*
+  - gtest=1.18.*
+  # Build
+  - cxx-compiler=2.*
+  - gxx=15.*
+  - cmake=4.*
+  - ninja=1.*
+  - ccache=4.*
+  # Lint
+  - clang-tools=22.*
+  - clang-22=22.*
+  - buf=1.*
+  - shellcheck=0.11.*
+  - docker-compose=5.*
+  # Python, for the demo, the benchmarks and the end-to-end tests
+  - python=3.12.*
+  - pip
