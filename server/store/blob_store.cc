@@ -1,0 +1,165 @@
+#include "server/store/blob_store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "common/sha256.h"
+#include "common/shared_bytes.h"
+#include "server/store/blob_key.h"
+#include "server/store/files.h"
+#include "server/tenant.h"
+#include "server/unique_fd.h"
+
+namespace quantd {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kHashChunkBytes = 256 << 10;
+
+std::optional<uint64_t> FileSize(const fs::path& path) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  return error ? std::nullopt : std::optional(size);
+}
+
+// Opens or creates the file, and locks it until it is closed.
+absl::StatusOr<UniqueFd> OpenLocked(const fs::path& path) {
+  RETURN_IF_ERROR(CreateFolders(path.parent_path()));
+  while (true) {
+    UniqueFd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    struct stat locked{};
+    if (!file.valid() || TEMP_FAILURE_RETRY(flock(file.get(), LOCK_EX)) != 0 ||
+        fstat(file.get(), &locked) != 0) {
+      return FileError(errno, path);
+    }
+    // The lock's last holder may have published or discarded the file.
+    struct stat named{};
+    if (stat(path.c_str(), &named) == 0 && named.st_ino == locked.st_ino) {
+      return file;
+    }
+  }
+}
+
+}  // namespace
+
+bool BlobStore::Contains(const BlobKey& key) const {
+  return FileSize(BlobPath(key)) == key.size();
+}
+
+uint64_t BlobStore::UploadedBytes(const BlobKey& key) const {
+  const uint64_t size = FileSize(UploadPath(key)).value_or(0);
+  // A whole upload that is not yet published must not look like a stored blob.
+  return size == key.size() && size > 0 ? size - 1 : size;
+}
+
+absl::StatusOr<uint64_t> BlobStore::Write(const BlobKey& key, uint64_t offset,
+                                          std::string_view chunk) {
+  if (offset > key.size() || chunk.size() > key.size() - offset) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(chunk.size(), " bytes at offset ", offset,
+                     " run past the end of ", key.Describe()));
+  }
+  if (Contains(key)) return key.size();
+
+  const fs::path path = UploadPath(key);
+  ASSIGN_OR_RETURN(const UniqueFd upload, OpenLocked(path));
+  absl::Cleanup discard = [&path] { unlink(path.c_str()); };
+  if (Contains(key)) return key.size();  // Another upload has just finished.
+
+  uint64_t kept = FileSize(path).value_or(0);
+  if (offset > kept) {
+    if (kept > 0) std::move(discard).Cancel();
+    return absl::OutOfRangeError(
+        absl::StrCat("the upload of ", key.Describe(), " resumes at offset ",
+                     kept, " or before, got offset ", offset));
+  }
+  RETURN_IF_ERROR(WriteAt(upload.get(), path, offset, chunk));
+  kept = std::max<uint64_t>(kept, offset + chunk.size());
+  if (kept == key.size()) {
+    RETURN_IF_ERROR(VerifyAndPublish(key, upload.get()));
+  }
+  std::move(discard).Cancel();
+  return kept;
+}
+
+absl::StatusOr<BlobKey> BlobStore::Put(const Tenant& tenant,
+                                       std::string_view bytes) {
+  BlobKey key = BlobKey::Of(tenant, bytes);
+  RETURN_IF_ERROR(Write(key, 0, bytes).status());
+  return key;
+}
+
+absl::StatusOr<std::string> BlobStore::Read(const BlobKey& key, uint64_t offset,
+                                            size_t length) const {
+  RETURN_IF_ERROR(RequireStored(key));
+  if (offset > key.size()) {
+    return absl::OutOfRangeError(absl::StrCat(
+        "offset ", offset, " is past the end of ", key.Describe()));
+  }
+  const fs::path path = BlobPath(key);
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return FileError(errno, path);
+  return ReadAt(file.get(), path, offset,
+                std::min<uint64_t>(length, key.size() - offset));
+}
+
+absl::StatusOr<SharedBytes> BlobStore::Map(const BlobKey& key) const {
+  RETURN_IF_ERROR(RequireStored(key));
+  return SharedBytes::MapFile(BlobPath(key));
+}
+
+fs::path BlobStore::BlobPath(const BlobKey& key) const {
+  return folder_ / "blobs" / key.tenant().name() / key.sha256().substr(0, 2) /
+         key.sha256();
+}
+
+fs::path BlobStore::UploadPath(const BlobKey& key) const {
+  return folder_ / "uploads" / key.tenant().name() /
+         absl::StrCat(key.sha256(), "-", key.size());
+}
+
+absl::Status BlobStore::RequireStored(const BlobKey& key) const {
+  if (Contains(key)) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("the server does not have ", key.Describe()));
+}
+
+absl::Status BlobStore::VerifyAndPublish(const BlobKey& key, int upload) {
+  const fs::path upload_path = UploadPath(key);
+  Sha256 hash;
+  for (uint64_t offset = 0; offset < key.size(); offset += kHashChunkBytes) {
+    ASSIGN_OR_RETURN(const std::string chunk,
+                     ReadAt(upload, upload_path, offset,
+                            std::min(kHashChunkBytes, key.size() - offset)));
+    hash.Update(chunk);
+  }
+  if (const std::string sha256 = hash.FinishHex(); sha256 != key.sha256()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the bytes uploaded for ", key.Describe(),
+                     " have the sha256 ", sha256, ", and were discarded"));
+  }
+  const fs::path blob_path = BlobPath(key);
+  RETURN_IF_ERROR(CreateFolders(blob_path.parent_path()));
+  return Publish(upload, upload_path, blob_path);
+}
+
+}  // namespace quantd

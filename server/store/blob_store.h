@@ -1,0 +1,63 @@
+#ifndef QUANTD_SERVER_STORE_BLOB_STORE_H_
+#define QUANTD_SERVER_STORE_BLOB_STORE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/shared_bytes.h"
+#include "server/store/blob_key.h"
+#include "server/tenant.h"
+
+namespace quantd {
+
+// Content-addressed files under the data folder:
+//
+//   blobs/TENANT/AB/SHA256       whole and verified; never changed
+//   uploads/TENANT/SHA256-SIZE   the first bytes of an unfinished upload
+//
+// All state is in the files, so any threads and processes may share a folder.
+class BlobStore {
+ public:
+  explicit BlobStore(std::filesystem::path folder)
+      : folder_(std::move(folder)) {}
+
+  bool Contains(const BlobKey& key) const;
+
+  // How much of an unfinished upload is kept.
+  uint64_t UploadedBytes(const BlobKey& key) const;
+
+  // Adds a chunk to an upload, and returns how many bytes are now kept. The
+  // chunk may overlap those, but not leave a gap. The last byte publishes the
+  // blob, or discards the upload if the hash is wrong. Uploads of one blob
+  // share a file and lock it for a chunk at a time, so a stalled one holds up
+  // no other.
+  absl::StatusOr<uint64_t> Write(const BlobKey& key, uint64_t offset,
+                                 std::string_view chunk);
+
+  absl::StatusOr<BlobKey> Put(const Tenant& tenant, std::string_view bytes);
+
+  // Up to `length` bytes. Unlike Map, it leaves nothing else resident.
+  absl::StatusOr<std::string> Read(const BlobKey& key, uint64_t offset,
+                                   size_t length) const;
+
+  // A new mapping, which lasts as long as the result.
+  absl::StatusOr<SharedBytes> Map(const BlobKey& key) const;
+
+ private:
+  std::filesystem::path BlobPath(const BlobKey& key) const;
+  std::filesystem::path UploadPath(const BlobKey& key) const;
+  absl::Status RequireStored(const BlobKey& key) const;
+  absl::Status VerifyAndPublish(const BlobKey& key, int upload);
+
+  const std::filesystem::path folder_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_SERVER_STORE_BLOB_STORE_H_
