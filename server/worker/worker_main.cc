@@ -1,0 +1,166 @@
+#include "server/worker/worker_main.h"
+
+#include <malloc.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <new>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "common/shared_bytes.h"
+#include "engine/pipeline.h"
+#include "quantd/v1/service.pb.h"
+#include "server/store/blob_key.h"
+#include "server/store/blob_store.h"
+#include "server/tenant.h"
+#include "server/unique_fd.h"
+#include "server/wire_text.h"
+#include "server/worker/channel.h"
+#include "server/worker/worker.pb.h"
+
+namespace quantd {
+namespace {
+
+bool Forever() { return true; }
+
+void SendOrExit(Channel& channel, const worker::Event& event) {
+  if (!channel.Send(event, Forever).ok()) std::_Exit(EXIT_FAILURE);
+}
+
+// The kernel closes the server's socket however the server ends. The engine
+// cannot be interrupted, so a thread of its own watches for that.
+void ExitWithServer() {
+  std::thread([] {
+    pollfd hang_up = {.fd = kWorkerChannelFd, .events = POLLRDHUP};
+    TEMP_FAILURE_RETRY(poll(&hang_up, 1, -1));
+    std::_Exit(EXIT_SUCCESS);
+  }).detach();
+}
+
+// By default glibc unmaps each freed activation, and the next sample pays a
+// page fault for every 4 KiB of it.
+void KeepFreedBuffers() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+}
+
+// Passes on the start and end of each stage, and ten updates a second between.
+class ProgressSender {
+ public:
+  explicit ProgressSender(Channel& channel) : channel_(channel) {}
+
+  void operator()(const v1::Progress& progress) {
+    const auto now = std::chrono::steady_clock::now();
+    if (progress.stage() == stage_ && progress.done() < progress.total() &&
+        now - sent_at_ < std::chrono::milliseconds(100)) {
+      return;
+    }
+    stage_ = progress.stage();
+    sent_at_ = now;
+    worker::Event event;
+    *event.mutable_progress() = progress;
+    SendOrExit(channel_, event);
+  }
+
+ private:
+  Channel& channel_;
+  v1::Stage stage_ = v1::STAGE_UNSPECIFIED;
+  std::chrono::steady_clock::time_point sent_at_;
+};
+
+absl::StatusOr<v1::Model> StoreModel(BlobStore& store, const Tenant& tenant,
+                                     const ModelFiles& files) {
+  v1::Model model;
+  ASSIGN_OR_RETURN(const BlobKey onnx, store.Put(tenant, files.onnx.view()));
+  *model.mutable_onnx()->mutable_digest() = onnx.ToDigest();
+  for (const auto& [location, bytes] : files.external_data) {
+    ASSIGN_OR_RETURN(const BlobKey key, store.Put(tenant, bytes.view()));
+    *(*model.mutable_external_data())[location].mutable_digest() =
+        key.ToDigest();
+  }
+  return model;
+}
+
+absl::StatusOr<v1::QuantizeModelResponse> RunTask(Engine engine,
+                                                  const worker::Task& task,
+                                                  Channel& channel) try {
+  ASSIGN_OR_RETURN(const Tenant tenant, Tenant::Named(task.tenant()));
+  BlobStore store(task.data_folder());
+  const Host host = {
+      .open_blob = [&](const v1::Blob& blob) -> absl::StatusOr<SharedBytes> {
+        if (!blob.has_digest()) return SharedBytes();  // A field left unset.
+        ASSIGN_OR_RETURN(const BlobKey key,
+                         BlobKey::Parse(tenant, blob.digest()));
+        return store.Map(key);
+      },
+      .on_progress = ProgressSender(channel),
+      .threads = task.threads(),
+  };
+  ASSIGN_OR_RETURN(QuantizeResult result, engine(task.request(), host));
+
+  v1::QuantizeModelResponse response;
+  EscapeInvalidUtf8(result.report);
+  *response.mutable_report() = std::move(result.report);
+  if (result.model) {
+    ASSIGN_OR_RETURN(*response.mutable_model(),
+                     StoreModel(store, tenant, *result.model));
+  }
+  return response;
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("the worker ran out of memory");
+} catch (const std::exception& error) {
+  return absl::InternalError(
+      absl::StrCat("the engine threw an exception: ", error.what()));
+} catch (...) {
+  return absl::InternalError("the engine threw an exception of unknown type");
+}
+
+void ServeOneTask(Engine engine, Channel& channel) {
+  worker::Task task;
+  if (!channel.Receive(task, Forever).ok()) std::_Exit(EXIT_FAILURE);
+  worker::Event event;
+  event.set_accepted(true);
+  SendOrExit(channel, event);
+
+  absl::StatusOr<v1::QuantizeModelResponse> result =
+      RunTask(engine, task, channel);
+  if (result.ok()) {
+    *event.mutable_result() = *std::move(result);
+  } else {
+    event.mutable_error()->set_code(result.status().raw_code());
+    event.mutable_error()->set_message(
+        FitStatusMessage(result.status().message()));
+  }
+  SendOrExit(channel, event);
+}
+
+}  // namespace
+
+int WorkerMain(Engine engine) {
+  struct stat info{};
+  if (fstat(kWorkerChannelFd, &info) != 0 || !S_ISSOCK(info.st_mode)) {
+    std::cerr << "quantd: only the server itself runs `quantd worker`\n";
+    return 2;
+  }
+  prctl(PR_SET_NAME, "quantd-worker");  // Otherwise `top` would show "exe".
+  ExitWithServer();
+  KeepFreedBuffers();
+  Channel channel{UniqueFd(kWorkerChannelFd)};
+  while (true) {
+    ServeOneTask(engine, channel);
+    malloc_trim(0);  // An idle worker gives the kept buffers back.
+  }
+}
+
+}  // namespace quantd

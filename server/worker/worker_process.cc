@@ -1,0 +1,100 @@
+#include "server/worker/worker_process.h"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/memory/memory.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "server/unique_fd.h"
+#include "server/worker/channel.h"
+
+namespace quantd {
+namespace {
+
+absl::Status CannotStart(int error_number) {
+  return absl::InternalError(
+      absl::StrCat("cannot start a worker process: ",
+                   std::generic_category().message(error_number)));
+}
+
+std::string DescribeEnd(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) {
+    return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));
+  }
+  const int signal = WTERMSIG(wait_status);
+  const char* name = sigabbrev_np(signal);
+  if (name == nullptr) return absl::StrCat("was killed by signal ", signal);
+  return absl::StrCat(
+      "was killed by SIG", name, " (",
+      signal == SIGKILL ? "perhaps for lack of memory" : sigdescr_np(signal),
+      ")");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
+    const std::filesystem::path& executable) {
+  int sockets[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
+    return CannotStart(errno);
+  }
+  UniqueFd ours(sockets[0]);
+  const UniqueFd theirs(sockets[1]);
+
+  posix_spawn_file_actions_t files;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&files);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+  };
+  posix_spawn_file_actions_adddup2(&files, theirs.get(), kWorkerChannelFd);
+  posix_spawn_file_actions_addclosefrom_np(&files, kWorkerChannelFd + 1);
+  // Programs read the server's standard output, so no library may print there.
+  posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
+  // In a process group of its own, a worker does not take the terminal's Ctrl-C
+  // for a crash. It also unblocks the signals that the server waits for.
+  sigset_t no_signals;
+  sigemptyset(&no_signals);
+  posix_spawnattr_setsigmask(&attributes, &no_signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+
+  char program[] = "quantd";
+  char command[] = "worker";
+  char* const arguments[] = {program, command, nullptr};
+  pid_t pid = 0;
+  const int error = posix_spawn(&pid, executable.c_str(), &files, &attributes,
+                                arguments, environ);
+  if (error != 0) return CannotStart(error);
+  return absl::WrapUnique(new WorkerProcess(pid, std::move(ours)));
+}
+
+WorkerProcess::~WorkerProcess() {
+  if (pid_) Reap();
+}
+
+std::string WorkerProcess::Reap() {
+  const pid_t pid = std::exchange(pid_, std::nullopt).value();
+  kill(pid, SIGKILL);  // A process that is already dying keeps its own status.
+  int wait_status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid, &wait_status, 0));
+  return DescribeEnd(wait_status);
+}
+
+}  // namespace quantd
