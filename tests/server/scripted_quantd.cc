@@ -1,0 +1,105 @@
+// quantd with a scripted engine. The "model" says what the job does:
+//
+//   crash, exit          the process ends by SIGSEGV, or with status 7
+//   throw, bad_alloc     an exception escapes the engine
+//   invalid              InvalidArgument, with a long message that is not UTF-8
+//   miss                 a report whose verdict fails
+//   hang                 progress whose `done` is the process id, then nothing
+//   await PATH           the same, but it succeeds once PATH exists
+//   anything else        succeeds
+//
+// A success returns the model with every calibration input appended, and the
+// same side files. Its report has the options, and the process id as
+// sizes.float_bytes.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "common/shared_bytes.h"
+#include "engine/pipeline.h"
+#include "server/command_line.h"
+
+namespace quantd {
+namespace {
+
+void Crash() {
+  const rlimit no_core_file = {};
+  setrlimit(RLIMIT_CORE, &no_core_file);
+  std::signal(SIGSEGV, SIG_DFL);  // A sanitizer would catch it.
+  std::raise(SIGSEGV);
+}
+
+void AwaitFile(const std::filesystem::path& path, const Host& host) {
+  v1::Progress progress;
+  progress.set_stage(v1::STAGE_CALIBRATE);
+  progress.set_done(getpid());
+  host.on_progress(progress);
+  while (!std::filesystem::exists(path)) absl::SleepFor(absl::Milliseconds(5));
+}
+
+absl::StatusOr<ModelFiles> Echo(const v1::QuantizeModelRequest& request,
+                                const Host& host, std::string onnx) {
+  for (const v1::Batch& batch : request.calibration()) {
+    for (const auto& [name, tensor] : batch.inputs()) {
+      ASSIGN_OR_RETURN(const SharedBytes bytes,
+                       host.open_blob(tensor.content()));
+      onnx += bytes.view();
+    }
+  }
+  ModelFiles files = {.onnx = SharedBytes(std::move(onnx))};
+  for (const auto& [location, blob] : request.model().external_data()) {
+    ASSIGN_OR_RETURN(files.external_data[location], host.open_blob(blob));
+  }
+  return files;
+}
+
+absl::StatusOr<QuantizeResult> FollowScript(
+    const v1::QuantizeModelRequest& request, const Host& host) {
+  ASSIGN_OR_RETURN(const SharedBytes onnx,
+                   host.open_blob(request.model().onnx()));
+  std::string_view script = onnx.view();
+  if (script == "crash") Crash();
+  if (script == "exit") std::_Exit(7);
+  if (script == "throw") throw std::runtime_error("scripted");
+  if (script == "bad_alloc") throw std::bad_alloc();
+  if (script == "invalid") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("node '", std::string(100'000, '\xff'), "' is wrong"));
+  }
+  if (script == "hang") AwaitFile("", host);
+  if (absl::ConsumePrefix(&script, "await ")) AwaitFile(script, host);
+
+  QuantizeResult result;
+  *result.report.mutable_options() = request.options();
+  result.report.mutable_sizes()->set_float_bytes(getpid());
+  result.report.add_layers()->set_name("conv\xff");
+  v1::StageTime& time = *result.report.add_stages();
+  time.set_stage(v1::STAGE_CALIBRATE);
+  time.set_seconds(2);
+  if (script == "miss") return result;
+  result.report.mutable_verdict()->set_passed(true);
+  ASSIGN_OR_RETURN(result.model, Echo(request, host, std::string(onnx.view())));
+  return result;
+}
+
+}  // namespace
+}  // namespace quantd
+
+int main(int argc, char** argv) {
+  return quantd::QuantdMain(argc, argv, quantd::FollowScript);
+}
