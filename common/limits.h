@@ -21,6 +21,17 @@ inline constexpr int kMaxNestingDepth = 24;
 inline constexpr uint64_t kMaxTensorBytes = 16 * kGiB;
 inline constexpr int kMaxTensorRank = 32;
 
+// All the members of one .npz file, unpacked.
+inline constexpr uint64_t kMaxArchiveBytes = 64 * kGiB;
+// One image, as stored and as resized.
+inline constexpr int64_t kMaxImagePixels = 250'000'000;
+// The header of a .npy or .safetensors file.
+inline constexpr uint64_t kMaxArrayHeaderBytes = 16 << 20;
+// A labels file, of any format.
+inline constexpr uint64_t kMaxLabelFileBytes = 64 << 20;
+// The batches that the client cuts from one data set.
+inline constexpr int64_t kMaxBatches = 1'000'000;
+
 }  // namespace quantd
 
 #endif  // QUANTD_COMMON_LIMITS_H_
