@@ -1,0 +1,29 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(libzip CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)
+
+# The readers of models, samples and labels. They need no gRPC.
+file(GLOB data_sources CONFIGURE_DEPENDS cpp/data/*.cc)
+add_library(quantd_client_data ${data_sources})
+target_link_libraries(
+  quantd_client_data
+  PUBLIC quantd_common quantd_proto
+  PRIVATE ICU::uc JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json re2::re2
+          libzip::zip)
+
+add_library(quantd_client cpp/client.cc cpp/output.cc cpp/private_server.cc
+                          cpp/request.cc)
+target_link_libraries(quantd_client PUBLIC quantd_client_data PRIVATE quantd_grpc)
+
+add_library(quantd_cli cli/flags.cc cli/interrupts.cc cli/progress.cc
+                       cli/quantize.cc cli/summary.cc)
+target_link_libraries(quantd_cli PUBLIC quantd_client)
+
+add_executable(quantctl cli/main.cc)
+target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11)
+# Parsing a few flags needs no optimizer, and CLI11 is slow to compile with one.
+target_compile_options(quantctl PRIVATE -O0)
