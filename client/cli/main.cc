@@ -38,10 +38,13 @@ void AddOptionFlags(CLI::App& app, OptionFlags& flags) {
           "How ranges are chosen (default: mse)");
   AddText(app, "--min-sqnr", "DB|off", flags.min_sqnr,
           "What the worst output must reach (default: 10)");
-  app.add_option("--exclude", flags.exclude,
-                 "Leave a node in float; repeatable")
+  // One value at a time: into a vector, CLI11 would read "[a,b]" as a list.
+  app.add_option_function<std::string>(
+         "--exclude",
+         [&flags](const std::string& node) { flags.exclude.push_back(node); },
+         "Leave a node in float; repeatable")
       ->type_name("NODE")
-      ->allow_extra_args(false);
+      ->trigger_on_parse();
   AddText(app, "--config", "FILE.json", flags.config,
           "Options as JSON; flags win over it");
 }

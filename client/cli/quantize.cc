@@ -117,11 +117,21 @@ absl::StatusOr<v1::QuantizeModelResponse> RunJob(const Client& client,
   return result;
 }
 
-absl::Status WriteReport(const v1::Report& report, const fs::path& path) {
-  ASSIGN_OR_RETURN(const std::string json, ReportJson(report));
-  ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path));
-  RETURN_IF_ERROR(file->Append(json));
-  return file->Commit();
+// The report is drafted first and appears last, so a failure leaves neither.
+absl::Status SaveResult(const Client& client,
+                        const v1::QuantizeModelResponse& result,
+                        const QuantizeFlags& flags, ProgressDisplay& progress) {
+  std::unique_ptr<OutputFile> report;
+  if (!flags.report.empty()) {
+    ASSIGN_OR_RETURN(const std::string json, ReportJson(result.report()));
+    ASSIGN_OR_RETURN(report, OutputFile::Create(flags.report));
+    RETURN_IF_ERROR(report->Append(json));
+  }
+  if (result.report().verdict().passed()) {
+    progress.Show("download");
+    RETURN_IF_ERROR(SaveModel(client, result.model(), flags.output));
+  }
+  return report ? report->Commit() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::Report> QuantizeAndSave(const QuantizeFlags& flags) {
@@ -137,13 +147,7 @@ absl::StatusOr<v1::Report> QuantizeAndSave(const QuantizeFlags& flags) {
   const Client client(server ? server->address() : flags.server, stop);
   ASSIGN_OR_RETURN(const v1::QuantizeModelResponse result,
                    RunJob(client, std::move(prepared), stop, progress));
-  if (result.report().verdict().passed()) {
-    progress.Show("download");
-    RETURN_IF_ERROR(SaveModel(client, result.model(), flags.output));
-  }
-  if (!flags.report.empty()) {
-    RETURN_IF_ERROR(WriteReport(result.report(), flags.report));
-  }
+  RETURN_IF_ERROR(SaveResult(client, result, flags, progress));
   return result.report();
 }
 

@@ -42,6 +42,10 @@ struct Client::Connection {
   std::unique_ptr<v1::Quantizer::Stub> stub;
 
   absl::Status ToStatus(const grpc::Status& status) const {
+    if (stop.stop_requested() &&
+        status.error_code() == grpc::StatusCode::CANCELLED) {
+      return absl::CancelledError("interrupted");
+    }
     if (status.error_code() == grpc::StatusCode::UNAVAILABLE) {
       return absl::UnavailableError(
           absl::StrCat("the server at ", address,

@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <utility>
 
@@ -56,6 +55,10 @@ std::string_view Cell(const TableRow& row, size_t column) {
   return column < row.cells.size() ? row.cells[column] : std::string_view();
 }
 
+bool IsFileName(const std::string& cell) {
+  return KindOfFile(cell) != FileKind::kOther;
+}
+
 bool HasNumber(const TableRow& row) {
   return std::ranges::any_of(
       row.cells, [](const std::string& cell) { return !!Number(cell); });
@@ -82,7 +85,8 @@ TableRow TakeHeader(Rows& rows) {
        std::ranges::all_of(first_numbers, header, HasNumber))) {
     if (rows.front().cells == std::vector<std::string>{"", "0"}) {
       header = rows.begin();  // As pandas heads an unnamed series.
-    } else if (first_numbers == rows.begin() || first_numbers == rows.end()) {
+    } else if (first_numbers == rows.begin() || first_numbers == rows.end() ||
+               std::ranges::any_of((first_numbers - 1)->cells, IsFileName)) {
       return {};
     } else {
       header = first_numbers - 1;
@@ -130,7 +134,7 @@ absl::StatusOr<size_t> FindLabelColumn(const TableRow& header, Rows rows) {
 std::optional<size_t> FindFileColumn(const TableRow& header,
                                      const TableRow& first) {
   for (size_t column = 0; column < first.cells.size(); ++column) {
-    if (KindOfFile(first.cells[column]) != FileKind::kOther) return column;
+    if (IsFileName(first.cells[column])) return column;
   }
   const std::vector<size_t> headed = ColumnsHeaded(header, *kFileHeading);
   return headed.empty() ? std::nullopt : std::optional(headed[0]);
@@ -201,7 +205,7 @@ absl::StatusOr<Labels> ReadNpyLabels(const fs::path& path) {
 // The ways to name a file, longest first: a/b/c.jpg gives a/b/c, b/c and c.
 std::vector<std::string> PathEndings(std::string name) {
   std::ranges::replace(name, '\\', '/');
-  if (KindOfFile(name) != FileKind::kOther) name.erase(name.rfind('.'));
+  if (IsFileName(name)) name.erase(name.rfind('.'));
   std::vector<std::string> endings = {name};
   constexpr size_t kLongestPath = 4096;
   for (size_t at = name.size() - std::min(name.size(), kLongestPath);
@@ -265,24 +269,32 @@ absl::StatusOr<Labels> ReadLabels(const fs::path& path) {
 
 absl::StatusOr<std::vector<int64_t>> ClassesOfFiles(
     const Labels& labels, const std::vector<std::string>& files) {
-  std::map<std::string, std::set<int64_t>> classes_by_name;
+  std::map<std::string, std::vector<size_t>> rows_by_name;
   for (size_t row = 0; row < labels.files.size(); ++row) {
     for (const std::string& name : PathEndings(labels.files[row])) {
-      classes_by_name[name].insert(labels.classes[row]);
+      rows_by_name[name].push_back(row);
     }
   }
   std::vector<int64_t> classes;
+  std::map<size_t, std::string_view> owners;
   for (const std::string& file : files) {
     const std::vector<std::string> names = PathEndings(file);
     const auto name = std::ranges::find_if(
-        names, [&](const auto& n) { return classes_by_name.contains(n); });
+        names, [&](const auto& n) { return rows_by_name.contains(n); });
     if (name == names.end()) return BadInput("no row names ", file);
-    const std::set<int64_t>& found = classes_by_name[*name];
-    if (found.size() > 1) {
-      return BadInput("rows that name ", file, " give both ", *found.begin(),
-                      " and ", *found.rbegin());
+    const std::vector<size_t>& rows = rows_by_name[*name];
+    classes.push_back(labels.classes[rows[0]]);
+    for (const size_t row : rows) {
+      if (labels.classes[row] == classes.back()) continue;
+      return BadInput("rows that name ", file, " give both ", classes.back(),
+                      " and ", labels.classes[row]);
     }
-    classes.push_back(*found.begin());
+    if (std::ranges::none_of(rows, [&](size_t row) {
+          return owners.try_emplace(row, file).second;
+        })) {
+      return BadInput("the row for ", Quoted(labels.files[rows[0]]),
+                      " could mean ", owners[rows[0]], " or ", file);
+    }
   }
   return classes;
 }

@@ -114,6 +114,9 @@ absl::StatusOr<ModelInput> ParseInput(std::string_view value) {
   ASSIGN_OR_RETURN(const auto type, FindField(value, kValueType));
   ASSIGN_OR_RETURN(const auto tensor, FindField(type, kTypeTensor));
   ASSIGN_OR_RETURN(const auto element, FindInteger(tensor, kTensorTypeElement));
+  if (ToUtf8(name, "UTF-8") != name) {
+    return BadInput("the name of input ", Quoted(name), " is not UTF-8");
+  }
   ModelInput input{std::string(name), KnownType(element)};
   const auto add_axis = [&](std::string_view axis) -> absl::Status {
     ASSIGN_OR_RETURN(const int64_t extent,
