@@ -1,0 +1,145 @@
+"""Runs the built programs, and makes the small models that the tests give them."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("QUANTD_BUILD_DIR", REPOSITORY / "build")).resolve() / "bin"
+PATIENCE = 120  # Seconds after which something is taken to hang.
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def children(pid):
+    """The processes that `pid` started."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+    return found
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    address: str
+    metrics_address: str
+
+    def metric(self, series):
+        """The value of one series, such as 'quantd_jobs_total{outcome="failed"}'."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.metrics_address}/metrics", timeout=PATIENCE) as page:
+            lines = page.read().decode().splitlines()
+        (value,) = [line.split()[-1] for line in lines if line.startswith(series + " ")]
+        return float(value)
+
+
+@contextlib.contextmanager
+def running_server(folder):
+    """A real quantd with one worker, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        metrics = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = ["--listen", "127.0.0.1:0", "--metrics-listen", metrics, "--data-dir", folder, "--workers", "1"]
+    with subprocess.Popen([BIN / "quantd", *flags], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            line = process.stdout.readline()
+            assert line.startswith("listening on "), line
+            yield Server(process, line.split()[-1], metrics)
+        finally:
+            process.terminate()
+
+
+@dataclass
+class Quantctl:
+    """Runs `quantctl quantize` in a folder, by default from model.onnx into int8.onnx."""
+
+    folder: Path
+    temporary: Path
+    server: str = ""
+
+    def start(self, calib, *flags, model="model.onnx", output="int8.onnx", wrapper=(), **popen):
+        environment = {**os.environ, "TMPDIR": str(self.temporary), "QUANTD_SERVER": self.server}
+        command = [*wrapper, BIN / "quantctl", "quantize", model, "--calib", calib, "-o", output, *flags]
+        popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **popen}
+        return subprocess.Popen(command, cwd=self.folder, env=environment, **popen)
+
+    def run(self, calib, *flags, expect=0, **keywords):
+        with self.start(calib, *flags, **keywords) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=PATIENCE)
+            finally:
+                process.kill()
+        assert process.returncode == expect, stderr
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def error(self, calib, *flags, expect=2, **keywords):
+        """The last line of a run that must fail and leave nothing behind."""
+        before = sorted(self.folder.rglob("*"))
+        result = self.run(calib, *flags, expect=expect, **keywords)
+        assert sorted(self.folder.rglob("*")) == before
+        assert not list(self.temporary.iterdir())
+        assert result.stdout == ""
+        return result.stderr.splitlines()[-1]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def make_model(signature, body, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {signature} {{ {body} }}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def save_inputs_only(inputs, path="model.onnx"):
+    """A model for tests in which only the inputs matter. One must be called x."""
+    onnx.save(make_model(f"({inputs}) => (float[] y)", "y = Identity(x)"), path)
+
+
+def classifier(batch="N"):
+    """Ten scores from 3x8x8 images."""
+    body = """a = Conv<pads = [1, 1, 1, 1]>(x, w, b)  r = Relu(a)  c = Conv(r, v)  s = Relu(c)
+              f = Flatten(s)  y = Gemm<transB = 1>(f, u)"""
+    weights = {
+        "w": normal(32, 3, 3, 3) / 5,
+        "b": normal(32),
+        "v": normal(32, 32, 3, 3) / 17,
+        "u": normal(10, 1152) / 34,
+    }
+    model = make_model(f"(float[{batch},3,8,8] x) => (float[{batch},10] y)", body, **weights)
+    for node in model.graph.node:
+        node.name = f"{node.op_type}_{node.output[0]}"
+    return model
+
+
+def infer(path, **inputs):
+    """The first output, in stock ONNX Runtime."""
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)[0]
+
+
+def sqnr_db(expected, actual):
+    return 10 * np.log10(np.square(expected).sum() / np.square(actual - expected).sum())

@@ -1,0 +1,86 @@
+"""A stand-in server that shows exactly what a client sent, and answers as a test tells it to."""
+
+import hashlib
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import onnx
+from quantd.v1 import data_pb2, service_pb2, service_pb2_grpc
+
+
+class Recorder(service_pb2_grpc.QuantizerServicer):
+    def __init__(self):
+        self.blobs = {}  # By SHA-256, whole or in part.
+        self.uploaded_bytes = 0
+        self.request = None
+        self.result = service_pb2.QuantizeModelResponse()
+        self.result.report.verdict.passed = True
+        self.result.model.onnx.CopyFrom(self.store(b"the result"))
+        self.server = grpc.server(ThreadPoolExecutor(2))
+        service_pb2_grpc.add_QuantizerServicer_to_server(self, self.server)
+        self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
+        self.server.start()
+
+    def store(self, content):
+        digest = data_pb2.Digest(sha256=hashlib.sha256(content).hexdigest(), size_bytes=len(content))
+        self.blobs[digest.sha256] = content
+        return data_pb2.Blob(digest=digest)
+
+    def content(self, blob):
+        if not blob.HasField("digest"):
+            return blob.data
+        assert hashlib.sha256(self.blobs[blob.digest.sha256]).hexdigest() == blob.digest.sha256
+        return self.blobs[blob.digest.sha256]
+
+    def array(self, tensor):
+        content, count = self.content(tensor.content)[tensor.offset :], int(np.prod(tensor.shape))
+        if tensor.type != data_pb2.DATA_TYPE_STRING:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.type)
+            return np.frombuffer(content, dtype, count).reshape(tensor.shape)
+        strings = []
+        for _ in range(count):
+            end = 4 + struct.unpack_from("<I", content)[0]
+            strings.append(content[4:end].decode())
+            content = content[end:]
+        return np.array(strings).reshape(tensor.shape)
+
+    def arrays(self, name="x", part="calibration"):
+        """One input of each batch."""
+        return [self.array(batch.inputs[name]) for batch in getattr(self.request, part)]
+
+    def labels(self, part="calibration"):
+        batches = getattr(self.request, part)
+        return [self.array(batch.labels).tolist() for batch in batches if batch.HasField("labels")]
+
+    def FindMissingBlobs(self, request, context):
+        held = [(digest, len(self.blobs.get(digest.sha256, b""))) for digest in request.digests]
+        missing = [{"digest": digest, "committed_bytes": size} for digest, size in held if size < digest.size_bytes]
+        return service_pb2.FindMissingBlobsResponse(missing=missing)
+
+    def UploadBlob(self, chunks, context):
+        chunks = list(chunks)
+        key = chunks[0].digest.sha256
+        content = bytearray(self.blobs.get(key, b""))
+        for chunk in chunks:
+            assert chunk.offset == len(content)
+            content += chunk.data
+            self.uploaded_bytes += len(chunk.data)
+        self.blobs[key] = bytes(content)
+        return service_pb2.UploadBlobResponse(committed_bytes=len(content))
+
+    def SubmitJob(self, request, context):
+        self.request = request.request
+        return service_pb2.SubmitJobResponse(job={"id": "job"})
+
+    def WatchJob(self, request, context):
+        for done in range(3):
+            progress = {"stage": "STAGE_CALIBRATE", "done": done, "total": 2}
+            yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_RUNNING", "progress": progress})
+        yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_COMPLETED", "result": self.result})
+
+    def DownloadBlob(self, request, context):
+        content = self.blobs[request.digest.sha256]
+        yield service_pb2.DownloadBlobResponse(data=content[:4])
+        yield service_pb2.DownloadBlobResponse(data=content[4:])

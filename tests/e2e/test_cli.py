@@ -1,0 +1,132 @@
+"""quantctl's flags, files and terminal, against a server that answers as it is told."""
+
+import contextlib
+import json
+import os
+import pty
+import socket
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from harness import BIN, classifier, normal
+
+
+@pytest.fixture(autouse=True)
+def files(quantctl, recorder):
+    onnx.save(classifier(), "model.onnx")
+    np.save("x.npy", normal(4, 3, 8, 8))
+
+
+def test_version_and_usage():
+    version = subprocess.run([BIN / "quantctl", "--version"], capture_output=True, text=True, check=True)
+    assert version.stdout.startswith("quantctl ")
+    for words in ([], ["quantise"], ["quantize", "model.onnx"]):
+        assert subprocess.run([BIN / "quantctl", *words], capture_output=True).returncode == 2
+
+
+def test_flags_win_over_the_config_file(quantctl, recorder):
+    config = {"min_sqnr": 30, "calibrateMode": "CALIBRATE_MODE_MINMAX", "exclude": {"values": ["old"]}}
+    Path("config.json").write_text(json.dumps(config), "utf-8-sig")
+    quantctl.run("x.npy", "--config", "config.json", "--min-sqnr", "off", "--exclude", "a,b", "--exclude", "[c]")
+    expected = {"min_sqnr_off": True, "calibrate_mode": "CALIBRATE_MODE_MINMAX", "exclude": {"values": ["a,b", "[c]"]}}
+    assert recorder.request.options == type(recorder.request.options)(**expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--turbo"], "--turbo"),
+        (["--target", "gpu"], '--target: expected x86, but got "gpu"'),
+        (["--min-sqnr", "nan"], "--min-sqnr: expected a number"),
+        (["--eval", ""], "--eval: the value is empty"),
+        (["--config", "config.json"], "min_snr"),
+        (["--resize", "0"], "--resize: expected N or HEIGHTxWIDTH"),
+        (["--mean", "0.5"], "x.npy holds arrays"),
+    ],
+)
+def test_bad_flags(quantctl, flags, message):
+    Path("config.json").write_text('{"min_snr": 3}')
+    assert message in quantctl.error("x.npy", *flags)
+
+
+@pytest.mark.parametrize("output", ["missing/int8.onnx", ".", "./model.onnx", "link.onnx", "x.npy", "report.json"])
+def test_a_bad_output_path_is_refused_before_any_work(quantctl, recorder, output):
+    Path("link.onnx").symlink_to("model.onnx")
+    assert "cannot write" in quantctl.error("x.npy", "--report", "report.json", output=output)
+    assert recorder.uploaded_bytes == 0
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>404</html>", classifier().SerializeToString()[:5000]], ids=len)
+def test_a_file_that_is_no_model(quantctl, content):
+    Path("bad.onnx").write_bytes(content)
+    assert quantctl.error("x.npy", model="bad.onnx").startswith("quantctl: bad.onnx: ")
+
+
+def test_no_server_at_the_address(quantctl):
+    with socket.socket() as bound_but_deaf:
+        bound_but_deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound_but_deaf.getsockname()[1]}"
+        assert f"the server at {address} is unavailable" in quantctl.error("x.npy", "--server", address, expect=1)
+
+
+def test_uploads_are_spared_and_resumed(quantctl, recorder):
+    quantctl.run("x.npy")
+    key = recorder.request.model.onnx.digest.sha256
+    recorder.blobs[key] = recorder.blobs[key][:-1000]
+    recorder.uploaded_bytes = 0
+    quantctl.run("x.npy")
+    assert recorder.uploaded_bytes == 1000
+    assert recorder.content(recorder.request.model.onnx) == Path("model.onnx").read_bytes()
+
+
+def test_a_damaged_download_leaves_the_old_file(quantctl, recorder):
+    Path("int8.onnx").write_text("old")
+    recorder.result.model.external_data["weights.bin"].CopyFrom(recorder.store(b"some weights"))
+    recorder.blobs[recorder.result.model.onnx.digest.sha256] = b"the resulT"
+    assert "does not match its digest" in quantctl.error("x.npy", "--report", "report.json", expect=1)
+    assert Path("int8.onnx").read_text() == "old"
+
+
+def test_side_files_go_beside_the_result(quantctl, recorder):
+    Path("out").mkdir()
+    recorder.result.model.external_data["weights.bin"].CopyFrom(recorder.store(b"some weights"))
+    quantctl.run("x.npy", output="out/int8.onnx")
+    written = {path.name: path.read_text() for path in Path("out").iterdir()}
+    assert written == {"int8.onnx": "the result", "weights.bin": "some weights"}
+
+
+@pytest.mark.parametrize("location", ["../weights.bin", ".hidden", ""])
+def test_a_side_file_must_have_a_plain_name(quantctl, recorder, location):
+    Path("out").mkdir()
+    recorder.result.model.external_data[location].CopyFrom(recorder.store(b"some weights"))
+    assert "no plain name" in quantctl.error("x.npy", output="out/int8.onnx", expect=1)
+
+
+def test_the_report_has_default_values_and_plain_numbers(quantctl, recorder):
+    recorder.result.report.verdict.passed = False
+    recorder.result.report.sizes.float_bytes = 12
+    quantctl.run("x.npy", "--report", "report.json", expect=3)
+    report = json.loads(Path("report.json").read_text())
+    assert report["verdict"] == {"passed": False, "summary": ""}
+    assert report["sizes"] == {"float_bytes": 12, "quantized_bytes": 0}
+    assert not Path("int8.onnx").exists()
+
+
+def test_progress_is_plain_lines_in_a_pipe(quantctl):
+    assert quantctl.run("x.npy").stderr.splitlines() == ["read data", "upload", "calibrate", "download"]
+
+
+def test_progress_is_a_bar_on_a_terminal(quantctl):
+    ours, theirs = pty.openpty()
+    quantctl.run("x.npy", stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert b"calibrate  [############            ]  50%" in shown
+    assert b"\n" not in shown
+    assert shown.endswith(b"\r\x1b[K")
