@@ -1,0 +1,262 @@
+#include "engine/graph/import.h"
+
+#include <algorithm>
+#include <exception>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_tensor.h"
+#include "engine/graph/onnx_upgrade.h"
+#include "engine/graph/onnx_validate.h"
+#include "engine/graph/unique_names.h"
+#include "onnx/inliner/inliner.h"
+#include "onnx/shape_inference/implementation.h"
+
+namespace quantd {
+namespace {
+
+// Shape inference reads small tensors, such as the target of a Reshape.
+constexpr size_t kMaxInlineBytes = 1024;
+
+ValueType ReadType(const onnx::TypeProto& proto) {
+  if (!proto.has_tensor_type()) return {.container = proto.SerializeAsString()};
+  ValueType type{static_cast<DType>(proto.tensor_type().elem_type())};
+  if (proto.tensor_type().has_shape()) {
+    type.shape.emplace();
+    for (const auto& axis : proto.tensor_type().shape().dim()) {
+      type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
+    }
+  }
+  return type;
+}
+
+std::vector<Port> ReadPorts(
+    const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& infos) {
+  std::vector<Port> ports;
+  for (const onnx::ValueInfoProto& info : infos) {
+    ports.push_back(
+        {info.name(), ReadType(info.type()), info.SerializeAsString()});
+  }
+  return ports;
+}
+
+void DropInitializersFromInputs(onnx::GraphProto& graph) {
+  absl::flat_hash_set<std::string_view> initializers;
+  for (const auto& tensor : graph.initializer()) {
+    initializers.insert(tensor.name());
+  }
+  google::protobuf::erase_if(*graph.mutable_input(),
+                             [&](const onnx::ValueInfoProto& input) {
+                               return initializers.contains(input.name());
+                             });
+}
+
+std::string Metadata(const onnx::ModelProto& model) {
+  onnx::ModelProto metadata = model;
+  metadata.clear_opset_import();
+  metadata.clear_functions();
+  onnx::GraphProto& graph = *metadata.mutable_graph();
+  graph.clear_node();
+  graph.clear_initializer();
+  graph.clear_input();
+  graph.clear_output();
+  graph.clear_value_info();
+  graph.clear_quantization_annotation();  // It names tensors that may go.
+  return metadata.SerializeAsString();
+}
+
+// Checks every tensor, and swaps each large one for a reference into the map
+// returned, so that ONNX's tools neither copy weights nor see a real location.
+absl::StatusOr<ExternalData> DetachWeights(onnx::ModelProto& model,
+                                           const ExternalData& external) {
+  ExternalData weights;
+  RETURN_IF_ERROR(
+      ForEachTensor(model, [&](onnx::TensorProto& proto) -> absl::Status {
+        ASSIGN_OR_RETURN(const Tensor tensor, TakeTensor(proto, external));
+        if (tensor.bytes().size() <= kMaxInlineBytes ||
+            tensor.type() == DType::kString) {
+          WriteTensor(tensor, proto);
+          return absl::OkStatus();
+        }
+        const std::string key = absl::StrCat("#", weights.size());
+        weights[key] = tensor.shared_bytes();
+        WriteExternalTensor(tensor, key, 0, proto);
+        return absl::OkStatus();
+      }));
+  return weights;
+}
+
+absl::Status InlineFunctions(onnx::ModelProto& model) {
+  if (model.functions_size() == 0) return absl::OkStatus();
+  // A domain may be imported by functions alone.
+  absl::flat_hash_set<std::string> domains;
+  for (const auto& opset : model.opset_import()) domains.insert(opset.domain());
+  for (const onnx::FunctionProto& function : model.functions()) {
+    for (const auto& opset : function.opset_import()) {
+      if (domains.insert(opset.domain()).second) {
+        *model.add_opset_import() = opset;
+      }
+    }
+  }
+  try {
+    onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
+  } catch (const std::exception& error) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot inline the model's functions: ", error.what()));
+  }
+  return absl::OkStatus();
+}
+
+// Declared shapes are often stale, as after a batch axis was made dynamic by
+// hand. Runtimes overlook that, while ONNX's inference would stop at it.
+void ForgetDeclaredSizes(onnx::GraphProto& graph) {
+  for (auto* infos : {graph.mutable_value_info(), graph.mutable_output()}) {
+    for (onnx::ValueInfoProto& info : *infos) {
+      if (!info.type().tensor_type().has_shape()) continue;
+      auto& shape =
+          *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+      for (auto& axis : *shape.mutable_dim()) axis.Clear();
+    }
+  }
+}
+
+absl::Status InferTypes(onnx::ModelProto& model) {
+  try {
+    onnx::shape_inference::InferShapes(model);
+  } catch (const std::exception& error) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model's types are inconsistent: ", error.what()));
+  }
+  return absl::OkStatus();
+}
+
+class Reader {
+ public:
+  Reader(const ExternalData& weights, Model& model)
+      : weights_(weights), model_(model) {}
+
+  absl::Status Read(onnx::ModelProto& proto) {
+    // Invented names must not take one that a later node has.
+    ForEachNode(proto, [&](const onnx::NodeProto& node) {
+      node_names_.Reserve(node.name());
+    });
+    for (const auto& opset : proto.opset_import()) {
+      model_.opsets[opset.domain()] = opset.version();
+    }
+    ASSIGN_OR_RETURN(model_.graph, ReadGraph(*proto.mutable_graph()));
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<Graph> ReadGraph(onnx::GraphProto& proto) {
+    DropInitializersFromInputs(proto);
+    Graph graph{.name = proto.name(),
+                .inputs = ReadPorts(proto.input()),
+                .outputs = ReadPorts(proto.output())};
+    for (const auto* infos :
+         {&proto.value_info(), &proto.output(), &proto.input()}) {
+      for (const onnx::ValueInfoProto& info : *infos) {
+        model_.types[info.name()] = ReadType(info.type());
+      }
+    }
+    for (onnx::TensorProto& tensor : *proto.mutable_initializer()) {
+      ASSIGN_OR_RETURN(model_.constants[tensor.name()],
+                       TakeTensor(tensor, weights_));
+    }
+    for (onnx::NodeProto& node : *proto.mutable_node()) {
+      ASSIGN_OR_RETURN(graph.nodes.emplace_back(), ReadNode(node));
+    }
+    return graph;
+  }
+
+  absl::StatusOr<Node> ReadNode(onnx::NodeProto& proto) {
+    Node node{.op = proto.op_type(),
+              .inputs = {proto.input().begin(), proto.input().end()},
+              .outputs = {proto.output().begin(), proto.output().end()},
+              .name = proto.name(),
+              .domain = proto.domain()};
+    if (node.name.empty()) {
+      node.name = node_names_.Make(absl::StrCat(node.op, "_", proto.output(0)));
+    } else if (!seen_names_.insert(node.name).second) {
+      node.origins.push_back(node.name);
+      node.name = node_names_.Make(node.name);
+    }
+    node.origins.push_back(node.name);
+    for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
+      if (attribute.has_g()) {
+        ASSIGN_OR_RETURN(node.subgraphs.emplace_back(),
+                         ReadGraph(*attribute.mutable_g()));
+        node.subgraphs.back().attribute = attribute.name();
+      } else {
+        ASSIGN_OR_RETURN(node.attributes[attribute.name()],
+                         ReadAttribute(attribute));
+      }
+    }
+    return node;
+  }
+
+  absl::StatusOr<Attribute> ReadAttribute(onnx::AttributeProto& proto) {
+    switch (proto.type()) {
+      case onnx::AttributeProto::INT:
+        return proto.i();
+      case onnx::AttributeProto::FLOAT:
+        return proto.f();
+      case onnx::AttributeProto::STRING:
+        return proto.s();
+      case onnx::AttributeProto::INTS:
+        return Shape(proto.ints().begin(), proto.ints().end());
+      case onnx::AttributeProto::FLOATS:
+        return std::vector<float>(proto.floats().begin(), proto.floats().end());
+      case onnx::AttributeProto::TENSOR:
+        return TakeTensor(*proto.mutable_t(), weights_);
+      default:
+        for (onnx::TensorProto& listed : *proto.mutable_tensors()) {
+          ASSIGN_OR_RETURN(const Tensor tensor, TakeTensor(listed, weights_));
+          WriteTensor(tensor, listed);
+        }
+        return OpaqueAttribute{proto.SerializeAsString()};
+    }
+  }
+
+  const ExternalData& weights_;
+  Model& model_;
+  UniqueNames node_names_;
+  absl::flat_hash_set<std::string> seen_names_;
+};
+
+}  // namespace
+
+absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
+  ASSIGN_OR_RETURN(onnx::ModelProto proto, ParseModel(files));
+  ASSIGN_OR_RETURN(const ExternalData weights,
+                   DetachWeights(proto, files.external_data));
+  // Before IR version 4 every initializer had to be an input.
+  proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 8));
+  DropInitializersFromInputs(*proto.mutable_graph());
+
+  Model model;
+  model.metadata = Metadata(proto);
+  std::vector<Port> inputs = ReadPorts(proto.graph().input());
+  std::vector<Port> outputs = ReadPorts(proto.graph().output());
+
+  RETURN_IF_ERROR(InlineFunctions(proto));
+  RETURN_IF_ERROR(ValidateAndSort(proto));
+  ForgetDeclaredSizes(*proto.mutable_graph());
+  RETURN_IF_ERROR(UpgradeOpset(proto));
+  // The converter numbers its new values within each subgraph separately.
+  RETURN_IF_ERROR(ValidateAndSort(proto));
+  RETURN_IF_ERROR(InferTypes(proto));
+  RETURN_IF_ERROR(Reader(weights, model).Read(proto));
+
+  // The interface goes back out as it was declared, not as it was inferred.
+  model.graph.inputs = std::move(inputs);
+  model.graph.outputs = std::move(outputs);
+  return model;
+}
+
+}  // namespace quantd

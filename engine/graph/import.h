@@ -1,0 +1,18 @@
+#ifndef QUANTD_ENGINE_GRAPH_IMPORT_H_
+#define QUANTD_ENGINE_GRAPH_IMPORT_H_
+
+#include "absl/status/statusor.h"
+#include "engine/graph/model.h"
+#include "engine/model_files.h"
+
+namespace quantd {
+
+// Reads an untrusted ONNX model into the IR: checked, local functions inlined,
+// upgraded to opset 17 if older, and with the types that can be inferred.
+// Initializers become constants even where they are listed as inputs. External
+// weights are shared with `files`, not copied.
+absl::StatusOr<Model> ImportModel(const ModelFiles& files);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_GRAPH_IMPORT_H_

@@ -1,0 +1,120 @@
+// The intermediate representation: ONNX's structure without its protobuf.
+//
+// Invariants, which import establishes and every rewrite keeps:
+//  - Value names, and node names, are unique across all graphs of a model.
+//  - Each graph's nodes are in an order in which they can run.
+//  - Constants belong to the model, and any graph may read them.
+#ifndef QUANTD_ENGINE_GRAPH_MODEL_H_
+#define QUANTD_ENGINE_GRAPH_MODEL_H_
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "engine/graph/tensor.h"
+
+namespace quantd {
+
+// The IR has Gelu at any opset, though ONNX has it only from this one.
+inline constexpr int64_t kGeluOpset = 20;
+
+// What is known of a value before running anything.
+struct ValueType {
+  DType element = DType::kUnknown;
+  std::optional<Shape> shape;  // Negative where a size is not fixed.
+  // The serialized TypeProto of a sequence, map or optional; else empty.
+  std::string container;
+};
+
+// An input or output of a graph.
+struct Port {
+  std::string name;
+  ValueType type;
+  // The serialized ValueInfoProto, which keeps axis names and documentation.
+  std::string declaration;
+};
+
+// A serialized AttributeProto of a kind that no rewrite looks into.
+struct OpaqueAttribute {
+  std::string proto;
+};
+
+using Attribute =
+    std::variant<int64_t, float, std::string, std::vector<int64_t>,
+                 std::vector<float>, Tensor, OpaqueAttribute>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+struct Graph;
+
+struct Node {
+  // Whether this is the operator of that name in ONNX's own domain.
+  bool Is(std::string_view standard_op) const {
+    return op == standard_op && domain.empty();
+  }
+  // Empty if the optional input is absent.
+  const std::string& Input(size_t index) const;
+
+  template <typename T>
+  const T* Find(std::string_view attribute) const {
+    const auto found = attributes.find(attribute);
+    return found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  }
+  template <typename T>
+  T Get(std::string_view attribute, T fallback) const {
+    const T* value = Find<T>(attribute);
+    return value ? *value : fallback;
+  }
+  const Graph* Subgraph(std::string_view attribute) const;
+
+  std::string op;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes attributes;
+  std::string name;
+  std::string domain;
+  std::vector<Graph> subgraphs;
+  // The user's names for the nodes that this one stands for.
+  std::vector<std::string> origins;
+};
+
+struct Graph {
+  std::string name;
+  std::string attribute;  // Of the node that holds it, for a subgraph.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::list<Node> nodes;
+};
+
+struct Model {
+  // The version of ONNX's own domain.
+  int64_t opset() const { return opsets.at(""); }
+
+  Graph graph;
+  absl::node_hash_map<std::string, Tensor> constants;
+  absl::flat_hash_map<std::string, ValueType> types;
+  std::map<std::string, int64_t> opsets;  // By domain.
+  // The serialized ModelProto with only its metadata: producer, properties...
+  std::string metadata;
+};
+
+// "node 'conv1' (Conv)", for messages.
+std::string Describe(const Node& node);
+
+// Visits each node, then the nodes of its subgraphs.
+void ForEachNode(const Graph& graph,
+                 const std::function<void(const Node&)>& visit);
+
+// The values and constants that a node's subgraphs read from outside.
+std::vector<std::string> Captures(const Node& node);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_GRAPH_MODEL_H_

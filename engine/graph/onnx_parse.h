@@ -1,0 +1,35 @@
+// The first contact with an untrusted model, before any library sees it.
+#ifndef QUANTD_ENGINE_GRAPH_ONNX_PARSE_H_
+#define QUANTD_ENGINE_GRAPH_ONNX_PARSE_H_
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "engine/model_files.h"
+#include "onnx/onnx_pb.h"
+
+namespace quantd {
+
+// The newest that the linked ONNX Runtime takes.
+inline constexpr int64_t kMaxOpset = 25;
+inline constexpr int64_t kMaxIrVersion = 13;
+
+// Parses a model and holds it to the limits. Sparse tensors come back dense.
+absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files);
+
+// The version of ONNX's own domain, or 0 if the model does not import it.
+int64_t StandardOpset(const onnx::ModelProto& model);
+
+// Visits the nodes of every graph and local function, outer ones first.
+void ForEachNode(onnx::ModelProto& model,
+                 const std::function<void(onnx::NodeProto&)>& visit);
+
+// Visits every dense tensor: initializers and attributes, at any depth.
+absl::Status ForEachTensor(
+    onnx::ModelProto& model,
+    const std::function<absl::Status(onnx::TensorProto&)>& visit);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_GRAPH_ONNX_PARSE_H_

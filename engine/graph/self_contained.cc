@@ -1,0 +1,77 @@
+#include "engine/graph/self_contained.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "common/limits.h"
+#include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_tensor.h"
+#include "engine/graph/unique_names.h"
+
+namespace quantd {
+namespace {
+
+// Below this a copy is cheap, and the runtime is faster with constants.
+constexpr uint64_t kLargeModelBytes = kGiB / 4;
+constexpr size_t kLargeTensorBytes = size_t{64} << 10;
+
+absl::Status MoveWeightsToInputs(const ExternalData& external,
+                                 onnx::ModelProto& model,
+                                 SelfContainedModel& result) {
+  onnx::GraphProto& graph = *model.mutable_graph();
+  absl::flat_hash_set<std::string> inputs;
+  for (const auto& input : graph.input()) inputs.insert(input.name());
+  absl::flat_hash_set<std::string> moved;
+  for (onnx::TensorProto& proto : *graph.mutable_initializer()) {
+    if (!IsExternal(proto)) continue;
+    ASSIGN_OR_RETURN(const Tensor tensor, TakeTensor(proto, external));
+    if (tensor.bytes().size() < kLargeTensorBytes) continue;
+    moved.insert(proto.name());
+    result.weights.emplace_back(proto.name(), tensor);
+    if (inputs.contains(proto.name())) continue;
+    onnx::ValueInfoProto& input = *graph.add_input();
+    input.set_name(proto.name());
+    auto& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(proto.data_type());
+    for (const int64_t size : tensor.shape()) {
+      type.mutable_shape()->add_dim()->set_dim_value(size);
+    }
+  }
+  google::protobuf::erase_if(*graph.mutable_initializer(),
+                             [&](const onnx::TensorProto& proto) {
+                               return moved.contains(proto.name());
+                             });
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files) {
+  ASSIGN_OR_RETURN(onnx::ModelProto model, ParseModel(files));
+  SelfContainedModel result;
+  if (files.TotalBytes() > kLargeModelBytes) {
+    RETURN_IF_ERROR(MoveWeightsToInputs(files.external_data, model, result));
+  }
+  RETURN_IF_ERROR(
+      ForEachTensor(model, [&](onnx::TensorProto& proto) -> absl::Status {
+        if (!IsExternal(proto)) return absl::OkStatus();
+        ASSIGN_OR_RETURN(const Tensor tensor,
+                         TakeTensor(proto, files.external_data));
+        WriteTensor(tensor, proto);
+        return absl::OkStatus();
+      }));
+  UniqueNames names;
+  ForEachNode(model, [&](onnx::NodeProto& node) {
+    if (!node.name().empty()) node.set_name(names.Make(node.name()));
+  });
+  if (model.ByteSizeLong() > kMaxOnnxFileBytes) {
+    return absl::InvalidArgumentError(
+        "the tensors in subgraphs and attributes come to over 2 GiB; only the "
+        "main graph's initializers may be that large");
+  }
+  result.onnx = SharedBytes(model.SerializeAsString());
+  return result;
+}
+
+}  // namespace quantd

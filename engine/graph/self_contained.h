@@ -1,0 +1,30 @@
+#ifndef QUANTD_ENGINE_GRAPH_SELF_CONTAINED_H_
+#define QUANTD_ENGINE_GRAPH_SELF_CONTAINED_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/shared_bytes.h"
+#include "engine/graph/tensor.h"
+#include "engine/model_files.h"
+
+namespace quantd {
+
+// A user's model in a form that a runtime can load without opening any file.
+struct SelfContainedModel {
+  SharedBytes onnx;
+  // Initializers that were turned into inputs, to be fed on every run.
+  std::vector<std::pair<std::string, Tensor>> weights;
+};
+
+// Changes nothing that the model computes, and shares no code with the
+// rewrites, so that the result can judge them. External tensors move inside,
+// or become inputs when large, which spares a copy. Repeated node names, which
+// ONNX Runtime refuses, are numbered.
+absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_GRAPH_SELF_CONTAINED_H_
