@@ -1,0 +1,44 @@
+#ifndef QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
+#define QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "engine/graph/model.h"
+#include "engine/runtime/kernel.h"
+
+namespace quantd {
+
+class Program;
+class SessionCache;
+
+// Runs a model, float or Q/DQ. Conv, Gemm and MatMul go to oneDNN, in int8
+// where their operands are dequantized; other operators go to ONNX Runtime.
+// Several threads may run it at once.
+class Executor {
+ public:
+  // The model must outlive the executor, unchanged. Observers see `watched`.
+  explicit Executor(const Model& model,
+                    const absl::flat_hash_set<std::string>& watched = {});
+  ~Executor();
+
+  // Takes and gives values in the order of the model's inputs and outputs.
+  absl::StatusOr<std::vector<Value>> Run(std::vector<Value> inputs,
+                                         const Observer& observer = {}) const;
+
+  // What has run the node so far. Empty if nothing has.
+  std::string KernelName(const std::string& node) const;
+
+ private:
+  std::unique_ptr<SessionCache> sessions_;
+  std::map<std::string, const Kernel*> kernels_by_node_;
+  std::unique_ptr<Program> program_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
