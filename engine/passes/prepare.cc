@@ -1,0 +1,26 @@
+#include "engine/passes/passes.h"
+
+namespace quantd {
+
+void Prepare(Model& model) {
+  RemoveDeadCode(model);
+  WidenHalfPrecision(model);
+  {
+    Editor editor(model);
+    FoldConstants(editor);
+    RemoveNoOps(editor);
+    // Before any folding, which would take a pattern's first Mul or last Add.
+    RecognizeHardSigmoid(editor);
+    RecognizeHardSwish(editor);
+    RecognizeGelu(editor);
+    RecognizeLayerNorm(editor);
+    RecognizeSoftmax(editor);
+    NormalizeGemm(editor);
+    FoldPadIntoConv(editor);
+    FoldAffineBackward(editor);
+    FoldBatchNormForward(editor);
+  }
+  RemoveDeadCode(model);
+}
+
+}  // namespace quantd
