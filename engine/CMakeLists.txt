@@ -1,2 +1,25 @@
-add_library(quantd_engine INTERFACE)
-target_link_libraries(quantd_engine INTERFACE quantd_common quantd_proto)
+find_package(ONNX CONFIG REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(onnxruntime CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# ONNX's headers stay in this library, and the runtimes' in the next.
+file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cc)
+add_library(quantd_graph ${graph_sources})
+target_link_libraries(quantd_graph PUBLIC quantd_common PRIVATE ONNX::onnx)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
+add_library(quantd_runtime ${runtime_sources})
+target_link_libraries(
+  quantd_runtime
+  PUBLIC quantd_graph
+  PRIVATE DNNL::dnnl onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
+
+file(GLOB engine_sources CONFIGURE_DEPENDS
+     *.cc calibrate/*.cc data/*.cc evaluate/*.cc passes/*.cc quantize/*.cc
+     refine/*.cc)
+add_library(quantd_engine ${engine_sources})
+target_link_libraries(quantd_engine PUBLIC quantd_runtime quantd_proto)
+# Lets the loops over tensors vectorize; nothing reads errno or traps.
+target_compile_options(quantd_engine PRIVATE -fopenmp-simd -fno-math-errno
+                                             -fno-trapping-math)

@@ -1,0 +1,102 @@
+#include "engine/calibrate/calibrate.h"
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
+
+namespace quantd {
+namespace {
+
+// Joining ranges further apart than this costs the smaller over 4 of its bits.
+constexpr float kMaxJoinedRangeRatio = 16;
+
+struct Collector {
+  bool by_channel = false;
+  absl::Mutex mutex;
+  Statistics statistics ABSL_GUARDED_BY(mutex);
+};
+
+float Magnitude(const Statistics& statistics) {
+  return std::max(-statistics.extremes().low, statistics.extremes().high);
+}
+
+std::string_view Doubt(const Layer& layer,
+                       const StatisticsByTensor& statistics) {
+  std::vector<std::string> tensors = layer.Inputs();
+  if (layer.GivesIntegers()) {
+    tensors.insert(tensors.end(), layer.last().outputs.begin(),
+                   layer.last().outputs.end());
+  }
+  std::erase(tensors, "");
+  for (const std::string& tensor : tensors) {
+    const Statistics& seen = statistics.at(tensor);
+    if (seen.has_non_finite()) return "it met NaN or infinity in calibration";
+    if (seen.empty()) return "calibration never reached it";
+    if (Magnitude(seen) == 0) return "it met only zeros in calibration";
+  }
+  if (layer.node->Is("Concat") &&
+      std::ranges::any_of(layer.Inputs(), [&](const std::string& input) {
+        return Magnitude(statistics.at(input)) * kMaxJoinedRangeRatio <
+               Magnitude(statistics.at(layer.output()));
+      })) {
+    return "its inputs differ too much in range to share a scale";
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::StatusOr<StatisticsByTensor> GatherStatistics(
+    const Executor& executor, std::span<const Layer> layers,
+    const v1::Plan& plan, const SampleSet& samples,
+    const SampleRunner& runner) {
+  absl::node_hash_map<std::string, Collector> collectors;
+  for (const v1::TensorPlan& grid : plan.activations()) collectors[grid.name()];
+  for (const Layer& layer : layers) {
+    const auto output = collectors.find(layer.output());
+    if (output != collectors.end() && layer.node->Is("Conv") &&
+        !layer.activation) {
+      output->second.by_channel = true;
+    }
+  }
+  const Observer observer = [&](const std::string& name, const Value& value) {
+    const auto found = collectors.find(name);
+    if (found == collectors.end() || value.tensor.type() != DType::kFloat32) {
+      return absl::OkStatus();
+    }
+    Collector& collector = found->second;
+    const absl::MutexLock lock(collector.mutex);
+    collector.statistics.Add(value.tensor.values<float>());
+    if (collector.by_channel) {
+      collector.statistics.AddChannels(value.ChannelsLast().values<float>(),
+                                       value.shape()[1]);
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(runner.ForEach(samples, [&](const Sample& sample) {
+    return executor.Run(sample.inputs, observer).status();
+  }));
+
+  StatisticsByTensor statistics;
+  for (auto& [name, collector] : collectors) {
+    const absl::MutexLock lock(collector.mutex);
+    statistics[name] = std::move(collector.statistics);
+  }
+  return statistics;
+}
+
+void VetoUncalibrated(std::span<const Layer> layers, const v1::Plan& plan,
+                      const StatisticsByTensor& statistics, Vetoes& vetoes) {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
+    if (const std::string_view doubt = Doubt(layers[i], statistics);
+        !doubt.empty()) {
+      vetoes[layers[i].node->name] = {std::string(doubt)};
+    }
+  }
+}
+
+}  // namespace quantd

@@ -1,0 +1,32 @@
+#ifndef QUANTD_ENGINE_CALIBRATE_CALIBRATE_H_
+#define QUANTD_ENGINE_CALIBRATE_CALIBRATE_H_
+
+#include <span>
+#include <string>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/status/statusor.h"
+#include "engine/calibrate/statistics.h"
+#include "engine/data/sample_runner.h"
+#include "engine/quantize/layers.h"
+#include "engine/quantize/partition.h"
+#include "engine/runtime/executor.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+using StatisticsByTensor = absl::node_hash_map<std::string, Statistics>;
+
+// Runs each sample once, and folds each of the plan's activations into its
+// statistics as it appears. The executor must watch them.
+absl::StatusOr<StatisticsByTensor> GatherStatistics(
+    const Executor& executor, std::span<const Layer> layers,
+    const v1::Plan& plan, const SampleSet& samples, const SampleRunner& runner);
+
+// Vetoes the integer layers for which the statistics give no trustworthy grid.
+void VetoUncalibrated(std::span<const Layer> layers, const v1::Plan& plan,
+                      const StatisticsByTensor& statistics, Vetoes& vetoes);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_CALIBRATE_CALIBRATE_H_

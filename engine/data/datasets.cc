@@ -1,0 +1,256 @@
+#include "engine/data/datasets.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/sha256.h"
+#include "engine/data/value_checks.h"
+#include "engine/evaluate/difference.h"
+#include "engine/runtime/slices.h"
+
+namespace quantd {
+namespace {
+
+using Batches = google::protobuf::RepeatedPtrField<v1::Batch>;
+
+constexpr size_t kHeldOutOneIn = 8;
+constexpr int64_t kProbeRows = 3;
+// Rows that are independent differ only by the order of float sums.
+constexpr double kIndependentSqnrDb = 50;
+
+std::vector<Tensor> RowsOf(const std::vector<Tensor>& tensors) {
+  std::vector<Tensor> rows;
+  for (const Tensor& tensor : tensors) {
+    const std::vector<Tensor> cut =
+        Unstack(tensor, 0).value_or(std::vector{tensor});
+    rows.insert(rows.end(), cut.begin(), cut.end());
+  }
+  return rows;
+}
+
+// Finds the samples in batches.
+class Cutter {
+ public:
+  Cutter(std::span<const Port> inputs, const BlobOpener& open_blob,
+         const StockModel& original)
+      : inputs_(inputs), open_blob_(open_blob), original_(original) {}
+
+  SampleSet Cut(const Batches& batches) {
+    std::vector<SampleLocation> locations;
+    for (int index = 0; index < batches.size(); ++index) {
+      SampleLocation location{&batches[index], index};
+      location.batch_rows = RowsIn(batches[index]);
+      if (location.batch_rows > 1 && !independent_)
+        independent_ = Probe(location);
+      if (location.batch_rows <= 1 || !*independent_ || !Loads(location)) {
+        locations.push_back(location);
+        continue;
+      }
+      for (int64_t row = 0; row < location.batch_rows; ++row) {
+        locations.emplace_back(location).first_row = row;
+      }
+    }
+    return {inputs_, open_blob_, std::move(locations)};
+  }
+
+ private:
+  // The longest dynamic first axis. Inputs with a shorter one are shared.
+  int64_t RowsIn(const v1::Batch& batch) const {
+    int64_t rows = 0;
+    for (const Port& input : inputs_) {
+      const v1::Tensor* tensor = FindInput(batch, inputs_, input);
+      if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input))
+        continue;
+      if (std::ranges::count(tensor->shape(), 0) == 0)
+        rows = std::max(rows, tensor->shape(0));
+    }
+    return rows;
+  }
+
+  absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
+                              int64_t rows) const {
+    location.first_row = first;
+    location.rows = rows;
+    return SampleSet(inputs_, open_blob_, {location}).Load(0);
+  }
+
+  // Until a row has loaded, the count of rows is only a claim.
+  bool Loads(const SampleLocation& location) const {
+    return Load(location, 0, 1).ok();
+  }
+
+  // Whether rows give the same outputs alone as together. They do not where the
+  // first axis is time, or the points of one cloud.
+  bool Probe(const SampleLocation& location) const {
+    const auto run = [&](int64_t first,
+                         int64_t rows) -> absl::StatusOr<Outputs> {
+      ASSIGN_OR_RETURN(const Sample sample, Load(location, first, rows));
+      return original_.Run(sample.inputs);
+    };
+    const int64_t rows = std::min(location.batch_rows, kProbeRows);
+    const absl::StatusOr<Outputs> together = run(0, rows);
+    if (!together.ok()) return false;
+    Outputs alone(together->size());
+    for (int64_t row = 0; row < rows; ++row) {
+      const absl::StatusOr<Outputs> outputs = run(row, 1);
+      if (!outputs.ok()) return false;
+      for (size_t i = 0; i < alone.size(); ++i) {
+        alone[i].insert(alone[i].end(), (*outputs)[i].begin(),
+                        (*outputs)[i].end());
+      }
+    }
+    return std::ranges::equal(
+        *together, alone, [](const auto& whole, const auto& parts) {
+          const Difference difference = Compare(RowsOf(whole), RowsOf(parts));
+          return difference.shape_mismatches == 0 &&
+                 difference.SqnrDb() >= kIndependentSqnrDb;
+        });
+  }
+
+  std::span<const Port> inputs_;
+  const BlobOpener& open_blob_;
+  const StockModel& original_;
+  std::optional<bool> independent_;
+};
+
+uint64_t ContentHash(const Sample& sample) {
+  Sha256 hash;
+  for (const Value& input : sample.inputs) {
+    hash.Update(ShapeText(input.tensor.shape()));
+    hash.Update(input.tensor.bytes());
+  }
+  uint64_t leading_digits = 0;
+  CHECK(absl::SimpleHexAtoi(hash.FinishHex().substr(0, 16), &leading_digits));
+  return leading_digits;
+}
+
+// Checked samples, in the order of their hashes.
+struct Sorted {
+  SampleSet samples;
+  std::vector<uint64_t> hashes;
+};
+
+absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
+                                    std::string_view purpose,
+                                    const GraphIndex& index,
+                                    const SampleRunner& runner) {
+  const FiniteCheck check_finite(index);
+  std::vector<uint64_t> hashes;
+  bool all_zero = true;
+  RETURN_IF_ERROR(runner.MapReduce(
+      samples,
+      [&](const Sample& sample) -> absl::StatusOr<std::pair<uint64_t, bool>> {
+        RETURN_IF_ERROR(check_finite(sample));
+        return std::pair(ContentHash(sample), IsAllZero(sample));
+      },
+      [&](const std::pair<uint64_t, bool>& facts) {
+        hashes.push_back(facts.first);
+        all_zero &= facts.second;
+      }));
+  if (all_zero) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("every input of every ", purpose,
+                     " sample is zero or empty; use real data"));
+  }
+  std::vector<size_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return hashes[i]; });
+  std::ranges::sort(hashes);
+  return Sorted{samples.Subset(order), std::move(hashes)};
+}
+
+// Copies of one sample never end up on both sides.
+Datasets HoldOut(const Sorted& all) {
+  size_t held = all.hashes.size() / kHeldOutOneIn;
+  if (held > 0) {
+    held = std::ranges::upper_bound(all.hashes, all.hashes[held - 1]) -
+           all.hashes.begin();
+  }
+  if (held == 0 || held > all.hashes.size() / 2) {
+    return {
+        all.samples,
+        all.samples,
+        v1::EVALUATION_SOURCE_CALIBRATION,
+        {"There are too few distinct samples to hold any out, so the figures "
+         "come "
+         "from the calibration samples and may be too good. Give 8 or more."}};
+  }
+  std::vector<size_t> rest(all.hashes.size() - held);
+  std::iota(rest.begin(), rest.end(), held);
+  return {all.samples.Subset(rest), all.samples.First(held),
+          v1::EVALUATION_SOURCE_HELD_OUT};
+}
+
+void WarnOfExtraTensors(const v1::QuantizeModelRequest& request,
+                        std::span<const Port> inputs,
+                        std::vector<std::string>& warnings) {
+  std::set<std::string> extra;
+  for (const Batches* batches :
+       {&request.calibration(), &request.evaluation()}) {
+    for (const v1::Batch& batch : *batches) {
+      for (const auto& [name, tensor] : batch.inputs()) extra.insert(name);
+    }
+  }
+  extra.erase("");
+  for (const Port& input : inputs) extra.erase(input.name);
+  if (extra.empty()) return;
+  warnings.push_back(
+      absl::StrCat("Ignored ", extra.size(),
+                   " tensor name(s) that the model has no input for, such as '",
+                   *extra.begin(), "'."));
+}
+
+}  // namespace
+
+absl::StatusOr<Datasets> LoadDatasets(const v1::QuantizeModelRequest& request,
+                                      const BlobOpener& open_blob,
+                                      const Model& model,
+                                      const StockModel& original,
+                                      const SampleRunner& runner) {
+  if (request.calibration().empty()) {
+    return absl::InvalidArgumentError(
+        "there is no calibration data; give at least one batch");
+  }
+  const std::vector<Port>& inputs = model.graph.inputs;
+  for (const Port& input : inputs) {
+    if (input.type.element == DType::kUnknown) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "input '", input.name,
+          "' is a sequence, map or optional; only tensors can be sent"));
+    }
+  }
+  const GraphIndex index(model);
+  Cutter cutter(inputs, open_blob, original);
+  ASSIGN_OR_RETURN(const Sorted calibration,
+                   CheckAndSort(cutter.Cut(request.calibration()),
+                                "calibration", index, runner));
+  Datasets datasets = HoldOut(calibration);
+  if (!request.evaluation().empty()) {
+    ASSIGN_OR_RETURN(const Sorted evaluation,
+                     CheckAndSort(cutter.Cut(request.evaluation()),
+                                  "evaluation", index, runner));
+    datasets = {calibration.samples, evaluation.samples,
+                v1::EVALUATION_SOURCE_PROVIDED};
+    const auto repeated =
+        std::ranges::count_if(evaluation.hashes, [&](uint64_t hash) {
+          return std::ranges::binary_search(calibration.hashes, hash);
+        });
+    if (repeated > 0) {
+      datasets.warnings.push_back(
+          absl::StrCat(repeated,
+                       " evaluation samples are calibration samples too, so "
+                       "the figures may be too good."));
+    }
+  }
+  WarnOfExtraTensors(request, inputs, datasets.warnings);
+  return datasets;
+}
+
+}  // namespace quantd

@@ -1,0 +1,165 @@
+#include "engine/data/sample_set.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "engine/graph/tensor_cast.h"
+
+namespace quantd {
+namespace {
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+bool Fits(const Shape& shape, const std::optional<Shape>& declared) {
+  return !declared ||
+         std::ranges::equal(shape, *declared, [](int64_t size, int64_t wanted) {
+           return wanted < 0 || size == wanted;
+         });
+}
+
+// Integers never become floats: raw pixels where normalized ones belong would
+// calibrate without complaint, and wrongly.
+bool Converts(DType from, DType to) {
+  const auto is_whole = [](DType type) {
+    return IsInteger(type) || type == DType::kBool;
+  };
+  return from == to || (IsFloat(from) && IsFloat(to)) ||
+         (is_whole(from) && is_whole(to));
+}
+
+std::string NamesIn(const v1::Batch& batch) {
+  std::set<std::string> names;
+  for (const auto& [name, tensor] : batch.inputs())
+    names.insert(absl::StrCat("'", name, "'"));
+  return names.empty() ? "no tensor" : absl::StrJoin(names, ", ");
+}
+
+}  // namespace
+
+const v1::Tensor* FindInput(const v1::Batch& batch,
+                            std::span<const Port> inputs, const Port& input) {
+  auto found = batch.inputs().find(input.name);
+  if (found == batch.inputs().end() && inputs.size() == 1)
+    found = batch.inputs().find("");
+  return found == batch.inputs().end() ? nullptr : &found->second;
+}
+
+bool HasDynamicFirstAxis(const Port& input) {
+  const std::optional<Shape>& shape = input.type.shape;
+  return input.type.element != DType::kString &&
+         (!shape || (!shape->empty() && shape->front() < 0));
+}
+
+std::string SampleSet::NameOf(size_t index) const {
+  const SampleLocation& location = locations_[index];
+  std::string name = location.batch->name();
+  if (name.empty()) name = absl::StrCat("batch ", location.index);
+  if (location.first_row)
+    absl::StrAppend(&name, ", sample ", *location.first_row);
+  return name;
+}
+
+absl::StatusOr<Tensor> SampleSet::Read(const v1::Tensor& tensor) const {
+  const auto type = static_cast<DType>(tensor.type());
+  if (!v1::DataType_IsValid(tensor.type()) || type == DType::kUnknown) {
+    return Invalid("has no valid data type");
+  }
+  Shape shape(tensor.shape().begin(), tensor.shape().end());
+  ASSIGN_OR_RETURN(const uint64_t size, CheckedByteSize(type, shape));
+  ASSIGN_OR_RETURN(const SharedBytes blob, (*open_blob_)(tensor.content()));
+  if (tensor.offset() > blob.size() || size > blob.size() - tensor.offset()) {
+    return Invalid("is ", DTypeName(type), ShapeText(shape), ", which takes ",
+                   size, " bytes from offset ", tensor.offset(),
+                   ", but its content has ", blob.size());
+  }
+  if (type != DType::kString)
+    return Tensor(type, shape, blob.Slice(tensor.offset(), size));
+  const std::vector<std::string> strings =
+      Tensor(type, shape, blob.Slice(tensor.offset(), blob.size())).Strings();
+  if (std::ssize(strings) != ElementCount(shape)) {
+    return Invalid("has the shape ", ShapeText(shape), " but only ",
+                   strings.size(), " strings");
+  }
+  return Tensor::OfStrings(std::move(shape), strings);
+}
+
+absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
+                                            const Port& input) const {
+  const v1::Tensor* given = FindInput(*location.batch, inputs_, input);
+  if (!given)
+    return Invalid("is missing; the batch has ", NamesIn(*location.batch));
+  ASSIGN_OR_RETURN(Tensor tensor, Read(*given));
+  if (!Fits(tensor.shape(), input.type.shape) ||
+      !Converts(tensor.type(), input.type.element)) {
+    return Invalid("should be ", DTypeName(input.type.element),
+                   input.type.shape ? ShapeText(*input.type.shape) : "",
+                   ", but is ", DTypeName(tensor.type()),
+                   ShapeText(tensor.shape()));
+  }
+  if (location.first_row && HasDynamicFirstAxis(input) && tensor.rank() > 0 &&
+      tensor.shape()[0] == location.batch_rows) {
+    tensor = tensor.Rows(*location.first_row, location.rows);
+  }
+  std::optional<Tensor> converted = Cast(tensor, input.type.element);
+  if (!converted)
+    return Invalid("has a value that does not fit ",
+                   DTypeName(input.type.element));
+  return *std::move(converted);
+}
+
+absl::StatusOr<std::vector<int64_t>> SampleSet::ReadLabels(
+    const SampleLocation& location) const {
+  ASSIGN_OR_RETURN(Tensor labels, Read(location.batch->labels()));
+  if (!IsInteger(labels.type()))
+    return Invalid("should be integers, but is ", DTypeName(labels.type()));
+  if (location.first_row) {
+    if (labels.size() == 0 || labels.size() % location.batch_rows != 0) {
+      return Invalid("has ", labels.size(), " values for ", location.batch_rows,
+                     " samples");
+    }
+    labels = labels
+                 .Reshaped(
+                     {location.batch_rows, labels.size() / location.batch_rows})
+                 .Rows(*location.first_row, location.rows);
+  }
+  const std::optional<Tensor> converted = Cast(labels, DType::kInt64);
+  if (!converted) return Invalid("has a value that does not fit int64");
+  return converted->ToVector<int64_t>();
+}
+
+absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
+  const SampleLocation& location = locations_[index];
+  Sample sample;
+  for (const Port& input : inputs_) {
+    ASSIGN_OR_RETURN(Tensor tensor, ReadInput(location, input),
+                     _.SetPrepend() << "input '" << input.name << "' ");
+    sample.inputs.push_back({std::move(tensor)});
+  }
+  if (location.batch->has_labels()) {
+    ASSIGN_OR_RETURN(sample.labels, ReadLabels(location),
+                     _.SetPrepend() << "the label tensor ");
+  }
+  return sample;
+}
+
+SampleSet SampleSet::Subset(std::span<const size_t> indices) const {
+  std::vector<SampleLocation> chosen;
+  chosen.reserve(indices.size());
+  for (const size_t index : indices) chosen.push_back(locations_[index]);
+  return {inputs_, *open_blob_, std::move(chosen)};
+}
+
+SampleSet SampleSet::First(size_t count) const {
+  return {inputs_,
+          *open_blob_,
+          {locations_.begin(), locations_.begin() + std::min(count, size())}};
+}
+
+}  // namespace quantd

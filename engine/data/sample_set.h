@@ -1,0 +1,76 @@
+#ifndef QUANTD_ENGINE_DATA_SAMPLE_SET_H_
+#define QUANTD_ENGINE_DATA_SAMPLE_SET_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/blob_opener.h"
+#include "engine/graph/model.h"
+#include "engine/runtime/value.h"
+#include "quantd/v1/data.pb.h"
+
+namespace quantd {
+
+// The inputs of one run of the model.
+struct Sample {
+  std::vector<Value> inputs;  // In the model's order and types.
+  std::vector<int64_t> labels;
+};
+
+// Where a sample is in the request.
+struct SampleLocation {
+  const v1::Batch* batch;
+  int index;  // Of the batch, to name one that has no name.
+  // Unset for the whole batch. Else the rows taken from every input whose first
+  // axis is dynamic and has `batch_rows` rows.
+  std::optional<int64_t> first_row;
+  int64_t rows = 1;
+  int64_t batch_rows = 0;
+};
+
+// The batch's tensor for one of the model's inputs, or null.
+const v1::Tensor* FindInput(const v1::Batch& batch,
+                            std::span<const Port> inputs, const Port& input);
+
+// Whether the model leaves the size of the input's first axis open.
+bool HasDynamicFirstAxis(const Port& input);
+
+// Samples that are read from their blobs each time they are needed, so that
+// only those in use take memory. The arguments must outlive it. Thread-safe.
+class SampleSet {
+ public:
+  SampleSet(std::span<const Port> inputs, const BlobOpener& open_blob,
+            std::vector<SampleLocation> locations)
+      : inputs_(inputs),
+        open_blob_(&open_blob),
+        locations_(std::move(locations)) {}
+
+  size_t size() const { return locations_.size(); }
+  // For messages: "0003.npz", or "all.npy, sample 17".
+  std::string NameOf(size_t index) const;
+
+  // Refuses a sample that does not fit the model's inputs.
+  absl::StatusOr<Sample> Load(size_t index) const;
+
+  SampleSet Subset(std::span<const size_t> indices) const;
+  SampleSet First(size_t count) const;
+
+ private:
+  absl::StatusOr<Tensor> Read(const v1::Tensor& tensor) const;
+  absl::StatusOr<Tensor> ReadInput(const SampleLocation& location,
+                                   const Port& input) const;
+  absl::StatusOr<std::vector<int64_t>> ReadLabels(
+      const SampleLocation& location) const;
+
+  std::span<const Port> inputs_;
+  const BlobOpener* open_blob_;
+  std::vector<SampleLocation> locations_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_DATA_SAMPLE_SET_H_

@@ -1,0 +1,166 @@
+#include "engine/evaluate/difference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "engine/graph/tensor_cast.h"
+
+namespace quantd {
+namespace {
+
+constexpr double kMasked = -1e8;
+
+template <typename T>
+Difference CompareNumbers(std::span<const T> expected,
+                          std::span<const T> actual) {
+  Difference sums;
+  for (size_t i = 0; i < std::max(expected.size(), actual.size()); ++i) {
+    const double wanted = i < expected.size() ? expected[i] : 0;
+    const double got = i < actual.size() ? actual[i] : 0;
+    if (std::isnan(wanted)) {
+      ++sums.undefined;
+    } else if (wanted == got && (wanted <= kMasked || std::isinf(wanted))) {
+      continue;
+    } else if (!std::isfinite(got - wanted)) {
+      ++sums.broken;
+    } else {
+      ++sums.compared;
+      sums.signal += wanted * wanted;
+      sums.noise += (got - wanted) * (got - wanted);
+      sums.actual_power += got * got;
+      sums.max_error = std::max(sums.max_error, std::abs(got - wanted));
+    }
+  }
+  return sums;
+}
+
+std::vector<std::string> ElementsOf(const Tensor& tensor) {
+  if (tensor.type() == DType::kString) return tensor.Strings();
+  std::vector<std::string> elements;
+  const size_t width = std::max(1, BitWidth(tensor.type()) / 8);
+  for (size_t start = 0; start < tensor.bytes().size(); start += width) {
+    elements.emplace_back(tensor.bytes().substr(start, width));
+  }
+  return elements;
+}
+
+Difference CompareExactly(const Tensor& expected, const Tensor& actual) {
+  const std::vector<std::string> wanted = ElementsOf(expected);
+  const std::vector<std::string> got = ElementsOf(actual);
+  Difference sums;
+  sums.rows = sums.compared = std::max(std::ssize(wanted), std::ssize(got));
+  for (size_t i = 0; i < std::min(wanted.size(), got.size()); ++i) {
+    sums.agreeing_rows += wanted[i] == got[i] ? 1 : 0;
+  }
+  sums.signal = sums.actual_power = static_cast<double>(sums.rows);
+  sums.noise = static_cast<double>(sums.rows - sums.agreeing_rows);
+  const auto left = Cast(expected, DType::kFloat64);
+  const auto right = Cast(actual, DType::kFloat64);
+  if (left && right) {
+    sums.max_error =
+        CompareNumbers(left->values<double>(), right->values<double>())
+            .max_error;
+  }
+  return sums;
+}
+
+// 8-bit outputs are measurements, such as pixels, and wider integers are
+// classes or indices, for which a near miss is no better than a far one.
+bool IsMeasurement(DType type) {
+  return IsFloat(type) || type == DType::kUint8 || type == DType::kInt8;
+}
+
+Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
+  Difference sums;
+  if (IsMeasurement(expected.type()) && IsMeasurement(actual.type())) {
+    sums = CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
+                          Cast(actual, DType::kFloat64)->values<double>());
+    const std::vector<int64_t> wanted = TopClasses(expected);
+    const std::vector<int64_t> got = TopClasses(actual);
+    sums.rows = std::ssize(wanted);
+    for (size_t row = 0; row < std::min(wanted.size(), got.size()); ++row) {
+      sums.agreeing_rows += wanted[row] == got[row] ? 1 : 0;
+    }
+  } else {
+    sums = CompareExactly(expected, actual);
+  }
+  sums.shape_mismatches = expected.shape() == actual.shape() ? 0 : 1;
+  return sums;
+}
+
+}  // namespace
+
+Difference& Difference::operator+=(const Difference& other) {
+  signal += other.signal;
+  noise += other.noise;
+  actual_power += other.actual_power;
+  max_error = std::max(max_error, other.max_error);
+  compared += other.compared;
+  undefined += other.undefined;
+  broken += other.broken;
+  shape_mismatches += other.shape_mismatches;
+  rows += other.rows;
+  agreeing_rows += other.agreeing_rows;
+  return *this;
+}
+
+double Difference::SqnrDb() const {
+  if (broken > 0 || !std::isfinite(noise)) return -kSqnrLimitDb;
+  if (noise == 0) return kSqnrLimitDb;
+  return std::clamp(10 * std::log10(signal / noise), -kSqnrLimitDb,
+                    kSqnrLimitDb);
+}
+
+double Difference::Cosine() const {
+  if (noise == 0 && broken == 0) return 1;
+  const double cosine = (signal + actual_power - noise) /
+                        (2 * std::sqrt(signal) * std::sqrt(actual_power));
+  return broken == 0 && std::isfinite(cosine) ? std::clamp(cosine, -1.0, 1.0)
+                                              : 0;
+}
+
+Difference Compare(std::span<const Tensor> expected,
+                   std::span<const Tensor> actual) {
+  Difference sums;
+  for (size_t i = 0; i < std::max(expected.size(), actual.size()); ++i) {
+    const Tensor none = Tensor::Allocate(
+        (i < expected.size() ? expected : actual)[i].type(), {0});
+    sums += CompareTensors(i < expected.size() ? expected[i] : none,
+                           i < actual.size() ? actual[i] : none);
+  }
+  return sums;
+}
+
+Difference Compare(const Value& expected, const Value& actual) {
+  if (expected.channels_last == actual.channels_last) {
+    return CompareNumbers(expected.tensor.values<float>(),
+                          actual.tensor.values<float>());
+  }
+  return CompareNumbers(expected.Plain().values<float>(),
+                        actual.Plain().values<float>());
+}
+
+int64_t ClassCount(const Tensor& scores) {
+  // The first of several axes counts samples, however many there are.
+  for (int axis = scores.rank() - 1;
+       axis >= std::min(1, scores.rank() - 1) && axis >= 0; --axis) {
+    if (scores.shape()[axis] != 1) return scores.shape()[axis];
+  }
+  return 1;
+}
+
+std::vector<int64_t> TopClasses(const Tensor& scores) {
+  const int64_t classes = ClassCount(scores);
+  std::vector<int64_t> picked;
+  if (classes < 2 || !IsMeasurement(scores.type())) return picked;
+  const Tensor numbers = *Cast(scores, DType::kFloat32);
+  for (int64_t start = 0; start < numbers.size(); start += classes) {
+    const auto row = numbers.values<float>().subspan(start, classes);
+    picked.push_back(std::ranges::max_element(row) - row.begin());
+  }
+  return picked;
+}
+
+}  // namespace quantd

@@ -1,0 +1,52 @@
+#ifndef QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_
+#define QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/graph/tensor.h"
+#include "engine/runtime/value.h"
+
+namespace quantd {
+
+inline constexpr double kSqnrLimitDb = 200;
+
+// How far results are from the expected ones, as sums that add across samples.
+struct Difference {
+  Difference& operator+=(const Difference& other);
+
+  // Within +-kSqnrLimitDb; the lower limit if anything is `broken`.
+  double SqnrDb() const;
+  double Cosine() const;
+
+  double signal = 0;  // Sum of expected^2.
+  double noise = 0;   // Sum of (actual - expected)^2.
+  double actual_power = 0;
+  double max_error = 0;
+  int64_t compared = 0;
+  int64_t undefined = 0;  // Elements left out because NaN was expected.
+  int64_t broken = 0;     // Elements that are not finite where they should be.
+  int64_t shape_mismatches = 0;
+  int64_t rows = 0;
+  int64_t agreeing_rows = 0;
+};
+
+// Compares element by element. What one side has beyond the other is all error.
+// A masked element, hugely negative on both sides, is left out: it would drown
+// every real error. An integer or a string is either right or wholly wrong.
+Difference Compare(std::span<const Tensor> expected,
+                   std::span<const Tensor> actual);
+
+// The same for two float32 values inside a model, without the rows.
+Difference Compare(const Value& expected, const Value& actual);
+
+// The classes that a tensor of scores picks: where each row along its last axis
+// longer than 1 is largest. Empty if it has no such rows.
+std::vector<int64_t> TopClasses(const Tensor& scores);
+// The length of those rows, or 1.
+int64_t ClassCount(const Tensor& scores);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_

@@ -1,0 +1,177 @@
+#include "engine/evaluate/final_check.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "engine/evaluate/difference.h"
+
+namespace quantd {
+namespace {
+
+// How one output does as class scores.
+struct Hits {
+  int64_t labels = 0;  // Those for which the output had one row each.
+  int64_t by_original = 0;
+  int64_t by_delivered = 0;
+  int64_t out_of_range = 0;
+};
+
+struct Tally {
+  Tally& operator+=(const Tally& other) {
+    difference += other.difference;
+    hits.labels += other.hits.labels;
+    hits.by_original += other.hits.by_original;
+    hits.by_delivered += other.hits.by_delivered;
+    hits.out_of_range += other.hits.out_of_range;
+    return *this;
+  }
+
+  Difference difference;
+  Hits hits;
+};
+
+Hits CountHits(std::span<const int64_t> labels,
+               std::span<const Tensor> expected,
+               std::span<const Tensor> actual) {
+  if (labels.empty() || expected.size() != 1 || actual.size() != 1) return {};
+  const std::vector<int64_t> before = TopClasses(expected[0]);
+  const std::vector<int64_t> after = TopClasses(actual[0]);
+  if (before.size() != labels.size() || after.size() != labels.size())
+    return {};
+  Hits hits{std::ssize(labels)};
+  for (size_t i = 0; i < labels.size(); ++i) {
+    hits.by_original += before[i] == labels[i] ? 1 : 0;
+    hits.by_delivered += after[i] == labels[i] ? 1 : 0;
+    hits.out_of_range +=
+        labels[i] < 0 || labels[i] >= ClassCount(expected[0]) ? 1 : 0;
+  }
+  return hits;
+}
+
+absl::Status ReportOutput(const std::string& name, const Difference& difference,
+                          v1::Report& report) {
+  if (difference.undefined > 0 && difference.compared == 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the original model gives only NaN for output '", name,
+        "' on the evaluation samples, so there is nothing to check against"));
+  }
+  v1::OutputReport& output = *report.add_outputs();
+  output.set_name(name);
+  output.set_sqnr_db(difference.SqnrDb());
+  output.set_cosine(difference.Cosine());
+  output.set_max_abs_error(difference.max_error);
+  if (difference.rows > 0) {
+    output.set_top1_agreement(static_cast<double>(difference.agreeing_rows) /
+                              difference.rows);
+  }
+  const auto warn_if = [&](bool happened, std::string_view what) {
+    if (happened)
+      report.add_warnings(absl::StrCat("Output '", name, "' ", what));
+  };
+  warn_if(difference.undefined > 0,
+          "has NaN in the original model; those elements were left out.");
+  warn_if(difference.broken > 0,
+          "has NaN or infinities that the original model does not have.");
+  warn_if(difference.shape_mismatches > 0,
+          "changed its shape on some samples, as after non-maximum "
+          "suppression; elements "
+          "were compared by position, which overstates the error.");
+  warn_if(
+      difference.signal == 0 && difference.noise == 0,
+      "was empty or zero on every evaluation sample, so it is not checked.");
+  return absl::OkStatus();
+}
+
+// Of the outputs that can be read as class scores, the one that the original
+// model is best at: others, such as embeddings, fit only by their shape.
+void ReportAccuracy(std::span<const Port> outputs,
+                    std::span<const Tally> tallies, v1::Report& report) {
+  const auto best =
+      std::ranges::max_element(tallies, {}, [](const Tally& tally) {
+        return std::pair(tally.hits.by_original, tally.hits.labels);
+      });
+  const Hits& hits = best->hits;
+  if (hits.labels == 0) {
+    report.add_warnings(
+        "The labels were not used: no output has one row of class scores for "
+        "each.");
+    return;
+  }
+  v1::AccuracyReport& accuracy = *report.mutable_accuracy();
+  accuracy.set_output(outputs[best - tallies.begin()].name);
+  accuracy.set_labelled_samples(hits.labels);
+  accuracy.set_float_top1(static_cast<double>(hits.by_original) / hits.labels);
+  accuracy.set_quantized_top1(static_cast<double>(hits.by_delivered) /
+                              hits.labels);
+  if (hits.out_of_range > 0) {
+    report.add_warnings(
+        absl::StrCat(hits.out_of_range, " labels are not classes of output '",
+                     accuracy.output(), "'. Labels count from 0."));
+  }
+}
+
+}  // namespace
+
+absl::Status CheckOutputs(const StockModel& original,
+                          const StockModel& delivered,
+                          std::span<const Port> outputs,
+                          const SampleSet& samples, const SampleRunner& runner,
+                          v1::Report& report) {
+  struct Result {
+    std::vector<Tally> tallies;
+    bool labelled = false;
+  };
+  Result total{std::vector<Tally>(outputs.size())};
+  RETURN_IF_ERROR(runner.MapReduce(
+      samples,
+      [&](const Sample& sample) -> absl::StatusOr<Result> {
+        ASSIGN_OR_RETURN(const Outputs expected, original.Run(sample.inputs));
+        ASSIGN_OR_RETURN(const Outputs actual, delivered.Run(sample.inputs),
+                         _.SetCode(absl::StatusCode::kInternal).SetPrepend()
+                             << "the quantized model fails in ONNX Runtime: ");
+        Result result{.labelled = !sample.labels.empty()};
+        for (size_t i = 0; i < outputs.size(); ++i) {
+          result.tallies.push_back(
+              {Compare(expected[i], actual[i]),
+               CountHits(sample.labels, expected[i], actual[i])});
+        }
+        return result;
+      },
+      [&](const Result& result) {
+        for (size_t i = 0; i < outputs.size(); ++i)
+          total.tallies[i] += result.tallies[i];
+        total.labelled |= result.labelled;
+      }));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    RETURN_IF_ERROR(
+        ReportOutput(outputs[i].name, total.tallies[i].difference, report));
+  }
+  if (total.labelled) ReportAccuracy(outputs, total.tallies, report);
+  return absl::OkStatus();
+}
+
+v1::Verdict Judge(const v1::Report& report) {
+  const v1::OutputReport& worst = *std::ranges::min_element(
+      report.outputs(), {}, &v1::OutputReport::sqnr_db);
+  const std::string figure =
+      absl::StrFormat("The worst output, '%s', has an SQNR of %.1f dB",
+                      worst.name(), worst.sqnr_db());
+  const v1::Options& options = report.options();
+  v1::Verdict verdict;
+  verdict.set_passed(!options.has_min_sqnr() ||
+                     worst.sqnr_db() >= options.min_sqnr());
+  verdict.set_summary(
+      options.has_min_sqnr()
+          ? absl::StrFormat("%s, which %s the required %g dB.", figure,
+                            verdict.passed() ? "meets" : "misses",
+                            options.min_sqnr())
+          : absl::StrCat(figure, "; none was required."));
+  return verdict;
+}
+
+}  // namespace quantd

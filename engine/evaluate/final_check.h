@@ -1,0 +1,26 @@
+#ifndef QUANTD_ENGINE_EVALUATE_FINAL_CHECK_H_
+#define QUANTD_ENGINE_EVALUATE_FINAL_CHECK_H_
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "engine/data/sample_runner.h"
+#include "engine/evaluate/stock_model.h"
+#include "quantd/v1/report.pb.h"
+
+namespace quantd {
+
+// Runs both models on the samples, and adds the outputs' figures, the top-1
+// accuracy and any warnings to the report.
+absl::Status CheckOutputs(const StockModel& original,
+                          const StockModel& delivered,
+                          std::span<const Port> outputs,
+                          const SampleSet& samples, const SampleRunner& runner,
+                          v1::Report& report);
+
+// Holds the report's outputs to the requirements in its options.
+v1::Verdict Judge(const v1::Report& report);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_EVALUATE_FINAL_CHECK_H_

@@ -1,0 +1,172 @@
+#include "engine/pipeline.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "common/version.h"
+#include "engine/calibrate/calibrate.h"
+#include "engine/calibrate/choose_scales.h"
+#include "engine/data/datasets.h"
+#include "engine/evaluate/final_check.h"
+#include "engine/evaluate/layer_analysis.h"
+#include "engine/graph/export.h"
+#include "engine/graph/import.h"
+#include "engine/options.h"
+#include "engine/passes/passes.h"
+#include "engine/quantize/annotate.h"
+#include "engine/quantize/realize.h"
+#include "engine/refine/screen.h"
+#include "engine/runtime/dnnl_kernels.h"
+#include "engine/stage_clock.h"
+
+namespace quantd {
+namespace {
+
+constexpr uint32_t kReportFormatVersion = 1;
+
+// The user's model, as it came and as the engine reads it.
+struct Source {
+  ModelFiles files;
+  Model model;
+  StockModel original;
+};
+
+absl::StatusOr<Source> LoadSource(const v1::Model& model,
+                                  const BlobOpener& open_blob) {
+  ModelFiles files;
+  ASSIGN_OR_RETURN(files.onnx, open_blob(model.onnx()));
+  for (const auto& [location, blob] : model.external_data()) {
+    ASSIGN_OR_RETURN(files.external_data[location], open_blob(blob));
+  }
+  ASSIGN_OR_RETURN(Model imported, ImportModel(files));
+  ASSIGN_OR_RETURN(StockModel original,
+                   StockModel::LoadOriginal(files, imported));
+  return Source{std::move(files), std::move(imported), std::move(original)};
+}
+
+absl::StatusOr<ModelFiles> Deliver(Model realized) {
+  {
+    Editor editor(realized);
+    ExpandGelu(editor);
+  }
+  return ExportModel(realized);
+}
+
+void DescribeJob(const Datasets& data, const v1::Plan& plan,
+                 v1::Report& report) {
+  report.set_format_version(kReportFormatVersion);
+  report.mutable_samples()->set_calibration(data.calibration.size());
+  report.mutable_samples()->set_evaluation(data.evaluation.size());
+  report.mutable_samples()->set_evaluation_source(data.evaluation_source);
+  report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
+  if (std::ranges::none_of(plan.layers(), [](const v1::LayerPlan& layer) {
+        return layer.precision() == v1::PRECISION_INT8 ||
+               layer.precision() == v1::PRECISION_INT8_WEIGHTS;
+      })) {
+    report.add_warnings(
+        "Nothing was quantized: the model has no float layer that can be.");
+  }
+  v1::Environment& environment = *report.mutable_environment();
+  environment.set_quantd_version(Version());
+  environment.set_onnxruntime_version(OnnxRuntimeVersion());
+  environment.set_onednn_version(OneDnnVersion());
+  environment.set_cpu_isa(OneDnnIsa());
+}
+
+// The stages from partition to the analysis of layers: all that need the float
+// model in the executor. Returns the realized model.
+absl::StatusOr<Model> QuantizeLayers(const Model& model, const Datasets& data,
+                                     const SampleRunner& runner,
+                                     StageClock& clock, v1::Report& report) {
+  const v1::Options& options = report.options();
+
+  clock.Begin(v1::STAGE_PARTITION);
+  const GraphIndex index(model);
+  const std::vector<Layer> layers = FindLayers(index);
+  const auto& excluded = options.exclude().values();
+  Vetoes vetoes = Exclude(
+      layers, std::vector<std::string>(excluded.begin(), excluded.end()));
+  v1::Plan plan = Partition(layers, vetoes);
+
+  clock.Begin(v1::STAGE_ANNOTATE);
+  Annotate(index, layers, options.target(), plan);
+
+  clock.Begin(v1::STAGE_CALIBRATE);
+  auto watched = AnalysedValues(layers, plan);
+  for (const v1::TensorPlan& grid : plan.activations())
+    watched.insert(grid.name());
+  const Executor executor(model, watched);
+  ASSIGN_OR_RETURN(
+      const StatisticsByTensor statistics,
+      GatherStatistics(executor, layers, plan, data.calibration, runner));
+  const auto replan = [&] {
+    plan = Partition(layers, vetoes);
+    Annotate(index, layers, options.target(), plan);
+    ChooseScales(index, layers, statistics, options.calibrate_mode(), plan);
+  };
+  VetoUncalibrated(layers, plan, statistics, vetoes);
+  replan();
+
+  clock.Begin(v1::STAGE_REFINE);
+  ASSIGN_OR_RETURN(const OwnErrors own_errors,
+                   MeasureOwnErrors(executor, model, layers, plan,
+                                    data.calibration, runner));
+  const size_t vetoes_before = vetoes.size();
+  VetoRuinedLayers(layers, own_errors, vetoes);
+  if (vetoes.size() > vetoes_before) replan();
+
+  clock.Begin(v1::STAGE_REALIZE);
+  Model realized = Realize(model, PlanIndex(plan));
+
+  clock.Begin(v1::STAGE_EVALUATE);
+  DescribeJob(data, plan, report);
+  RETURN_IF_ERROR(AnalyseLayers(executor, realized, layers, plan, own_errors,
+                                data.evaluation, runner, report));
+  return realized;
+}
+
+}  // namespace
+
+absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
+                                        const Host& host) {
+  v1::Report report;
+  StageClock clock(host.on_progress, report);
+  const SampleRunner runner(host.threads,
+                            std::bind_front(&StageClock::Advance, &clock));
+
+  clock.Begin(v1::STAGE_IMPORT);
+  ASSIGN_OR_RETURN(*report.mutable_options(),
+                   ResolveOptions(request.options()));
+  const std::string& name = request.model().name();
+  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob),
+                   _.SetPrepend() << (name.empty() ? "model" : name) << ": ");
+  RETURN_IF_ERROR(CheckNodeNames(report.options(), source.model));
+
+  clock.Begin(v1::STAGE_PREPARE);
+  Prepare(source.model);
+  ASSIGN_OR_RETURN(const Datasets data,
+                   LoadDatasets(request, host.open_blob, source.model,
+                                source.original, runner));
+
+  ASSIGN_OR_RETURN(Model realized,
+                   QuantizeLayers(source.model, data, runner, clock, report));
+  source.model.constants.clear();  // Makes room for the second runtime session.
+  ASSIGN_OR_RETURN(ModelFiles files, Deliver(std::move(realized)));
+  ASSIGN_OR_RETURN(const StockModel delivered,
+                   StockModel::LoadDelivered(files, source.model));
+  RETURN_IF_ERROR(CheckOutputs(source.original, delivered,
+                               source.model.graph.outputs, data.evaluation,
+                               runner, report));
+  clock.End();
+
+  report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
+  report.mutable_sizes()->set_quantized_bytes(files.TotalBytes());
+  *report.mutable_verdict() = Judge(report);
+  if (!report.verdict().passed()) return QuantizeResult{std::move(report)};
+  return QuantizeResult{std::move(report), std::move(files)};
+}
+
+}  // namespace quantd

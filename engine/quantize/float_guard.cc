@@ -1,0 +1,55 @@
+#include "engine/quantize/float_guard.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "engine/quantize/layers.h"
+
+namespace quantd {
+namespace {
+
+// Bounds the search, which assumes the worst beyond it.
+constexpr int kMaxDistance = 16;
+
+// The runtime moves Q and DQ across these, or merges them into the node.
+bool IsTransparent(const Node& node) {
+  return RoleOf(node) == Role::kMovement || node.Is("Relu") || node.Is("Clip");
+}
+
+bool ComesFromDequantize(const GraphIndex& index, const std::string& value) {
+  const Node* node = index.Producer(value);
+  for (int distance = 0; node && IsTransparent(*node); ++distance) {
+    if (distance == kMaxDistance) return true;
+    node = index.Producer(node->inputs[0]);
+  }
+  return node && node->Is("DequantizeLinear");
+}
+
+bool LeadsToQuantize(const GraphIndex& index, const Node& start) {
+  const Node* node = index.SoleConsumer(start.outputs[0]);
+  for (int distance = 0; node && (IsTransparent(*node) || node->Is("Add"));
+       ++distance) {
+    if (distance == kMaxDistance) return true;
+    node = index.SoleConsumer(node->outputs[0]);
+  }
+  return node && node->Is("QuantizeLinear");
+}
+
+}  // namespace
+
+void GuardFloatNode(Editor& editor, const Node& node) {
+  // For other operators the integer kernel gives the same result, faster.
+  const bool would_differ = RoleOf(node) == Role::kProduct ||
+                            node.Is("ConvTranspose") || node.Is("Softmax") ||
+                            node.Is("AveragePool") || node.Is("Resize");
+  const std::string& input = node.Input(0);
+  if (would_differ && ComesFromDequantize(editor, input) &&
+      LeadsToQuantize(editor, node)) {
+    editor.SetInput(
+        node, 0,
+        editor.ComputeBefore(node, absl::StrCat(input, "_kept_float"),
+                             {"Sum", {input}}));
+  }
+}
+
+}  // namespace quantd

@@ -1,0 +1,36 @@
+#ifndef QUANTD_ENGINE_QUANTIZE_PARTITION_H_
+#define QUANTD_ENGINE_QUANTIZE_PARTITION_H_
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/quantize/layers.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+// A reason to keep one layer out of integer arithmetic.
+struct Veto {
+  std::string reason;
+  bool spares_weights = false;  // Whether its weights stay float too.
+};
+using Vetoes = std::map<std::string, Veto>;  // By the layer's name.
+
+// Starts a plan by giving each layer a precision; plan.layers(i) is layers[i].
+//
+// Every product that can be integer is. Any other layer is integer only where
+// its inputs are integers anyway and its output leads to a product: elsewhere
+// it would add error and gain nothing. That rule alone keeps masks, box
+// decoding and outputs of mixed range in float. More vetoes never make another
+// layer integer, so statistics gathered for one plan serve every stricter one.
+v1::Plan Partition(std::span<const Layer> layers, const Vetoes& vetoes);
+
+// Vetoes the layers that hold one of the user's nodes named.
+Vetoes Exclude(std::span<const Layer> layers,
+               std::span<const std::string> nodes);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_QUANTIZE_PARTITION_H_

@@ -1,0 +1,123 @@
+#include "engine/refine/screen.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "engine/evaluate/difference.h"
+#include "engine/quantize/realize.h"
+
+namespace quantd {
+namespace {
+
+constexpr size_t kTrialSamples = 8;
+// Below this a layer has lost so much that no later one can make up for it.
+constexpr double kMinOwnSqnrDb = 15;
+// A product of two activations saves no space, so it has to be nearly free.
+constexpr double kMinActivationProductSqnrDb = 30;
+
+// The layer as a model of its own.
+Model Extract(const Model& model, const Layer& layer) {
+  Model alone{.opsets = model.opsets};
+  for (const std::string& input : layer.Inputs()) {
+    if (alone.types.try_emplace(input, DType::kFloat32).second) {
+      alone.graph.inputs.push_back({input});
+    }
+  }
+  for (const Node* node : layer.Nodes()) {
+    alone.graph.nodes.push_back(*node);
+    for (const std::string& input : node->inputs) {
+      if (const auto constant = model.constants.find(input);
+          constant != model.constants.end()) {
+        alone.constants.insert(*constant);
+      }
+    }
+  }
+  alone.graph.outputs = {{layer.output()}};
+  return alone;
+}
+
+struct Trial {
+  Trial(const Layer& layer, Model realized)
+      : name(layer.node->name), model(std::move(realized)), executor(model) {}
+
+  std::string name;
+  Model model;
+  Executor executor;
+};
+
+}  // namespace
+
+absl::StatusOr<OwnErrors> MeasureOwnErrors(const Executor& float_executor,
+                                           const Model& model,
+                                           std::span<const Layer> layers,
+                                           const v1::Plan& plan,
+                                           const SampleSet& samples,
+                                           const SampleRunner& runner) {
+  const PlanIndex plan_index(plan);
+  absl::node_hash_map<std::string, Trial> trials;  // By output.
+  absl::flat_hash_set<std::string> operands;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Layer& layer = layers[i];
+    if (layer.role != Role::kProduct ||
+        plan.layers(i).precision() != v1::PRECISION_INT8)
+      continue;
+    trials.try_emplace(layer.output(), layer,
+                       Realize(Extract(model, layer), plan_index));
+    for (const std::string& input : layer.Inputs()) operands.insert(input);
+  }
+
+  using Differences = std::map<std::string, Difference>;
+  const auto try_layers =
+      [&](const Sample& sample) -> absl::StatusOr<Differences> {
+    absl::flat_hash_map<std::string, Value> latest;
+    Differences differences;
+    const auto observer = [&](const std::string& name,
+                              const Value& value) -> absl::Status {
+      if (const auto found = trials.find(name); found != trials.end()) {
+        const Trial& trial = found->second;
+        std::vector<Value> inputs;
+        for (const Port& input : trial.model.graph.inputs)
+          inputs.push_back(latest.at(input.name));
+        ASSIGN_OR_RETURN(const std::vector<Value> outputs,
+                         trial.executor.Run(inputs));
+        differences[trial.name] += Compare(value, outputs[0]);
+      }
+      if (operands.contains(name)) latest[name] = value;
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(float_executor.Run(sample.inputs, observer).status());
+    return differences;
+  };
+  Differences total;
+  RETURN_IF_ERROR(runner.MapReduce(samples.First(kTrialSamples), try_layers,
+                                   [&](const Differences& differences) {
+                                     for (const auto& [name, difference] :
+                                          differences) {
+                                       total[name] += difference;
+                                     }
+                                   }));
+  OwnErrors errors;
+  for (const auto& [name, difference] : total)
+    errors[name] = difference.SqnrDb();
+  return errors;
+}
+
+void VetoRuinedLayers(std::span<const Layer> layers, const OwnErrors& errors,
+                      Vetoes& vetoes) {
+  for (const Layer& layer : layers) {
+    const auto error = errors.find(layer.node->name);
+    const double needed =
+        layer.weights.empty() ? kMinActivationProductSqnrDb : kMinOwnSqnrDb;
+    if (error != errors.end() && error->second < needed) {
+      vetoes[layer.node->name] = {absl::StrCat(
+          "in int8 its own output would be under ", needed, " dB")};
+    }
+  }
+}
+
+}  // namespace quantd
