@@ -75,7 +75,9 @@ int QuantdMain(int argc, char** argv, Engine engine) {
   ServerOptions options;
   CLI::App app("Quantizes ONNX models to int8, over gRPC.", "quantd");
   app.set_version_flag("--version", absl::StrCat("quantd ", Version()));
-  app.option_defaults()->always_capture_default();
+  // The last of a repeated flag wins, so that a container's command can
+  // override its entry point.
+  app.option_defaults()->always_capture_default()->take_last();
   app.add_option("--listen", options.listen,
                  "HOST:PORT or unix:PATH for gRPC; port 0 takes a free port")
       ->type_name("ADDR");

@@ -38,6 +38,8 @@ class Server {
   const std::string& address() const { return address_; }
   const std::string& metrics_address() const { return metrics_address_; }
 
+  const Metrics& metrics() const { return metrics_; }
+
  private:
   explicit Server(const ServerOptions& options);
 

@@ -50,7 +50,7 @@ template <typename... Place>
 absl::Status SpillBlobAt(BlobStore& store, const Tenant& tenant, v1::Blob& blob,
                          const Place&... place) {
   const absl::Status status = SpillBlob(store, tenant, blob);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return {status.code(), absl::StrCat(place..., ": ", status.message())};
 }
 

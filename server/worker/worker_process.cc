@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/log/check.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -90,7 +91,8 @@ WorkerProcess::~WorkerProcess() {
 }
 
 std::string WorkerProcess::Reap() {
-  const pid_t pid = std::exchange(pid_, std::nullopt).value();
+  CHECK(pid_.has_value());
+  const pid_t pid = *std::exchange(pid_, std::nullopt);
   kill(pid, SIGKILL);  // A process that is already dying keeps its own status.
   int wait_status = 0;
   TEMP_FAILURE_RETRY(waitpid(pid, &wait_status, 0));
