@@ -1,0 +1,16 @@
+FROM mambaorg/micromamba:2 AS build
+USER root
+WORKDIR /src/quantd
+COPY . .
+RUN ./dev build && scripts/bundle.sh /opt/quantd
+
+FROM debian:12-slim
+RUN useradd --uid 10001 --no-create-home quantd \
+    && install -d -o quantd -g quantd -m 700 /var/lib/quantd
+COPY --from=build /opt/quantd /opt/quantd
+ENV PATH=/opt/quantd/bin:$PATH
+USER 10001
+VOLUME /var/lib/quantd
+EXPOSE 50051 9464
+# A published port cannot reach the container's own loopback.
+ENTRYPOINT ["quantd", "--listen", "0.0.0.0:50051", "--metrics-listen", "0.0.0.0:9464", "--data-dir", "/var/lib/quantd"]
