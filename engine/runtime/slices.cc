@@ -73,7 +73,8 @@ absl::StatusOr<Tensor> Stack(std::span<const Tensor> slices, int64_t axis) {
   RETURN_IF_ERROR(CheckWholeBytes(slices[0].type()));
   ASSIGN_OR_RETURN(const int position, CheckedAxis(axis, slices[0].rank() + 1));
   Shape shape = slices[0].shape();
-  shape.insert(shape.begin() + position, std::ssize(slices));
+  shape.push_back(std::ssize(slices));
+  std::rotate(shape.begin() + position, shape.end() - 1, shape.end());
   std::vector<std::vector<std::string_view>> runs;
   for (const Tensor& slice : slices) {
     if (slice.shape() != slices[0].shape() ||
