@@ -1,5 +1,5 @@
 # The work of bundle.sh, which sets ENV_DIR, BUILD_DIR and BUNDLE.
-cmake_minimum_required(VERSION 3.28...4.0)
+cmake_minimum_required(VERSION 3.28...4.3)
 
 set(programs ${BUILD_DIR}/bin/quantd ${BUILD_DIR}/bin/quantctl)
 cmake_host_system_information(RESULT machine QUERY OS_PLATFORM)

@@ -42,8 +42,5 @@ target_link_libraries(
 # The flag parser is slow to optimize, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-get_target_property(engine_type quantd_engine TYPE)
-if(NOT engine_type STREQUAL INTERFACE_LIBRARY OR EXISTS ${PROJECT_SOURCE_DIR}/engine/pipeline.cc)
-  add_executable(quantd main.cc)
-  target_link_libraries(quantd PRIVATE quantd_server quantd_engine)
-endif()
+add_executable(quantd main.cc)
+target_link_libraries(quantd PRIVATE quantd_server quantd_engine)
