@@ -41,8 +41,9 @@ absl::StatusOr<std::vector<std::string>> Cut(const std::vector<Case>& cases) {
           absl::StrAppend(text, DimensionsText(array.shape), "@", array.offset);
         }));
   }
-  if (cut->left_over > 0)
+  if (cut->left_over > 0) {
     lines.push_back(absl::StrCat(cut->left_over, " left"));
+  }
   return lines;
 }
 

@@ -50,7 +50,7 @@ std::string SizeText(ImageSize size) {
 absl::StatusOr<Preprocessor> Preprocessor::Create(const ModelInput& input,
                                                   ImageOptions options) {
   const Dimensions shape = input.shape.value_or(Dimensions(4, kAnyExtent));
-  const absl::Status no_image = BadInput(
+  absl::Status no_image = BadInput(
       "input ", Quoted(input.name), " takes ", input.ShapeText(),
       ", which is no image of 1 or 3 channels; give its samples as arrays");
   if (shape.size() != 3 && shape.size() != 4) return no_image;
