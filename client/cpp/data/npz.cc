@@ -26,7 +26,7 @@ absl::StatusOr<std::shared_ptr<zip_t>> OpenArchive(
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   absl::Status status = BadInput("truncated, or not an .npz file (",
-                                       zip_error_strerror(&error), ")");
+                                 zip_error_strerror(&error), ")");
   zip_error_fini(&error);
   return status;
 }
