@@ -1,0 +1,21 @@
+find_package(ONNX CONFIG REQUIRED)
+
+add_library(engine_test_support support.cc)
+target_link_libraries(engine_test_support PUBLIC quantd_engine GTest::gmock
+                      PRIVATE ONNX::onnx)
+target_compile_options(engine_test_support PRIVATE -O0)
+
+quantd_add_test(
+  engine_test
+  SOURCES calibrate_test.cc executor_test.cc folding_test.cc import_test.cc
+          onnx_node_test.cc random_graph_test.cc recognition_test.cc
+  LIBRARIES engine_test_support ONNX::onnx)
+# The node tests come with the onnx Python package.
+target_compile_definitions(
+  engine_test PRIVATE QUANTD_ENVIRONMENT="${CMAKE_PREFIX_PATH}")
+
+quantd_add_test(kernel_test SOURCES kernel_test.cc LIBRARIES engine_test_support)
+# An older instruction set takes other code paths in oneDNN.
+add_test(NAME kernel_test_on_sse41 COMMAND kernel_test)
+set_tests_properties(kernel_test_on_sse41
+                     PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=SSE41)
