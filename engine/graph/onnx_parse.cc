@@ -197,6 +197,16 @@ void ForEachNode(onnx::ModelProto& model,
   }
 }
 
+void ForEachGraph(onnx::ModelProto& model,
+                  const std::function<void(onnx::GraphProto&)>& visit) {
+  visit(*model.mutable_graph());
+  ForEachNode(model, [&](onnx::NodeProto& node) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) visit(*attribute.mutable_g());
+    }
+  });
+}
+
 absl::Status ForEachTensor(
     onnx::ModelProto& model,
     const std::function<absl::Status(onnx::TensorProto&)>& visit) {

@@ -25,6 +25,10 @@ int64_t StandardOpset(const onnx::ModelProto& model);
 void ForEachNode(onnx::ModelProto& model,
                  const std::function<void(onnx::NodeProto&)>& visit);
 
+// Visits the main graph and every subgraph, outer ones first.
+void ForEachGraph(onnx::ModelProto& model,
+                  const std::function<void(onnx::GraphProto&)>& visit);
+
 // Visits every dense tensor: initializers and attributes, at any depth.
 absl::Status ForEachTensor(
     onnx::ModelProto& model,
