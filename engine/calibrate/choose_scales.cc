@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -21,6 +22,29 @@ constexpr float kChannelHeadroom = 2;
 // Levelling costs a Mul, so some channel has to gain at least 3 bits.
 constexpr float kWorthwhileFactor = 1.0F / 8;
 constexpr float kSmallestFactor = 1.0F / (1 << 16);
+
+// Room above the extremes of a tensor whose largest values matter most.
+constexpr float kLogitHeadroom = 1.25F;
+
+using Names = absl::flat_hash_set<std::string>;
+
+// The values that reach an exponential through float operators alone. It makes
+// their rare largest elements the whole signal, so they must not be clipped.
+Names FindLogits(std::span<const Layer> layers, const v1::Plan& plan) {
+  Names logits;
+  for (size_t i = layers.size(); i-- > 0;) {
+    const Node& node = *layers[i].node;
+    const bool passes_logits_on =
+        logits.contains(layers[i].output()) &&
+        layers[i].role != Role::kProduct &&
+        plan.layers(i).precision() != v1::PRECISION_INT8;
+    if (passes_logits_on || node.Is("Softmax") || node.Is("LogSoftmax") ||
+        node.Is("Exp")) {
+      logits.insert(node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return logits;
+}
 
 // Powers of two that bring the channels to about one range, or none.
 std::vector<float> LevellingFactors(const Statistics& statistics) {
@@ -44,8 +68,11 @@ std::vector<float> LevellingFactors(const Statistics& statistics) {
 class Chooser {
  public:
   Chooser(const GraphIndex& index, const StatisticsByTensor& statistics,
-          v1::CalibrateMode mode, v1::Plan& plan)
-      : index_(index), statistics_(statistics), mode_(mode) {
+          v1::CalibrateMode mode, Names logits, v1::Plan& plan)
+      : index_(index),
+        statistics_(statistics),
+        mode_(mode),
+        logits_(std::move(logits)) {
     for (v1::TensorPlan& grid : *plan.mutable_activations())
       grids_[grid.name()] = &grid;
   }
@@ -87,10 +114,14 @@ class Chooser {
   void Fit(const std::string& tensor, Bounds limits) {
     v1::TensorPlan& grid = *grids_.at(tensor);
     const Statistics& seen = statistics_.at(tensor);
-    FitGrid(mode_ == v1::CALIBRATE_MODE_MSE
-                ? MseRange(seen, grid.max() - grid.min())
-                : seen.extremes(),
-            limits, grid);
+    Bounds range = seen.extremes();
+    if (mode_ == v1::CALIBRATE_MODE_MSE) {
+      range = logits_.contains(tensor)
+                  ? Bounds{std::max(range.low * kLogitHeadroom, limits.low),
+                           std::min(range.high * kLogitHeadroom, limits.high)}
+                  : MseRange(seen, grid.max() - grid.min());
+    }
+    FitGrid(range, limits, grid);
   }
 
   // A convolution must round its output even if only float layers read it.
@@ -115,6 +146,7 @@ class Chooser {
   const GraphIndex& index_;
   const StatisticsByTensor& statistics_;
   const v1::CalibrateMode mode_;
+  const Names logits_;
   absl::flat_hash_map<std::string, v1::TensorPlan*> grids_;
 };
 
@@ -123,13 +155,13 @@ class Chooser {
 void ChooseScales(const GraphIndex& index, std::span<const Layer> layers,
                   const StatisticsByTensor& statistics, v1::CalibrateMode mode,
                   v1::Plan& plan) {
-  absl::flat_hash_set<std::string> read_as_integers;
+  Names read_as_integers;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
     for (const std::string& input : layers[i].Inputs())
       read_as_integers.insert(input);
   }
-  Chooser chooser(index, statistics, mode, plan);
+  Chooser chooser(index, statistics, mode, FindLogits(layers, plan), plan);
   for (size_t i = 0; i < layers.size(); ++i) {
     chooser.Choose(layers[i], read_as_integers.contains(layers[i].output()),
                    *plan.mutable_layers(i));

@@ -45,8 +45,13 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
                    MakeSelfContained(files));
   absl::StatusOr<OrtSession> session =
       OrtSession::Load({contained.onnx}, OrtSession::Mode::kStock);
+  // The runtime's optimizer fails on some valid models, such as those with a
+  // batch norm in a subgraph. Unoptimized, they are as good a reference.
   if (!session.ok())
+    session = OrtSession::Load({contained.onnx}, OrtSession::Mode::kAsWritten);
+  if (!session.ok()) {
     return ExplainLoadFailure(session.status().message(), imported);
+  }
   StockModel model(*std::move(session), imported);
   for (const auto& [name, tensor] : contained.weights) {
     model.input_names_.push_back(name);

@@ -58,8 +58,9 @@ bool CanWiden(const Model& model) {
   return can;
 }
 
-void CastAtEdges(Editor& editor) {
-  const Graph& graph = editor.model().graph;
+void CastAtEdges(Model& model) {
+  Editor editor(model);
+  const Graph& graph = model.graph;
   for (const Port& input : graph.inputs) {
     if (input.type.element != DType::kFloat16) continue;
     const std::vector<const Node*> consumers = editor.Consumers(input.name);
@@ -67,6 +68,7 @@ void CastAtEdges(Editor& editor) {
     const std::string wide = editor.ComputeBefore(
         graph.nodes.front(), absl::StrCat(input.name, "_float32"),
         {"Cast", {}, {}, {{"to", kSingle}}});
+    model.types[wide].shape = input.type.shape;
     editor.ReplaceUses(input.name, wide);
     editor.SetInput(*editor.Producer(wide), 0, input.name);
   }
@@ -88,8 +90,7 @@ void WidenHalfPrecision(Model& model) {
   for (auto& [name, constant] : model.constants) Widen(constant);
   for (auto& [name, type] : model.types) Widen(type.element);
   WidenNodes(model.graph);
-  Editor editor(model);
-  CastAtEdges(editor);
+  CastAtEdges(model);
   for (const auto* ports : {&model.graph.inputs, &model.graph.outputs}) {
     for (const Port& port : *ports) {
       model.types[port.name].element = port.type.element;

@@ -1,5 +1,7 @@
 #include "engine/refine/screen.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -15,10 +17,16 @@ namespace quantd {
 namespace {
 
 constexpr size_t kTrialSamples = 8;
-// Below this a layer has lost so much that no later one can make up for it.
-constexpr double kMinOwnSqnrDb = 15;
-// A product of two activations saves no space, so it has to be nearly free.
-constexpr double kMinActivationProductSqnrDb = 30;
+// A shorter row has no meaningful mean.
+constexpr int64_t kMinRowWidth = 16;
+
+// The less that float arithmetic would cost, the more int8 has to deliver.
+double NeededSqnrDb(const Layer& layer) {
+  // A float convolution needs conversions on both sides.
+  if (layer.GivesIntegers()) return 15;
+  // A product of two activations does not even save space.
+  return layer.weights.empty() ? 30 : 20;
+}
 
 // The layer as a model of its own.
 Model Extract(const Model& model, const Layer& layer) {
@@ -39,6 +47,38 @@ Model Extract(const Model& model, const Layer& layer) {
   }
   alone.graph.outputs = {{layer.output()}};
   return alone;
+}
+
+// For a matrix product, whose rows are tokens or samples. Each row counts the
+// same, or one huge token would hide the ruin of all the others. A row's mean
+// does not count, since the softmax or normalization that follows removes it.
+Difference CompareRows(const Tensor& expected, const Tensor& actual) {
+  const size_t width = expected.shape().back();
+  std::vector<std::pair<double, double>> powers;  // Signal and noise.
+  for (size_t start = 0; start < expected.values<float>().size();
+       start += width) {
+    const auto wanted = expected.values<float>().subspan(start, width);
+    const auto got = actual.values<float>().subspan(start, width);
+    const double mean =
+        std::accumulate(wanted.begin(), wanted.end(), 0.0) / width;
+    auto& [signal, noise] = powers.emplace_back();
+    for (size_t i = 0; i < width; ++i) {
+      signal += (wanted[i] - mean) * (wanted[i] - mean);
+      noise += static_cast<double>(got[i] - wanted[i]) * (got[i] - wanted[i]);
+    }
+  }
+  if (powers.empty()) return {};
+  // A nearly empty row, as for padding, must not weigh more than a typical one.
+  const auto middle = powers.begin() + (std::ssize(powers) / 2);
+  std::ranges::nth_element(powers, middle);
+  Difference sums;
+  for (const auto& [signal, noise] : powers) {
+    if (signal == 0) continue;
+    const double weight = 1 / std::max(signal, middle->first);
+    sums.signal += signal * weight;
+    sums.noise += noise * weight;
+  }
+  return sums;
 }
 
 struct Trial {
@@ -85,7 +125,11 @@ absl::StatusOr<OwnErrors> MeasureOwnErrors(const Executor& float_executor,
           inputs.push_back(latest.at(input.name));
         ASSIGN_OR_RETURN(const std::vector<Value> outputs,
                          trial.executor.Run(inputs));
-        differences[trial.name] += Compare(value, outputs[0]);
+        const bool has_rows = !value.channels_last && value.tensor.rank() > 0 &&
+                              value.tensor.shape().back() >= kMinRowWidth;
+        differences[trial.name] +=
+            has_rows ? CompareRows(value.tensor, outputs[0].Plain())
+                     : Compare(value, outputs[0]);
       }
       if (operands.contains(name)) latest[name] = value;
       return absl::OkStatus();
@@ -111,8 +155,7 @@ void VetoRuinedLayers(std::span<const Layer> layers, const OwnErrors& errors,
                       Vetoes& vetoes) {
   for (const Layer& layer : layers) {
     const auto error = errors.find(layer.node->name);
-    const double needed =
-        layer.weights.empty() ? kMinActivationProductSqnrDb : kMinOwnSqnrDb;
+    const double needed = NeededSqnrDb(layer);
     if (error != errors.end() && error->second < needed) {
       vetoes[layer.node->name] = {absl::StrCat(
           "in int8 its own output would be under ", needed, " dB")};
