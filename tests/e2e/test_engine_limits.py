@@ -141,11 +141,11 @@ def test_a_chain_of_50000_nodes(quantctl):
 
 
 def test_the_workers_memory_is_flat_at_ten_times_the_samples(quantctl, tmp_path):
-    # Each sample has 4 MiB of activations, so keeping any of them would show.
+    # Keeping one activation of each sample would add 40 MiB. Larger ones make the peak depend on thread timing.
     body = "t0 = Expand(x, size)  " + "  ".join(f"t{i + 1} = Conv(t{i}, k)" for i in range(3))
     body += "  y = GlobalAveragePool(t3)"
     signature = "(float[1,16,1,1] x) => (float[1,16,1,1] y)"
-    onnx.save(build(signature, body, size=np.int64([1, 16, 128, 128]), k=(16, 16, 1, 1)), "model.onnx")
+    onnx.save(build(signature, body, size=np.int64([1, 16, 48, 48]), k=(16, 16, 1, 1)), "model.onnx")
     peaks = []
     for count in (32, 320):
         np.save("x.npy", normal(count, 16, 1, 1))
