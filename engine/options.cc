@@ -56,7 +56,9 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
 
 absl::Status CheckNodeNames(const v1::Options& options, const Model& model) {
   absl::flat_hash_set<std::string> names;
-  ForEachNode(model.graph, [&](const Node& node) { names.insert(node.name); });
+  ForEachNode(model.graph, [&](const Node& node) {
+    names.insert(node.origins.begin(), node.origins.end());
+  });
   for (const std::string& name : options.exclude().values()) {
     if (!names.contains(name)) {
       return absl::InvalidArgumentError(absl::StrCat(

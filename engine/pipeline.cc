@@ -107,16 +107,17 @@ absl::StatusOr<Model> QuantizeLayers(const Model& model, const Datasets& data,
     Annotate(index, layers, options.target(), plan);
     ChooseScales(index, layers, statistics, options.calibrate_mode(), plan);
   };
-  VetoUncalibrated(layers, plan, statistics, vetoes);
+  VetoUncalibrated(executor, layers, plan, statistics, vetoes);
   replan();
 
   clock.Begin(v1::STAGE_REFINE);
+  const Screen screen(executor, index, layers, data.calibration, runner);
   ASSIGN_OR_RETURN(const OwnErrors own_errors,
-                   MeasureOwnErrors(executor, model, layers, plan,
-                                    data.calibration, runner));
-  const size_t vetoes_before = vetoes.size();
-  VetoRuinedLayers(layers, own_errors, vetoes);
-  if (vetoes.size() > vetoes_before) replan();
+                   screen.Try(v1::PRECISION_INT8, plan));
+  if (screen.VetoRuined(own_errors, plan, vetoes)) replan();
+  ASSIGN_OR_RETURN(const OwnErrors weight_errors,
+                   screen.Try(v1::PRECISION_INT8_WEIGHTS, plan));
+  if (screen.VetoRuined(weight_errors, plan, vetoes)) replan();
 
   clock.Begin(v1::STAGE_REALIZE);
   Model realized = Realize(model, PlanIndex(plan));

@@ -34,7 +34,7 @@ std::string_view Doubt(const Layer& layer,
   for (const std::string& tensor : tensors) {
     const Statistics& seen = statistics.at(tensor);
     if (seen.has_non_finite()) return "it met NaN or infinity in calibration";
-    if (seen.empty()) return "calibration never reached it";
+    if (seen.empty()) return "it met only empty tensors in calibration";
     if (Magnitude(seen) == 0) return "it met only zeros in calibration";
   }
   if (layer.node->Is("Concat") &&
@@ -58,7 +58,7 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
   for (const Layer& layer : layers) {
     const auto output = collectors.find(layer.output());
     if (output != collectors.end() && layer.node->Is("Conv") &&
-        !layer.activation) {
+        (!layer.activation || layer.activation->Is("Relu"))) {
       output->second.by_channel = true;
     }
   }
@@ -88,14 +88,16 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
   return statistics;
 }
 
-void VetoUncalibrated(std::span<const Layer> layers, const v1::Plan& plan,
+void VetoUncalibrated(const Executor& executor, std::span<const Layer> layers,
+                      const v1::Plan& plan,
                       const StatisticsByTensor& statistics, Vetoes& vetoes) {
   for (size_t i = 0; i < layers.size(); ++i) {
     if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
-    if (const std::string_view doubt = Doubt(layers[i], statistics);
-        !doubt.empty()) {
-      vetoes[layers[i].node->name] = {std::string(doubt)};
-    }
+    const std::string& name = layers[i].node->name;
+    const std::string_view doubt = executor.KernelName(name).empty()
+                                       ? "calibration never reached it"
+                                       : Doubt(layers[i], statistics);
+    if (!doubt.empty()) vetoes[name] = {std::string(doubt)};
   }
 }
 

@@ -24,7 +24,9 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const v1::Plan& plan, const SampleSet& samples, const SampleRunner& runner);
 
 // Vetoes the integer layers for which the statistics give no trustworthy grid.
-void VetoUncalibrated(std::span<const Layer> layers, const v1::Plan& plan,
+// The executor is the one that gathered them.
+void VetoUncalibrated(const Executor& executor, std::span<const Layer> layers,
+                      const v1::Plan& plan,
                       const StatisticsByTensor& statistics, Vetoes& vetoes);
 
 }  // namespace quantd

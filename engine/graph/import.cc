@@ -9,12 +9,12 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/graph/onnx_inline.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
 #include "engine/graph/onnx_upgrade.h"
 #include "engine/graph/onnx_validate.h"
 #include "engine/graph/unique_names.h"
-#include "onnx/inliner/inliner.h"
 #include "onnx/shape_inference/implementation.h"
 
 namespace quantd {
@@ -89,27 +89,6 @@ absl::StatusOr<ExternalData> DetachWeights(onnx::ModelProto& model,
         return absl::OkStatus();
       }));
   return weights;
-}
-
-absl::Status InlineFunctions(onnx::ModelProto& model) {
-  if (model.functions_size() == 0) return absl::OkStatus();
-  // A domain may be imported by functions alone.
-  absl::flat_hash_set<std::string> domains;
-  for (const auto& opset : model.opset_import()) domains.insert(opset.domain());
-  for (const onnx::FunctionProto& function : model.functions()) {
-    for (const auto& opset : function.opset_import()) {
-      if (domains.insert(opset.domain()).second) {
-        *model.add_opset_import() = opset;
-      }
-    }
-  }
-  try {
-    onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
-  } catch (const std::exception& error) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot inline the model's functions: ", error.what()));
-  }
-  return absl::OkStatus();
 }
 
 // Declared shapes are often stale, as after a batch axis was made dynamic by
@@ -187,6 +166,9 @@ class Reader {
       node.name = node_names_.Make(node.name);
     }
     node.origins.push_back(node.name);
+    if (!proto.doc_string().empty() && proto.doc_string() != proto.name()) {
+      node.origins.push_back(proto.doc_string());  // See InlineFunctions.
+    }
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
       if (attribute.has_g()) {
         ASSIGN_OR_RETURN(node.subgraphs.emplace_back(),
@@ -247,10 +229,12 @@ absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
   RETURN_IF_ERROR(InlineFunctions(proto));
   RETURN_IF_ERROR(ValidateAndSort(proto));
   ForgetDeclaredSizes(*proto.mutable_graph());
-  RETURN_IF_ERROR(UpgradeOpset(proto));
-  // The converter numbers its new values within each subgraph separately.
-  RETURN_IF_ERROR(ValidateAndSort(proto));
   RETURN_IF_ERROR(InferTypes(proto));
+  if (StandardOpset(proto) < kMinOpset) {
+    RETURN_IF_ERROR(UpgradeOpset(proto));
+    RETURN_IF_ERROR(ValidateAndSort(proto));
+    RETURN_IF_ERROR(InferTypes(proto));
+  }
   RETURN_IF_ERROR(Reader(weights, model).Read(proto));
 
   // The interface goes back out as it was declared, not as it was inferred.

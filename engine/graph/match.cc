@@ -1,5 +1,6 @@
 #include "engine/graph/match.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -69,6 +70,13 @@ const Node* PrivateProducer(const GraphIndex& index, std::string_view value,
                             std::string_view op) {
   const Node* producer = index.Producer(value);
   return index.SoleConsumer(value) && producer->Is(op) ? producer : nullptr;
+}
+
+bool ReadsDequantized(const GraphIndex& index, const Node& node) {
+  return std::ranges::any_of(node.inputs, [&](const std::string& input) {
+    const Node* producer = index.Producer(input);
+    return producer && producer->op == "DequantizeLinear";
+  });
 }
 
 const std::string& OtherInput(const Node& node, std::string_view input) {

@@ -19,6 +19,9 @@ bool IsNear(double value, double expected);
 const Node* PrivateProducer(const GraphIndex& index, std::string_view value,
                             std::string_view op);
 
+// Whether an input comes straight from a DequantizeLinear.
+bool ReadsDequantized(const GraphIndex& index, const Node& node);
+
 // The input of a two-input node that is not `input`.
 const std::string& OtherInput(const Node& node, std::string_view input);
 

@@ -1,167 +1,193 @@
-// ONNX's version converter does most of the work. The rest of this file mends
-// the three operators whose meaning it changes.
+// ONNX's version converter takes time quadratic in the nodes and exponential in
+// their nesting, and gives up on a whole model for one operator that it does
+// not know. So it gets one node at a time, and each kind of node once.
 #include "engine/graph/onnx_upgrade.h"
 
 #include <exception>
-#include <functional>
-#include <initializer_list>
 #include <string>
-#include <string_view>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "engine/graph/onnx_old_operators.h"
 #include "engine/graph/onnx_parse.h"
-#include "onnx/defs/attr_proto_util.h"
 #include "onnx/defs/schema.h"
 #include "onnx/version_converter/convert.h"
 
 namespace quantd {
 namespace {
 
-// The converter skips other domains, so a node can be hidden from it here.
-constexpr std::string_view kHiddenDomain = "quantd.hidden";
-
-onnx::AttributeProto* FindAttribute(onnx::NodeProto& node,
-                                    std::string_view name) {
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.name() == name) return &attribute;
+class Upgrader {
+ public:
+  explicit Upgrader(onnx::ModelProto& model) : opset_(StandardOpset(model)) {
+    ForEachGraph(model, [&](const onnx::GraphProto& graph) {
+      for (const auto* infos :
+           {&graph.input(), &graph.value_info(), &graph.output()}) {
+        for (const auto& info : *infos) types_[info.name()] = info.type();
+      }
+      for (const auto& tensor : graph.initializer())
+        AddConstant(tensor.name(), tensor);
+      for (const onnx::NodeProto& node : graph.node()) {
+        if (node.op_type() == "Constant" && node.attribute_size() == 1) {
+          AddConstant(node.output(0), node.attribute(0).t());
+        }
+      }
+    });
   }
-  return nullptr;
-}
 
-void SetAttribute(onnx::NodeProto& node, const onnx::AttributeProto& value) {
-  onnx::AttributeProto* existing = FindAttribute(node, value.name());
-  *(existing ? existing : node.add_attribute()) = value;
-}
-
-void AddOpset(onnx::ModelProto& model, std::string_view domain,
-              int64_t version) {
-  onnx::OperatorSetIdProto& opset = *model.add_opset_import();
-  opset.set_domain(domain);
-  opset.set_version(version);
-}
-
-// Upsample and the first Resize map pixels without the half-pixel offset that
-// is the default since opset 11.
-void KeepOldResizeSampling(onnx::NodeProto& node) {
-  if (node.op_type() != "Resize" || !node.domain().empty()) return;
-  SetAttribute(node, onnx::MakeAttribute("coordinate_transformation_mode",
-                                         std::string("asymmetric")));
-  SetAttribute(node, onnx::MakeAttribute("nearest_mode", std::string("floor")));
-}
-
-// Before opset 13, Hardmax worked on all axes from `axis` on, as one.
-void FlattenAroundHardmax(onnx::GraphProto& graph) {
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> nodes;
-  nodes.Swap(graph.mutable_node());
-  const auto add = [&](const char* op,
-                       std::initializer_list<std::string> inputs,
-                       const std::string& output) {
-    onnx::NodeProto* node = graph.add_node();
-    node->set_op_type(op);
-    node->mutable_input()->Add(inputs.begin(), inputs.end());
-    node->add_output(output);
-    return node;
-  };
-  for (onnx::NodeProto& node : nodes) {
-    if (node.op_type() != "Hardmax" || !node.domain().empty()) {
-      *graph.add_node() = std::move(node);
-      continue;
+  // Leaves the graph's subgraphs as they are.
+  absl::Status Upgrade(onnx::GraphProto& graph) {
+    google::protobuf::RepeatedPtrField<onnx::NodeProto> nodes;
+    nodes.Swap(graph.mutable_node());
+    for (onnx::NodeProto& node : nodes) {
+      ASSIGN_OR_RETURN(const bool rewritten,
+                       RewriteOldOperator(node, opset_, graph));
+      if (rewritten) continue;
+      if (!NeedsConversion(node)) {
+        *graph.add_node() = std::move(node);
+        continue;
+      }
+      const int first = graph.node_size();
+      RETURN_IF_ERROR(Convert(node, graph));
+      for (int i = first; i < graph.node_size(); ++i) {
+        if (opset_ < 11 && graph.node(i).op_type() == "Resize") {
+          KeepOldSampling(node.input_size() > 1
+                              ? small_constants_[node.input(1)]
+                              : onnx::TensorProto(),
+                          *graph.mutable_node(i));
+        }
+      }
     }
-    const std::string& y = node.output(0);
-    add("Shape", {node.input(0)}, y + "#shape");
-    *add("Flatten", {node.input(0)}, y + "#rows")->mutable_attribute() =
-        node.attribute();
-    add("Hardmax", {y + "#rows"}, y + "#flat")->set_name(node.name());
-    add("Reshape", {y + "#flat", y + "#shape"}, y);
+    return absl::OkStatus();
   }
-}
 
-// In opset 8 every input and output of Scan has a batch axis in front. That is
-// a Scan over the batch, around a Scan as it has been since.
-absl::Status NestBatchedScan(onnx::NodeProto& node) {
-  if (!node.input(0).empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("node '", node.name(),
-                     "' is a Scan with sequence_lens, which only opset 8 has; "
-                     "export a newer opset"));
+ private:
+  void AddConstant(const std::string& name, const onnx::TensorProto& tensor) {
+    if (tensor.data_type() == onnx::TensorProto::UNDEFINED) return;
+    auto& type = *(types_[name] = onnx::TypeProto()).mutable_tensor_type();
+    type.set_elem_type(tensor.data_type());
+    auto& shape = *type.mutable_shape();
+    for (const int64_t size : tensor.dims())
+      shape.add_dim()->set_dim_value(size);
+    small_constants_[name] = tensor;  // Large ones have been detached.
   }
-  node.mutable_input()->DeleteSubrange(0, 1);
-  onnx::GraphProto body;
-  body.set_name("batch");
-  onnx::NodeProto& inner = *body.add_node();
-  inner.set_op_type("Scan");
-  inner.mutable_attribute()->Swap(node.mutable_attribute());
-  if (onnx::AttributeProto* directions = FindAttribute(inner, "directions")) {
-    directions->set_name("scan_input_directions");
-  }
-  for (int i = 0; i < node.input_size(); ++i) {
-    inner.add_input(absl::StrCat(node.output(0), "#in", i));
-    body.add_input()->set_name(inner.input(i));
-  }
-  for (int i = 0; i < node.output_size(); ++i) {
-    inner.add_output(absl::StrCat(node.output(0), "#out", i));
-    body.add_output()->set_name(inner.output(i));
-  }
-  SetAttribute(
-      node, onnx::MakeAttribute("num_scan_inputs", int64_t{node.input_size()}));
-  SetAttribute(node, onnx::MakeAttribute("body", std::move(body)));
-  return absl::OkStatus();
-}
 
-// Hides the batched Scan, and the operators that ONNX Runtime has put in the
-// standard domain, on which the converter would give up. Calls `on_hidden` on
-// each afterwards.
-absl::Status Convert(
-    onnx::ModelProto& model, int64_t target,
-    const std::function<absl::Status(onnx::NodeProto&)>& on_hidden) {
-  const int64_t from = StandardOpset(model);
-  AddOpset(model, kHiddenDomain, 1);
-  ForEachNode(model, [&](onnx::NodeProto& node) {
-    if (node.domain().empty() &&
-        (!onnx::OpSchemaRegistry::Schema(node.op_type(), from) ||
-         (from == 8 && node.op_type() == "Scan"))) {
-      node.set_domain(kHiddenDomain);
+  // The operators named have only ever gained types and optional attributes.
+  bool NeedsConversion(const onnx::NodeProto& node) const {
+    const std::string& op = node.op_type();
+    if (!node.domain().empty() || op == "Constant" || op == "If" ||
+        op == "Loop" || op == "Scan") {
+      return false;
     }
-  });
-  try {
-    model = onnx::version_conversion::ConvertVersion(model, target);
-  } catch (const std::exception& error) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot upgrade the model from opset ", from, " to ",
-                     target, ": ", error.what()));
+    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset_);
+    return schema && schema != onnx::OpSchemaRegistry::Schema(op, kMinOpset);
   }
-  google::protobuf::erase_if(*model.mutable_opset_import(),
-                             [](const onnx::OperatorSetIdProto& opset) {
-                               return opset.domain() == kHiddenDomain;
-                             });
-  absl::Status status;
-  ForEachNode(model, [&](onnx::NodeProto& node) {
-    if (node.domain() != kHiddenDomain) return;
-    node.clear_domain();
-    if (on_hidden) status.Update(on_hidden(node));
-  });
-  return status;
-}
+
+  // The node as a model of its own, without any of its names.
+  onnx::ModelProto Isolate(onnx::NodeProto node) {
+    onnx::ModelProto alone;
+    alone.set_ir_version(kMaxIrVersion);
+    alone.add_opset_import()->set_version(opset_);
+    onnx::GraphProto& graph = *alone.mutable_graph();
+    const auto add_ports = [&](auto& names, auto& ports,
+                               std::string_view prefix) {
+      for (std::string& name : names) {
+        if (name.empty()) continue;
+        onnx::ValueInfoProto& port = *ports.Add();
+        *port.mutable_type() = types_[name];
+        if (port.type().tensor_type().has_shape()) {
+          for (auto& axis : *port.mutable_type()
+                                 ->mutable_tensor_type()
+                                 ->mutable_shape()
+                                 ->mutable_dim()) {
+            axis.clear_dim_param();
+          }
+        }
+        name = absl::StrCat(prefix, ports.size());
+        port.set_name(name);
+      }
+    };
+    add_ports(*node.mutable_input(), *graph.mutable_input(), "in");
+    add_ports(*node.mutable_output(), *graph.mutable_output(), "out");
+    node.set_name("node");
+    node.clear_doc_string();
+    node.clear_metadata_props();
+    *graph.add_node() = std::move(node);
+    return alone;
+  }
+
+  absl::Status Convert(const onnx::NodeProto& node, onnx::GraphProto& graph) {
+    const onnx::ModelProto alone = Isolate(node);
+    const auto [entry, is_new] =
+        converted_.try_emplace(alone.SerializeAsString());
+    try {
+      if (is_new)
+        entry->second =
+            onnx::version_conversion::ConvertVersion(alone, kMinOpset).graph();
+    } catch (const std::exception& error) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "cannot upgrade node '", node.name(), "' (", node.op_type(),
+          ") from opset ", opset_, ": ", error.what()));
+    }
+    Splice(entry->second, node, graph);
+    return absl::OkStatus();
+  }
+
+  // Adds the converted nodes to `graph`, under the names that `node` has.
+  void Splice(onnx::GraphProto converted, const onnx::NodeProto& node,
+              onnx::GraphProto& graph) {
+    absl::flat_hash_map<std::string, std::string> names = {{"", ""}};
+    const auto restore = [&](const auto& ports, const auto& originals) {
+      auto port = ports.begin();
+      for (const std::string& name : originals) {
+        if (!name.empty() && port != ports.end())
+          names[(port++)->name()] = name;
+      }
+    };
+    restore(converted.input(), node.input());
+    restore(converted.output(), node.output());
+    const auto rename = [&](std::string& name) {
+      name = names.try_emplace(name, absl::StrCat(node.output(0), "#", name))
+                 .first->second;
+    };
+    for (onnx::TensorProto& tensor : *converted.mutable_initializer()) {
+      rename(*tensor.mutable_name());
+      *graph.add_initializer() = std::move(tensor);
+    }
+    for (onnx::NodeProto& part : *converted.mutable_node()) {
+      for (std::string& name : *part.mutable_input()) rename(name);
+      for (std::string& name : *part.mutable_output()) rename(name);
+      // Upsample comes back as a new node, without its name.
+      part.set_name(part.name() == "node" || part.op_type() == "Resize"
+                        ? node.name()
+                        : "");
+      part.set_doc_string(node.doc_string());
+      *graph.add_node() = std::move(part);
+    }
+  }
+
+  const int64_t opset_;
+  absl::flat_hash_map<std::string, onnx::TypeProto> types_;
+  absl::flat_hash_map<std::string, onnx::TensorProto> small_constants_;
+  absl::flat_hash_map<std::string, onnx::GraphProto> converted_;
+};
 
 }  // namespace
 
 absl::Status UpgradeOpset(onnx::ModelProto& model) {
-  const int64_t original = StandardOpset(model);
-  if (original == 0) AddOpset(model, "", kMinOpset);
-  if (original == 0 || original >= kMinOpset) return absl::OkStatus();
-
-  if (original < 13) ForEachGraph(model, FlattenAroundHardmax);
-  if (original == 8) {
-    RETURN_IF_ERROR(Convert(model, 9, [](onnx::NodeProto& node) {
-      return node.op_type() == "Scan" ? NestBatchedScan(node)
-                                      : absl::OkStatus();
-    }));
-  }
-  RETURN_IF_ERROR(Convert(model, kMinOpset, nullptr));
-  if (original < 11) ForEachNode(model, KeepOldResizeSampling);
-  return absl::OkStatus();
+  Upgrader upgrader(model);
+  absl::Status status;
+  ForEachGraph(model, [&](onnx::GraphProto& graph) {
+    if (status.ok()) status = upgrader.Upgrade(graph);
+  });
+  google::protobuf::erase_if(*model.mutable_opset_import(),
+                             [](const onnx::OperatorSetIdProto& opset) {
+                               return opset.domain().empty();
+                             });
+  model.add_opset_import()->set_version(kMinOpset);
+  return status;
 }
 
 }  // namespace quantd

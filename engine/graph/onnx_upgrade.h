@@ -12,7 +12,8 @@ namespace quantd {
 // HardSwish (14) and LayerNormalization (17).
 inline constexpr int64_t kMinOpset = 17;
 
-// Brings a validated model up to kMinOpset. A newer one is left as it is.
+// Brings an older model up to kMinOpset. It must be validated, with its types
+// inferred and its large tensors detached.
 absl::Status UpgradeOpset(onnx::ModelProto& model);
 
 }  // namespace quantd

@@ -49,7 +49,7 @@ std::optional<ChannelAffine> MatchAffine(const GraphIndex& index,
 void FoldAffineBackward(Editor& editor) {
   editor.ForEach([&](const Node& node) {
     std::optional<LinearWeights> layer = LinearWeights::Match(editor, node);
-    if (!layer) return;
+    if (!layer || ReadsDequantized(editor, node)) return;
     std::vector<const Node*> folded;
     std::string value = node.outputs[0];
     while (const Node* next = editor.SoleConsumer(value)) {

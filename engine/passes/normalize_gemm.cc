@@ -11,6 +11,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "engine/graph/match.h"
 #include "engine/passes/channel_math.h"
 #include "engine/passes/passes.h"
 
@@ -74,7 +75,8 @@ void NormalizeGemm(Editor& editor) {
         node.Is("Gemm") ||
         (node.Is("MatMul") && editor.RankOf(node.inputs[0]) == 2 &&
          editor.RankOf(node.inputs[1]) == 2);
-    if (of_matrices &&
+    // One that is quantized already fuses in the form that it has.
+    if (of_matrices && !ReadsDequantized(editor, node) &&
         std::ranges::any_of(node.inputs, [&](const std::string& input) {
           return editor.TypeOf(input).element == DType::kFloat32;
         })) {

@@ -13,6 +13,8 @@ void Prepare(Model& model);
 
 void WidenHalfPrecision(Model& model);
 void RemoveDeadCode(Model& model);
+// Returns whether it found one.
+bool InlineConstantIfs(Model& model);
 
 void RemoveNoOps(Editor& editor);
 void FoldConstants(Editor& editor);
@@ -21,6 +23,7 @@ void RecognizeHardSwish(Editor& editor);
 void RecognizeGelu(Editor& editor);
 void RecognizeLayerNorm(Editor& editor);
 void RecognizeSoftmax(Editor& editor);
+void SumToAdd(Editor& editor);
 void NormalizeGemm(Editor& editor);
 void FoldPadIntoConv(Editor& editor);
 void FoldAffineBackward(Editor& editor);

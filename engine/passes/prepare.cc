@@ -5,10 +5,14 @@ namespace quantd {
 void Prepare(Model& model) {
   RemoveDeadCode(model);
   WidenHalfPrecision(model);
-  {
+  do {
     Editor editor(model);
     FoldConstants(editor);
+  } while (InlineConstantIfs(model));
+  {
+    Editor editor(model);
     RemoveNoOps(editor);
+    SumToAdd(editor);
     // Before any folding, which would take a pattern's first Mul or last Add.
     RecognizeHardSigmoid(editor);
     RecognizeHardSwish(editor);

@@ -1,9 +1,12 @@
 #include "engine/quantize/float_guard.h"
 
+#include <algorithm>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "engine/quantize/layers.h"
+#include "engine/graph/match.h"
+#include "engine/quantize/grids.h"
 
 namespace quantd {
 namespace {
@@ -25,8 +28,7 @@ bool ComesFromDequantize(const GraphIndex& index, const std::string& value) {
   return node && node->Is("DequantizeLinear");
 }
 
-bool LeadsToQuantize(const GraphIndex& index, const Node& start) {
-  const Node* node = index.SoleConsumer(start.outputs[0]);
+bool LeadsToQuantize(const GraphIndex& index, const Node* node) {
   for (int distance = 0; node && (IsTransparent(*node) || node->Is("Add"));
        ++distance) {
     if (distance == kMaxDistance) return true;
@@ -44,12 +46,31 @@ void GuardFloatNode(Editor& editor, const Node& node) {
                             node.Is("AveragePool") || node.Is("Resize");
   const std::string& input = node.Input(0);
   if (would_differ && ComesFromDequantize(editor, input) &&
-      LeadsToQuantize(editor, node)) {
+      LeadsToQuantize(editor, editor.SoleConsumer(node.outputs[0]))) {
     editor.SetInput(
         node, 0,
         editor.ComputeBefore(node, absl::StrCat(input, "_kept_float"),
                              {"Sum", {input}}));
   }
+}
+
+void GuardFloatOutput(Editor& editor, const Layer& layer,
+                      const v1::TensorPlan* grid) {
+  const Node* next = editor.SoleConsumer(layer.output());
+  bool fuses =
+      next ||
+      std::ranges::none_of(
+          editor.Consumers(layer.output()), [&](const Node* reader) {
+            return !reader->Is("Add") && LeadsToQuantize(editor, reader);
+          });
+  if (layer.activation) {
+    const std::optional<Bounds> clamp = MatchClamp(editor, *layer.activation);
+    fuses = !clamp || (next && next->Is("QuantizeLinear") && grid &&
+                       GridLiesWithin(*grid, *clamp));
+  }
+  if (!fuses)
+    editor.Append(layer.bias_add ? *layer.bias_add : *layer.node, "_product",
+                  {"Sum"});
 }
 
 }  // namespace quantd

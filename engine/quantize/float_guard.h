@@ -2,6 +2,8 @@
 #define QUANTD_ENGINE_QUANTIZE_FLOAT_GUARD_H_
 
 #include "engine/graph/editor.h"
+#include "engine/quantize/layers.h"
+#include "quantd/v1/plan.pb.h"
 
 namespace quantd {
 
@@ -10,6 +12,13 @@ namespace quantd {
 // and saturating, or picks a kernel that the plan ruled out. A Sum of one
 // input, which changes nothing, breaks that pattern.
 void GuardFloatNode(Editor& editor, const Node& node);
+
+// Keeps a matrix product integer. The runtime fuses one only if its readers are
+// all Q or all float, and counts a clamp as a Q that has yet to come. With the
+// same Sum after it, the readers are all float. `grid` is that of the layer's
+// output, or null.
+void GuardFloatOutput(Editor& editor, const Layer& layer,
+                      const v1::TensorPlan* grid);
 
 }  // namespace quantd
 

@@ -61,11 +61,6 @@ bool IsEmbedding(const GraphIndex& index, const Node& node) {
          table->size() >= kMinEmbeddingElements;
 }
 
-bool IsDequantized(const GraphIndex& index, const std::string& value) {
-  const Node* producer = index.Producer(value);
-  return producer && producer->op == "DequantizeLinear";
-}
-
 void DescribeStorage(const GraphIndex& index, Layer& layer) {
   const Node& node = *layer.node;
   if (node.Is("Gather")) {
@@ -148,9 +143,7 @@ void AddActivation(const GraphIndex& index, Layer& layer) {
 
 Layer MakeLayer(const GraphIndex& index, const Node& node) {
   Layer layer{&node, IsEmbedding(index, node) ? kStorage : RoleOf(node)};
-  layer.prequantized = std::ranges::any_of(
-      node.inputs,
-      [&](const std::string& input) { return IsDequantized(index, input); });
+  layer.prequantized = ReadsDequantized(index, node);
   if (layer.role == kProduct) {
     DescribeProduct(index, layer);
   } else if (layer.role == kStorage) {

@@ -31,17 +31,29 @@ class Realizer {
   Realizer(Model& model, const PlanIndex& plan) : editor_(model), plan_(plan) {}
 
   void Run() {
-    std::vector<const Node*> float_nodes;
-    for (const Layer& layer : FindLayers(editor_)) {
+    const std::vector<Layer> layers = FindLayers(editor_);
+    for (const Layer& layer : layers) {
       const v1::LayerPlan& plan = *plan_.layers.at(layer.node->name);
       if (plan.precision() == v1::PRECISION_INT8) {
         MakeInteger(layer, plan);
-      } else if (plan.precision() != v1::PRECISION_PREQUANTIZED) {
+      } else {
         StoreWeights(layer, plan);
-        float_nodes.push_back(layer.node);
       }
     }
-    for (const Node* node : float_nodes) GuardFloatNode(editor_, *node);
+    // Only now is it known what is next to each layer.
+    for (const Layer& layer : layers) {
+      const v1::Precision precision =
+          plan_.layers.at(layer.node->name)->precision();
+      if (precision == v1::PRECISION_FLOAT ||
+          precision == v1::PRECISION_INT8_WEIGHTS) {
+        GuardFloatNode(editor_, *layer.node);
+      } else if (precision == v1::PRECISION_INT8 && !layer.GivesIntegers()) {
+        const auto grid = plan_.activations.find(layer.output());
+        GuardFloatOutput(
+            editor_, layer,
+            grid == plan_.activations.end() ? nullptr : grid->second);
+      }
+    }
   }
 
  private:

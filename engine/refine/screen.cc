@@ -17,11 +17,15 @@ namespace quantd {
 namespace {
 
 constexpr size_t kTrialSamples = 8;
+constexpr double kWeightsOnlySqnrDb = 25;
 // A shorter row has no meaningful mean.
 constexpr int64_t kMinRowWidth = 16;
 
 // The less that float arithmetic would cost, the more int8 has to deliver.
-double NeededSqnrDb(const Layer& layer) {
+double NeededSqnrDb(const Layer& layer, bool reads_float_concat) {
+  // A Concat left in float joins unlike things, which its reader's grid would
+  // make share a scale after all.
+  if (reads_float_concat) return 30;
   // A float convolution needs conversions on both sides.
   if (layer.GivesIntegers()) return 15;
   // A product of two activations does not even save space.
@@ -92,24 +96,32 @@ struct Trial {
 
 }  // namespace
 
-absl::StatusOr<OwnErrors> MeasureOwnErrors(const Executor& float_executor,
-                                           const Model& model,
-                                           std::span<const Layer> layers,
-                                           const v1::Plan& plan,
-                                           const SampleSet& samples,
-                                           const SampleRunner& runner) {
+Screen::Screen(const Executor& float_executor, const GraphIndex& index,
+               std::span<const Layer> layers, const SampleSet& samples,
+               const SampleRunner& runner)
+    : float_executor_(float_executor),
+      index_(index),
+      layers_(layers),
+      samples_(samples.First(kTrialSamples)),
+      runner_(runner) {}
+
+absl::StatusOr<OwnErrors> Screen::Try(v1::Precision precision,
+                                      const v1::Plan& plan) const {
   const PlanIndex plan_index(plan);
   absl::node_hash_map<std::string, Trial> trials;  // By output.
   absl::flat_hash_set<std::string> operands;
-  for (size_t i = 0; i < layers.size(); ++i) {
-    const Layer& layer = layers[i];
-    if (layer.role != Role::kProduct ||
-        plan.layers(i).precision() != v1::PRECISION_INT8)
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = layers_[i];
+    if (layer.role != Role::kProduct || !layer.obstacle.empty() ||
+        plan.layers(i).precision() != precision) {
       continue;
+    }
     trials.try_emplace(layer.output(), layer,
-                       Realize(Extract(model, layer), plan_index));
+                       Realize(Extract(index_.model(), layer), plan_index));
     for (const std::string& input : layer.Inputs()) operands.insert(input);
   }
+
+  if (trials.empty()) return OwnErrors();
 
   using Differences = std::map<std::string, Difference>;
   const auto try_layers =
@@ -134,33 +146,48 @@ absl::StatusOr<OwnErrors> MeasureOwnErrors(const Executor& float_executor,
       if (operands.contains(name)) latest[name] = value;
       return absl::OkStatus();
     };
-    RETURN_IF_ERROR(float_executor.Run(sample.inputs, observer).status());
+    RETURN_IF_ERROR(float_executor_.Run(sample.inputs, observer).status());
     return differences;
   };
   Differences total;
-  RETURN_IF_ERROR(runner.MapReduce(samples.First(kTrialSamples), try_layers,
-                                   [&](const Differences& differences) {
-                                     for (const auto& [name, difference] :
-                                          differences) {
-                                       total[name] += difference;
-                                     }
-                                   }));
+  RETURN_IF_ERROR(runner_.MapReduce(
+      samples_, try_layers, [&](const Differences& differences) {
+        for (const auto& [name, difference] : differences) {
+          total[name] += difference;
+        }
+      }));
   OwnErrors errors;
   for (const auto& [name, difference] : total)
     errors[name] = difference.SqnrDb();
   return errors;
 }
 
-void VetoRuinedLayers(std::span<const Layer> layers, const OwnErrors& errors,
-                      Vetoes& vetoes) {
-  for (const Layer& layer : layers) {
-    const auto error = errors.find(layer.node->name);
-    const double needed = NeededSqnrDb(layer);
-    if (error != errors.end() && error->second < needed) {
-      vetoes[layer.node->name] = {absl::StrCat(
-          "in int8 its own output would be under ", needed, " dB")};
+bool Screen::VetoRuined(const OwnErrors& errors, const v1::Plan& plan,
+                        Vetoes& vetoes) const {
+  absl::flat_hash_set<std::string> joined_in_float;
+  bool vetoed = false;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = layers_[i];
+    const bool integer = plan.layers(i).precision() == v1::PRECISION_INT8;
+    const bool reads_joined =
+        std::ranges::any_of(layer.node->inputs, [&](const std::string& input) {
+          return joined_in_float.contains(input);
+        });
+    if (!integer && (layer.node->Is("Concat") ||
+                     (reads_joined && layer.role == Role::kMovement))) {
+      joined_in_float.insert(layer.output());
     }
+    const auto error = errors.find(layer.node->name);
+    const double needed =
+        integer ? NeededSqnrDb(layer, reads_joined) : kWeightsOnlySqnrDb;
+    if (error == errors.end() || error->second >= needed) continue;
+    vetoes[layer.node->name] = {
+        absl::StrCat(integer ? "in int8" : "even with only its weights in int8",
+                     " its own output would be under ", needed, " dB"),
+        /*spares_weights=*/!integer};
+    vetoed = true;
   }
+  return vetoed;
 }
 
 }  // namespace quantd

@@ -19,18 +19,30 @@ namespace quantd {
 // The SQNR of each layer's own output in dB, by the layer's name.
 using OwnErrors = std::map<std::string, double>;
 
-// Uses a few of the samples. The executor must watch the plan's activations
-// and the products' outputs.
-absl::StatusOr<OwnErrors> MeasureOwnErrors(const Executor& float_executor,
-                                           const Model& model,
-                                           std::span<const Layer> layers,
-                                           const v1::Plan& plan,
-                                           const SampleSet& samples,
-                                           const SampleRunner& runner);
+class Screen {
+ public:
+  // Uses a few of the samples. The executor must watch the products' inputs and
+  // outputs. The other arguments must outlive the screen.
+  Screen(const Executor& float_executor, const GraphIndex& index,
+         std::span<const Layer> layers, const SampleSet& samples,
+         const SampleRunner& runner);
 
-// Vetoes the layers that integer arithmetic would ruin.
-void VetoRuinedLayers(std::span<const Layer> layers, const OwnErrors& errors,
-                      Vetoes& vetoes);
+  // Tries the products to which the plan gives this precision.
+  absl::StatusOr<OwnErrors> Try(v1::Precision precision,
+                                const v1::Plan& plan) const;
+
+  // Moves each layer that did too badly one step toward float. Returns whether
+  // there was one.
+  bool VetoRuined(const OwnErrors& errors, const v1::Plan& plan,
+                  Vetoes& vetoes) const;
+
+ private:
+  const Executor& float_executor_;
+  const GraphIndex& index_;
+  std::span<const Layer> layers_;
+  SampleSet samples_;
+  const SampleRunner& runner_;
+};
 
 }  // namespace quantd
 
