@@ -13,6 +13,8 @@ dependencies:
   - prometheus-cpp=1.3.*
   - openssl=3.*
   - libzip=1.*
+  - icu=78.*
+  - re2=2025.*
   - libjpeg-turbo=3.*
   - libpng=1.6.*
   - nlohmann_json=3.*

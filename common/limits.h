@@ -17,6 +17,8 @@ inline constexpr uint64_t kMaxModelBytes = 64 * kGiB;
 inline constexpr uint64_t kMaxNodes = 1'000'000;
 // Graphs within graphs, and functions calling functions.
 inline constexpr int kMaxNestingDepth = 24;
+// Graphs within graphs alone: each level doubles ONNX Runtime's time to load.
+inline constexpr int kMaxSubgraphDepth = 12;
 // One weight, or one input of one batch.
 inline constexpr uint64_t kMaxTensorBytes = 16 * kGiB;
 inline constexpr int kMaxTensorRank = 32;

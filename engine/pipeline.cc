@@ -47,12 +47,18 @@ absl::StatusOr<Source> LoadSource(const v1::Model& model,
   return Source{std::move(files), std::move(imported), std::move(original)};
 }
 
-absl::StatusOr<ModelFiles> Deliver(Model realized) {
-  {
-    Editor editor(realized);
-    ExpandGelu(editor);
+// Leaves `realized` without its weights, to make room for a runtime session.
+absl::StatusOr<ModelFiles> Deliver(Model& realized, v1::Report& report) {
+  Editor editor(realized);
+  ExpandGelu(editor);
+  if (!StockModel::IsOptimized(realized)) {
+    report.add_warnings(
+        "The graph is so large that it was checked without ONNX Runtime's "
+        "fusions.");
   }
-  return ExportModel(realized);
+  ASSIGN_OR_RETURN(ModelFiles files, ExportModel(realized));
+  realized.constants.clear();
+  return files;
 }
 
 void DescribeJob(const Datasets& data, const v1::Plan& plan,
@@ -154,10 +160,10 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
 
   ASSIGN_OR_RETURN(Model realized,
                    QuantizeLayers(source.model, data, runner, clock, report));
-  source.model.constants.clear();  // Makes room for the second runtime session.
-  ASSIGN_OR_RETURN(ModelFiles files, Deliver(std::move(realized)));
+  source.model.constants.clear();
+  ASSIGN_OR_RETURN(ModelFiles files, Deliver(realized, report));
   ASSIGN_OR_RETURN(const StockModel delivered,
-                   StockModel::LoadDelivered(files, source.model));
+                   StockModel::LoadDelivered(files, realized));
   RETURN_IF_ERROR(CheckOutputs(source.original, delivered,
                                source.model.graph.outputs, data.evaluation,
                                runner, report));

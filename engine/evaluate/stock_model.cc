@@ -8,6 +8,13 @@
 namespace quantd {
 namespace {
 
+constexpr size_t kMaxOptimizedNodes = 20'000;
+
+OrtSession::Mode ModeFor(const Model& model) {
+  return StockModel::IsOptimized(model) ? OrtSession::Mode::kStock
+                                        : OrtSession::Mode::kAsWritten;
+}
+
 // The runtime has three ways of saying that it lacks an operator.
 bool Lacks(std::string_view message, const Node& node) {
   return absl::StrContains(message, absl::StrCat(node.domain, ":", node.op,
@@ -33,6 +40,12 @@ absl::Status ExplainLoadFailure(std::string_view message, const Model& model) {
 
 }  // namespace
 
+bool StockModel::IsOptimized(const Model& model) {
+  size_t nodes = 0;
+  ForEachNode(model.graph, [&](const Node&) { ++nodes; });
+  return nodes <= kMaxOptimizedNodes;
+}
+
 StockModel::StockModel(OrtSession session, const Model& model)
     : session_(std::move(session)) {
   for (const Port& input : model.graph.inputs)
@@ -44,7 +57,7 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
   ASSIGN_OR_RETURN(const SelfContainedModel contained,
                    MakeSelfContained(files));
   absl::StatusOr<OrtSession> session =
-      OrtSession::Load({contained.onnx}, OrtSession::Mode::kStock);
+      OrtSession::Load({contained.onnx}, ModeFor(imported));
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
   if (!session.ok())
@@ -61,12 +74,12 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
 }
 
 absl::StatusOr<StockModel> StockModel::LoadDelivered(const ModelFiles& files,
-                                                     const Model& source) {
+                                                     const Model& realized) {
   ASSIGN_OR_RETURN(
-      OrtSession session, OrtSession::Load(files, OrtSession::Mode::kStock),
+      OrtSession session, OrtSession::Load(files, ModeFor(realized)),
       _.SetCode(absl::StatusCode::kInternal).SetPrepend()
           << "the quantized model does not load in ONNX Runtime: ");
-  return StockModel(std::move(session), source);
+  return StockModel(std::move(session), realized);
 }
 
 absl::StatusOr<Outputs> StockModel::Run(std::vector<Value> inputs) const {

@@ -20,13 +20,17 @@ using Outputs = std::vector<std::vector<Tensor>>;
 // Thread-safe.
 class StockModel {
  public:
+  // Whether the runtime is left to optimize a model. Its optimizer takes time
+  // quadratic in the nodes, so a huge graph runs as it is written.
+  static bool IsOptimized(const Model& model);
+
   // The user's model. If it does not load, the error names the operator at
   // fault, from `imported`.
   static absl::StatusOr<StockModel> LoadOriginal(const ModelFiles& files,
                                                  const Model& imported);
   // The very bytes that will be returned.
   static absl::StatusOr<StockModel> LoadDelivered(const ModelFiles& files,
-                                                  const Model& source);
+                                                  const Model& realized);
 
   absl::StatusOr<Outputs> Run(std::vector<Value> inputs) const;
 

@@ -61,7 +61,11 @@ class SizeCheck {
     }
   }
 
-  absl::Status Add(const Nodes& nodes, int depth) {
+  absl::Status Add(const Nodes& nodes, int depth, int subgraph_depth) {
+    if (subgraph_depth > kMaxSubgraphDepth) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "subgraphs nest deeper than the limit of ", kMaxSubgraphDepth));
+    }
     if (depth > kMaxNestingDepth) {
       return absl::InvalidArgumentError(
           absl::StrCat("subgraphs and functions nest deeper than the limit of ",
@@ -74,13 +78,14 @@ class SizeCheck {
       }
       for (const onnx::AttributeProto& attribute : node.attribute()) {
         if (attribute.has_g()) {
-          RETURN_IF_ERROR(Add(attribute.g().node(), depth + 1));
+          RETURN_IF_ERROR(
+              Add(attribute.g().node(), depth + 1, subgraph_depth + 1));
         }
       }
       const auto called =
           functions_.find({node.domain(), node.op_type(), node.overload()});
       if (called != functions_.end()) {
-        RETURN_IF_ERROR(Add(called->second->node(), depth + 1));
+        RETURN_IF_ERROR(Add(called->second->node(), depth + 1, subgraph_depth));
       }
     }
     return absl::OkStatus();
@@ -176,7 +181,7 @@ absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files) {
   model.set_ir_version(std::min(model.ir_version(), kMaxIrVersion));
   model.clear_training_info();
   RETURN_IF_ERROR(RefuseUncheckedGraphs(model));
-  RETURN_IF_ERROR(SizeCheck(model).Add(model.graph().node(), 0));
+  RETURN_IF_ERROR(SizeCheck(model).Add(model.graph().node(), 0, 0));
   RETURN_IF_ERROR(Densify(model, files.external_data));
   return model;
 }

@@ -22,6 +22,7 @@ namespace {
 constexpr std::chrono::milliseconds kShutdownGrace(250);
 // Clients may ping every 30 s. The margin is for pings that arrive unevenly.
 constexpr int kMinPingIntervalMs = 20'000;
+constexpr int kUploadWindowBytes = 512 << 10;
 
 }  // namespace
 
@@ -46,6 +47,11 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   builder.AddChannelArgument(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
       kMinPingIntervalMs);
+  // Left to itself, gRPC widens the window for as long as an upload lasts, and
+  // buffers all of it when the disk is slower than the network.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                             kUploadWindowBytes);
   rpc->server_ = builder.BuildAndStart();
   if (rpc->server_ == nullptr) {
     return absl::UnavailableError(

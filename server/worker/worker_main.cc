@@ -66,6 +66,8 @@ class ProgressSender {
         now - sent_at_ < std::chrono::milliseconds(100)) {
       return;
     }
+    // The buffers that one stage has freed rarely fit the next one's.
+    if (progress.stage() != stage_) malloc_trim(0);
     stage_ = progress.stage();
     sent_at_ = now;
     worker::Event event;

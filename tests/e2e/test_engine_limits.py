@@ -50,7 +50,7 @@ def nested(depth):
 
 
 def test_the_nesting_limit(quantctl):
-    assert "nest deeper than the limit" in refusal(quantctl, nested(25))
+    assert "nest deeper than the limit of 12" in refusal(quantctl, nested(13))
     assert quantize(quantctl, nested(12), flag=lambda *_: True).products == (1, 0)
 
 

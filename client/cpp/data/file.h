@@ -16,7 +16,7 @@
 namespace quantd {
 
 // The most that the client holds of any stream at a time.
-inline constexpr uint64_t kChunkBytes = 1 << 20;
+inline constexpr uint64_t kChunkBytes = 256 << 10;
 
 using ChunkSink = absl::FunctionRef<absl::Status(std::string_view)>;
 
