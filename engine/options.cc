@@ -54,18 +54,30 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
   return options;
 }
 
-absl::Status CheckNodeNames(const v1::Options& options, const Model& model) {
-  absl::flat_hash_set<std::string> names;
+absl::StatusOr<std::vector<std::string>> ExcludedNodes(
+    const v1::Options& options, const Model& model) {
+  const auto& named = options.exclude().values();
+  const absl::flat_hash_set<std::string> wanted(named.begin(), named.end());
+  absl::flat_hash_set<std::string> found;
+  std::vector<std::string> excluded;
   ForEachNode(model.graph, [&](const Node& node) {
-    names.insert(node.origins.begin(), node.origins.end());
+    for (const std::string& origin : node.origins) {
+      if (!wanted.contains(origin)) continue;
+      found.insert(origin);
+      excluded.push_back(node.name);
+      for (const Graph& subgraph : node.subgraphs) {
+        ForEachNode(subgraph,
+                    [&](const Node& inner) { excluded.push_back(inner.name); });
+      }
+    }
   });
-  for (const std::string& name : options.exclude().values()) {
-    if (!names.contains(name)) {
+  for (const std::string& name : named) {
+    if (!found.contains(name)) {
       return absl::InvalidArgumentError(absl::StrCat(
           "option exclude names '", name, "', but the model has no such node"));
     }
   }
-  return absl::OkStatus();
+  return excluded;
 }
 
 }  // namespace quantd

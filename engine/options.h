@@ -1,7 +1,9 @@
 #ifndef QUANTD_ENGINE_OPTIONS_H_
 #define QUANTD_ENGINE_OPTIONS_H_
 
-#include "absl/status/status.h"
+#include <string>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "engine/graph/model.h"
 #include "quantd/v1/options.pb.h"
@@ -11,8 +13,10 @@ namespace quantd {
 // Checks the options and fills in the defaults.
 absl::StatusOr<v1::Options> ResolveOptions(v1::Options options);
 
-// Refuses a node name that the imported model does not have.
-absl::Status CheckNodeNames(const v1::Options& options, const Model& model);
+// The excluded nodes, and those inside them. Refuses a name that the imported
+// model does not have.
+absl::StatusOr<std::vector<std::string>> ExcludedNodes(
+    const v1::Options& options, const Model& model);
 
 }  // namespace quantd
 

@@ -1,11 +1,13 @@
 #include "engine/pipeline.h"
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "common/version.h"
 #include "engine/calibrate/calibrate.h"
 #include "engine/calibrate/choose_scales.h"
@@ -73,7 +75,19 @@ void DescribeJob(const Datasets& data, const v1::Plan& plan,
                layer.precision() == v1::PRECISION_INT8_WEIGHTS;
       })) {
     report.add_warnings(
-        "Nothing was quantized: the model has no float layer that can be.");
+        "Nothing was quantized. Each layer's row gives its reason.");
+  }
+  const auto random =
+      std::ranges::find_if(plan.layers(), [](const v1::LayerPlan& layer) {
+        return layer.op_type().starts_with("Random") ||
+               layer.op_type() == "Bernoulli";
+      });
+  if (random != plan.layers().end()) {
+    report.add_warnings(
+        absl::StrCat("Node '", random->name(),
+                     "' draws random numbers, so the figures count "
+                     "its noise as error. Make the noise an input to measure "
+                     "the quantization alone."));
   }
   v1::Environment& environment = *report.mutable_environment();
   environment.set_quantd_version(Version());
@@ -84,7 +98,9 @@ void DescribeJob(const Datasets& data, const v1::Plan& plan,
 
 // The stages from partition to the analysis of layers: all that need the float
 // model in the executor. Returns the realized model.
-absl::StatusOr<Model> QuantizeLayers(const Model& model, const Datasets& data,
+absl::StatusOr<Model> QuantizeLayers(const Model& model,
+                                     std::span<const std::string> excluded,
+                                     const Datasets& data,
                                      const SampleRunner& runner,
                                      StageClock& clock, v1::Report& report) {
   const v1::Options& options = report.options();
@@ -92,9 +108,7 @@ absl::StatusOr<Model> QuantizeLayers(const Model& model, const Datasets& data,
   clock.Begin(v1::STAGE_PARTITION);
   const GraphIndex index(model);
   const std::vector<Layer> layers = FindLayers(index);
-  const auto& excluded = options.exclude().values();
-  Vetoes vetoes = Exclude(
-      layers, std::vector<std::string>(excluded.begin(), excluded.end()));
+  Vetoes vetoes = Exclude(layers, excluded);
   v1::Plan plan = Partition(layers, vetoes);
 
   clock.Begin(v1::STAGE_ANNOTATE);
@@ -150,7 +164,8 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   const std::string& name = request.model().name();
   ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob),
                    _.SetPrepend() << (name.empty() ? "model" : name) << ": ");
-  RETURN_IF_ERROR(CheckNodeNames(report.options(), source.model));
+  ASSIGN_OR_RETURN(const std::vector<std::string> excluded,
+                   ExcludedNodes(report.options(), source.model));
 
   clock.Begin(v1::STAGE_PREPARE);
   Prepare(source.model);
@@ -158,8 +173,8 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
                    LoadDatasets(request, host.open_blob, source.model,
                                 source.original, runner));
 
-  ASSIGN_OR_RETURN(Model realized,
-                   QuantizeLayers(source.model, data, runner, clock, report));
+  ASSIGN_OR_RETURN(Model realized, QuantizeLayers(source.model, excluded, data,
+                                                  runner, clock, report));
   source.model.constants.clear();
   ASSIGN_OR_RETURN(ModelFiles files, Deliver(realized, report));
   ASSIGN_OR_RETURN(const StockModel delivered,

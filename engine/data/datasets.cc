@@ -174,13 +174,13 @@ Datasets HoldOut(const Sorted& all) {
            all.hashes.begin();
   }
   if (held == 0 || held > all.hashes.size() / 2) {
-    return {
-        all.samples,
-        all.samples,
-        v1::EVALUATION_SOURCE_CALIBRATION,
-        {"There are too few distinct samples to hold any out, so the figures "
-         "come "
-         "from the calibration samples and may be too good. Give 8 or more."}};
+    return {all.samples,
+            all.samples,
+            v1::EVALUATION_SOURCE_CALIBRATION,
+            {"There are too few distinct samples to hold any out, so the "
+             "figures come from the calibration samples and may be too good. "
+             "Give 8 or more, as separate batches if the model cannot run "
+             "their rows one by one."}};
   }
   std::vector<size_t> rest(all.hashes.size() - held);
   std::iota(rest.begin(), rest.end(), held);

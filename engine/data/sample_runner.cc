@@ -1,6 +1,7 @@
 #include "engine/data/sample_runner.h"
 
 #include <algorithm>
+#include <exception>
 #include <new>
 #include <thread>
 #include <vector>
@@ -28,6 +29,9 @@ absl::Status SampleRunner::Run(
       return work(sample);
     } catch (const std::bad_alloc&) {
       return absl::ResourceExhaustedError("out of memory");
+    } catch (const std::exception& error) {
+      // On this thread it would otherwise end the process without a word.
+      return absl::InternalError(error.what());
     }
   };
   absl::Mutex mutex;

@@ -10,18 +10,33 @@
 namespace quantd {
 namespace {
 
-constexpr double kMasked = -1e8;
+// Masks are -1e4 or lower, and stand apart from all ordinary values.
+constexpr double kMasked = -5e3;
+constexpr double kOrdinary = -1e3;
+constexpr double kAlwaysMasked = -1e8;
+
+template <typename T>
+double MaskThreshold(std::span<const T> values) {
+  bool has_ordinary = false;
+  for (const T value : values) {
+    if (value > kMasked && value < kOrdinary) return kAlwaysMasked;
+    has_ordinary |= value >= kOrdinary;
+  }
+  return has_ordinary ? kMasked : kAlwaysMasked;
+}
 
 template <typename T>
 Difference CompareNumbers(std::span<const T> expected,
                           std::span<const T> actual) {
+  const double masked = MaskThreshold(expected);
   Difference sums;
   for (size_t i = 0; i < std::max(expected.size(), actual.size()); ++i) {
     const double wanted = i < expected.size() ? expected[i] : 0;
     const double got = i < actual.size() ? actual[i] : 0;
     if (std::isnan(wanted)) {
       ++sums.undefined;
-    } else if (wanted == got && (wanted <= kMasked || std::isinf(wanted))) {
+    } else if ((wanted <= masked && got <= masked) ||
+               (std::isinf(wanted) && wanted == got)) {
       continue;
     } else if (!std::isfinite(got - wanted)) {
       ++sums.broken;
@@ -54,8 +69,9 @@ Difference CompareExactly(const Tensor& expected, const Tensor& actual) {
   for (size_t i = 0; i < std::min(wanted.size(), got.size()); ++i) {
     sums.agreeing_rows += wanted[i] == got[i] ? 1 : 0;
   }
+  sums.mismatches = sums.rows - sums.agreeing_rows;
   sums.signal = sums.actual_power = static_cast<double>(sums.rows);
-  sums.noise = static_cast<double>(sums.rows - sums.agreeing_rows);
+  sums.noise = static_cast<double>(sums.mismatches);
   const auto left = Cast(expected, DType::kFloat64);
   const auto right = Cast(actual, DType::kFloat64);
   if (left && right) {
@@ -66,10 +82,10 @@ Difference CompareExactly(const Tensor& expected, const Tensor& actual) {
   return sums;
 }
 
-// 8-bit outputs are measurements, such as pixels, and wider integers are
+// Short integers are measurements, such as pixels or sound. Longer ones are
 // classes or indices, for which a near miss is no better than a far one.
 bool IsMeasurement(DType type) {
-  return IsFloat(type) || type == DType::kUint8 || type == DType::kInt8;
+  return IsFloat(type) || (IsInteger(type) && BitWidth(type) <= 16);
 }
 
 Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
@@ -100,6 +116,7 @@ Difference& Difference::operator+=(const Difference& other) {
   compared += other.compared;
   undefined += other.undefined;
   broken += other.broken;
+  mismatches += other.mismatches;
   shape_mismatches += other.shape_mismatches;
   rows += other.rows;
   agreeing_rows += other.agreeing_rows;

@@ -25,8 +25,9 @@ struct Difference {
   double actual_power = 0;
   double max_error = 0;
   int64_t compared = 0;
-  int64_t undefined = 0;  // Elements left out because NaN was expected.
-  int64_t broken = 0;     // Elements that are not finite where they should be.
+  int64_t undefined = 0;   // Elements left out because NaN was expected.
+  int64_t broken = 0;      // Elements that are not finite where they should be.
+  int64_t mismatches = 0;  // Classes, indices or strings that differ.
   int64_t shape_mismatches = 0;
   int64_t rows = 0;
   int64_t agreeing_rows = 0;

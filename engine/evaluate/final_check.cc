@@ -77,6 +77,11 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
           "has NaN in the original model; those elements were left out.");
   warn_if(difference.broken > 0,
           "has NaN or infinities that the original model does not have.");
+  warn_if(difference.mismatches > 0,
+          absl::StrFormat(
+              "holds classes or indices, of which %.1f%% changed. Its SQNR "
+              "counts each as wholly wrong: 10 dB is one in ten.",
+              100 * difference.noise / difference.signal));
   warn_if(difference.shape_mismatches > 0,
           "changed its shape on some samples, as after non-maximum "
           "suppression; elements "
@@ -131,9 +136,13 @@ absl::Status CheckOutputs(const StockModel& original,
       samples,
       [&](const Sample& sample) -> absl::StatusOr<Result> {
         ASSIGN_OR_RETURN(const Outputs expected, original.Run(sample.inputs));
-        ASSIGN_OR_RETURN(const Outputs actual, delivered.Run(sample.inputs),
-                         _.SetCode(absl::StatusCode::kInternal).SetPrepend()
-                             << "the quantized model fails in ONNX Runtime: ");
+        const absl::StatusOr<Outputs> outcome = delivered.Run(sample.inputs);
+        if (!outcome.ok()) {
+          return absl::InternalError(
+              absl::StrCat("the quantized model fails in ONNX Runtime: ",
+                           outcome.status().message()));
+        }
+        const Outputs& actual = *outcome;
         Result result{.labelled = !sample.labels.empty()};
         for (size_t i = 0; i < outputs.size(); ++i) {
           result.tallies.push_back(

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/evaluate/difference.h"
 
 namespace quantd {
@@ -30,16 +31,18 @@ absl::StatusOr<Differences> CompareRuns(
                            })
                       .status());
   Differences differences;
-  RETURN_IF_ERROR(after
-                      .Run(sample.inputs,
-                           [&](const std::string& name, const Value& value) {
-                             if (const auto twin = expected.extract(name))
-                               differences[name] =
-                                   Compare(twin.mapped(), value);
-                             return absl::OkStatus();
-                           })
-                      .status())
-      .SetCode(absl::StatusCode::kInternal);
+  const auto outputs = after.Run(
+      sample.inputs, [&](const std::string& name, const Value& value) {
+        if (const auto twin = expected.extract(name)) {
+          differences[name] = Compare(twin.mapped(), value);
+        }
+        return absl::OkStatus();
+      });
+  if (!outputs.ok()) {
+    return absl::InternalError(
+        absl::StrCat("the quantized model fails in the executor: ",
+                     outputs.status().message()));
+  }
   return differences;
 }
 
@@ -80,10 +83,12 @@ absl::Status AnalyseLayers(const Executor& float_executor,
   for (size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     const v1::LayerPlan& decided = plan.layers(i);
-    // Moving floats about is nothing to explain.
-    if (layer.role == Role::kMovement &&
-        decided.precision() != v1::PRECISION_INT8)
+    // Moving floats about is nothing to explain, nor is a node that a pass
+    // added.
+    if (decided.precision() == v1::PRECISION_FLOAT &&
+        (layer.role == Role::kMovement || layer.node->origins.empty())) {
       continue;
+    }
     v1::LayerReport& row = *report.add_layers();
     row.set_name(decided.name());
     row.set_op_type(decided.op_type());
@@ -102,6 +107,18 @@ absl::Status AnalyseLayers(const Executor& float_executor,
         if (origin != decided.name()) row.add_fused_nodes(origin);
       }
     }
+  }
+  const auto unchecked =
+      std::ranges::count_if(report.layers(), [](const v1::LayerReport& row) {
+        return row.kernel().empty() &&
+               (row.precision() == v1::PRECISION_INT8 ||
+                row.precision() == v1::PRECISION_INT8_WEIGHTS);
+      });
+  if (unchecked > 0) {
+    report.add_warnings(absl::StrCat(
+        unchecked,
+        " quantized layer(s) are in branches that the analysed samples "
+        "never took, so the figures may say nothing about them."));
   }
   return absl::OkStatus();
 }

@@ -56,8 +56,14 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
                                                     const Model& imported) {
   ASSIGN_OR_RETURN(const SelfContainedModel contained,
                    MakeSelfContained(files));
-  absl::StatusOr<OrtSession> session =
-      OrtSession::Load({contained.onnx}, ModeFor(imported));
+  // Fusing a model's own Q/DQ changes its results, at times wrongly.
+  bool quantized = false;
+  ForEachNode(imported.graph, [&](const Node& node) {
+    quantized |= node.Is("DequantizeLinear");
+  });
+  absl::StatusOr<OrtSession> session = OrtSession::Load(
+      {contained.onnx},
+      quantized ? OrtSession::Mode::kAsWritten : ModeFor(imported));
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
   if (!session.ok())
@@ -75,11 +81,14 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
 
 absl::StatusOr<StockModel> StockModel::LoadDelivered(const ModelFiles& files,
                                                      const Model& realized) {
-  ASSIGN_OR_RETURN(
-      OrtSession session, OrtSession::Load(files, ModeFor(realized)),
-      _.SetCode(absl::StatusCode::kInternal).SetPrepend()
-          << "the quantized model does not load in ONNX Runtime: ");
-  return StockModel(std::move(session), realized);
+  absl::StatusOr<OrtSession> session =
+      OrtSession::Load(files, ModeFor(realized));
+  if (!session.ok()) {
+    return absl::InternalError(
+        absl::StrCat("the quantized model does not load in ONNX Runtime: ",
+                     session.status().message()));
+  }
+  return StockModel(*std::move(session), realized);
 }
 
 absl::StatusOr<Outputs> StockModel::Run(std::vector<Value> inputs) const {

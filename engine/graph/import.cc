@@ -93,15 +93,17 @@ absl::StatusOr<ExternalData> DetachWeights(onnx::ModelProto& model,
 
 // Declared shapes are often stale, as after a batch axis was made dynamic by
 // hand. Runtimes overlook that, while ONNX's inference would stop at it.
-void ForgetDeclaredSizes(onnx::GraphProto& graph) {
-  for (auto* infos : {graph.mutable_value_info(), graph.mutable_output()}) {
-    for (onnx::ValueInfoProto& info : *infos) {
-      if (!info.type().tensor_type().has_shape()) continue;
-      auto& shape =
-          *info.mutable_type()->mutable_tensor_type()->mutable_shape();
-      for (auto& axis : *shape.mutable_dim()) axis.Clear();
+void ForgetDeclaredShapes(onnx::ModelProto& model) {
+  const auto forget = [](auto& infos) {
+    for (onnx::ValueInfoProto& info : infos) {
+      if (info.type().has_tensor_type())
+        info.mutable_type()->mutable_tensor_type()->clear_shape();
     }
-  }
+  };
+  forget(*model.mutable_graph()->mutable_output());
+  ForEachGraph(model, [&](onnx::GraphProto& graph) {
+    forget(*graph.mutable_value_info());
+  });
 }
 
 absl::Status InferTypes(onnx::ModelProto& model) {
@@ -228,7 +230,7 @@ absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
 
   RETURN_IF_ERROR(InlineFunctions(proto));
   RETURN_IF_ERROR(ValidateAndSort(proto));
-  ForgetDeclaredSizes(*proto.mutable_graph());
+  ForgetDeclaredShapes(proto);
   RETURN_IF_ERROR(InferTypes(proto));
   if (StandardOpset(proto) < kMinOpset) {
     RETURN_IF_ERROR(UpgradeOpset(proto));

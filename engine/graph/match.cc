@@ -75,6 +75,9 @@ const Node* PrivateProducer(const GraphIndex& index, std::string_view value,
 bool ReadsDequantized(const GraphIndex& index, const Node& node) {
   return std::ranges::any_of(node.inputs, [&](const std::string& input) {
     const Node* producer = index.Producer(input);
+    if (producer && (producer->Is("Transpose") || producer->Is("Reshape"))) {
+      producer = index.Producer(producer->inputs[0]);
+    }
     return producer && producer->op == "DequantizeLinear";
   });
 }

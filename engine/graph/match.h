@@ -19,7 +19,7 @@ bool IsNear(double value, double expected);
 const Node* PrivateProducer(const GraphIndex& index, std::string_view value,
                             std::string_view op);
 
-// Whether an input comes straight from a DequantizeLinear.
+// Whether an input comes from a DequantizeLinear, at most rearranged once.
 bool ReadsDequantized(const GraphIndex& index, const Node& node);
 
 // The input of a two-input node that is not `input`.

@@ -1,10 +1,12 @@
 #include "engine/graph/onnx_old_operators.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -13,6 +15,9 @@
 
 namespace quantd {
 namespace {
+
+constexpr auto kRetired = std::to_array<std::string_view>(
+    {"Crop", "DynamicSlice", "ParametricSoftplus", "Scale", "ScaledTanh"});
 
 // Marks the graph around a Scan that has been rewritten already.
 constexpr std::string_view kBatchGraphName = "#batch";
@@ -42,6 +47,54 @@ onnx::NodeProto& AddNode(onnx::GraphProto& graph, const char* op,
   return node;
 }
 
+// A float32 constant, cast to the type of `like`.
+std::string AddConstant(onnx::GraphProto& graph, const std::string& name,
+                        const Tensor& value, const std::string& like) {
+  onnx::TensorProto tensor;
+  WriteTensor(value, tensor);
+  SetAttribute(AddNode(graph, "Constant", {}, name + "#float32"),
+               onnx::MakeAttribute("value", std::move(tensor)));
+  return AddNode(graph, "CastLike", {name + "#float32", like}, name).output(0);
+}
+
+float FloatOr(const onnx::NodeProto& node, std::string_view name,
+              float fallback) {
+  const onnx::AttributeProto* attribute = FindAttribute(node, name);
+  return attribute ? attribute->f() : fallback;
+}
+
+// ImageScaler and Affine left ONNX with opset 10.
+void AddScaleAndShift(const onnx::NodeProto& node, float scale,
+                      const Tensor& shift, onnx::GraphProto& graph) {
+  const std::string& x = node.input(0);
+  const std::string& y = node.output(0);
+  AddNode(graph, "Mul",
+          {x, AddConstant(graph, y + "#scale", Tensor::Scalar(scale), x)},
+          y + "#scaled");
+  AddNode(graph, "Add",
+          {y + "#scaled", AddConstant(graph, y + "#shift", shift, x)}, y)
+      .set_name(node.name());
+}
+
+// The first Resize took the pixel after on an axis that shrinks, and the pixel
+// before on one that grows. Prepare removes whichever half does nothing.
+void AddNearestResize(const onnx::NodeProto& node, onnx::GraphProto& graph) {
+  const std::string& y = node.output(0);
+  const std::string one =
+      AddConstant(graph, y + "#one", Tensor::Scalar(1.0F), node.input(1));
+  AddNode(graph, "Min", {node.input(1), one}, y + "#down");
+  AddNode(graph, "Max", {node.input(1), one}, y + "#up");
+  onnx::NodeProto& shrink =
+      AddNode(graph, "Resize", {node.input(0), "", y + "#down"}, y + "#shrunk");
+  KeepOldSampling(shrink);
+  SetAttribute(shrink,
+               onnx::MakeAttribute("nearest_mode", std::string("ceil")));
+  onnx::NodeProto& grow =
+      AddNode(graph, "Resize", {y + "#shrunk", "", y + "#up"}, y);
+  KeepOldSampling(grow);
+  grow.set_name(node.name());
+}
+
 // Before opset 13, Hardmax worked on all axes from `axis` on, as one.
 void AddFlatHardmax(const onnx::NodeProto& node, onnx::GraphProto& graph) {
   const std::string& y = node.output(0);
@@ -56,11 +109,8 @@ void AddFlatHardmax(const onnx::NodeProto& node, onnx::GraphProto& graph) {
 void AddElementwiseBatchNorm(const onnx::NodeProto& node,
                              onnx::GraphProto& graph) {
   const std::string& y = node.output(0);
-  const onnx::AttributeProto* epsilon = FindAttribute(node, "epsilon");
-  SetAttribute(
-      AddNode(graph, "Constant", {}, y + "#number"),
-      onnx::MakeAttribute("value_float", epsilon ? epsilon->f() : 1e-5F));
-  AddNode(graph, "CastLike", {y + "#number", node.input(4)}, y + "#epsilon");
+  AddConstant(graph, y + "#epsilon",
+              Tensor::Scalar(FloatOr(node, "epsilon", 1e-5F)), node.input(4));
   AddNode(graph, "Add", {node.input(4), y + "#epsilon"}, y + "#variance");
   AddNode(graph, "Sqrt", {y + "#variance"}, y + "#deviation");
   AddNode(graph, "Div", {node.input(1), y + "#deviation"}, y + "#gain");
@@ -107,7 +157,24 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
   };
   const onnx::AttributeProto* spatial = FindAttribute(node, "spatial");
 
-  if (is("Hardmax") && opset < 13) {
+  const onnx::AttributeProto* mode = FindAttribute(node, "mode");
+  const onnx::AttributeProto* bias = FindAttribute(node, "bias");
+  if (is("ImageScaler") && bias && node.input_size() == 1) {
+    const std::vector<float> shifts(bias->floats().begin(),
+                                    bias->floats().end());
+    AddScaleAndShift(node, FloatOr(node, "scale", 1),
+                     Tensor::Of({std::ssize(shifts), 1, 1}, shifts), graph);
+  } else if (is("Affine") && node.input_size() == 1) {
+    AddScaleAndShift(node, FloatOr(node, "alpha", 1),
+                     Tensor::Scalar(FloatOr(node, "beta", 0)), graph);
+  } else if (opset < 10 && std::ranges::any_of(kRetired, is)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "node '", node.name(), "' uses the operator '", node.op_type(),
+        "' of domain 'ai.onnx', which left ONNX with opset 10; export a newer "
+        "opset"));
+  } else if (is("Resize") && opset == 10 && (!mode || mode->s() == "nearest")) {
+    AddNearestResize(node, graph);
+  } else if (is("Hardmax") && opset < 13) {
     AddFlatHardmax(node, graph);
   } else if (is("BatchNormalization") && spatial && spatial->i() == 0 &&
              node.output_size() == 1) {
@@ -126,20 +193,12 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
   return true;
 }
 
-// There was no half-pixel offset, and the nearest pixel was the one before when
-// enlarging and the one after when shrinking.
-void KeepOldSampling(const onnx::TensorProto& scales, onnx::NodeProto& resize) {
-  onnx::TensorProto copy = scales;
-  const absl::StatusOr<Tensor> factors = TakeTensor(copy, {});
-  const bool shrinks =
-      factors.ok() && factors->type() == DType::kFloat32 &&
-      std::ranges::all_of(factors->values<float>(),
-                          [](float factor) { return factor <= 1; });
+// There was no half-pixel offset.
+void KeepOldSampling(onnx::NodeProto& resize) {
   SetAttribute(resize, onnx::MakeAttribute("coordinate_transformation_mode",
                                            std::string("asymmetric")));
   SetAttribute(resize,
-               onnx::MakeAttribute("nearest_mode",
-                                   std::string(shrinks ? "ceil" : "floor")));
+               onnx::MakeAttribute("nearest_mode", std::string("floor")));
 }
 
 }  // namespace quantd

@@ -16,8 +16,7 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
                                         int64_t opset, onnx::GraphProto& graph);
 
 // Makes a Resize that was converted from before opset 11 sample as it did then.
-// `scales` is empty unless they are constant.
-void KeepOldSampling(const onnx::TensorProto& scales, onnx::NodeProto& resize);
+void KeepOldSampling(onnx::NodeProto& resize);
 
 }  // namespace quantd
 

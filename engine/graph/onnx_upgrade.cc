@@ -3,14 +3,18 @@
 // not know. So it gets one node at a time, and each kind of node once.
 #include "engine/graph/onnx_upgrade.h"
 
+#include <algorithm>
 #include <exception>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "engine/graph/onnx_old_operators.h"
 #include "engine/graph/onnx_parse.h"
 #include "onnx/defs/schema.h"
@@ -27,13 +31,7 @@ class Upgrader {
            {&graph.input(), &graph.value_info(), &graph.output()}) {
         for (const auto& info : *infos) types_[info.name()] = info.type();
       }
-      for (const auto& tensor : graph.initializer())
-        AddConstant(tensor.name(), tensor);
-      for (const onnx::NodeProto& node : graph.node()) {
-        if (node.op_type() == "Constant" && node.attribute_size() == 1) {
-          AddConstant(node.output(0), node.attribute(0).t());
-        }
-      }
+      for (const auto& tensor : graph.initializer()) AddType(tensor);
     });
   }
 
@@ -53,10 +51,7 @@ class Upgrader {
       RETURN_IF_ERROR(Convert(node, graph));
       for (int i = first; i < graph.node_size(); ++i) {
         if (opset_ < 11 && graph.node(i).op_type() == "Resize") {
-          KeepOldSampling(node.input_size() > 1
-                              ? small_constants_[node.input(1)]
-                              : onnx::TensorProto(),
-                          *graph.mutable_node(i));
+          KeepOldSampling(*graph.mutable_node(i));
         }
       }
     }
@@ -64,14 +59,13 @@ class Upgrader {
   }
 
  private:
-  void AddConstant(const std::string& name, const onnx::TensorProto& tensor) {
-    if (tensor.data_type() == onnx::TensorProto::UNDEFINED) return;
-    auto& type = *(types_[name] = onnx::TypeProto()).mutable_tensor_type();
+  void AddType(const onnx::TensorProto& tensor) {
+    auto& type =
+        *(types_[tensor.name()] = onnx::TypeProto()).mutable_tensor_type();
     type.set_elem_type(tensor.data_type());
     auto& shape = *type.mutable_shape();
     for (const int64_t size : tensor.dims())
       shape.add_dim()->set_dim_value(size);
-    small_constants_[name] = tensor;  // Large ones have been detached.
   }
 
   // The operators named have only ever gained types and optional attributes.
@@ -127,9 +121,12 @@ class Upgrader {
         entry->second =
             onnx::version_conversion::ConvertVersion(alone, kMinOpset).graph();
     } catch (const std::exception& error) {
+      // What comes before the reason is a place in the converter's source.
+      const std::vector<std::string_view> parts =
+          absl::StrSplit(error.what(), " failed: ");
       return absl::InvalidArgumentError(absl::StrCat(
           "cannot upgrade node '", node.name(), "' (", node.op_type(),
-          ") from opset ", opset_, ": ", error.what()));
+          ") from opset ", opset_, ": ", parts.back()));
     }
     Splice(entry->second, node, graph);
     return absl::OkStatus();
@@ -156,13 +153,15 @@ class Upgrader {
       rename(*tensor.mutable_name());
       *graph.add_initializer() = std::move(tensor);
     }
+    // Upsample and Scatter come back as new nodes, without their names.
+    const bool replaced = std::ranges::count(converted.node(), "node",
+                                             &onnx::NodeProto::name) == 0;
     for (onnx::NodeProto& part : *converted.mutable_node()) {
       for (std::string& name : *part.mutable_input()) rename(name);
       for (std::string& name : *part.mutable_output()) rename(name);
-      // Upsample comes back as a new node, without its name.
-      part.set_name(part.name() == "node" || part.op_type() == "Resize"
-                        ? node.name()
-                        : "");
+      const bool is_main =
+          replaced ? part.output(0) == node.output(0) : part.name() == "node";
+      part.set_name(is_main ? node.name() : "");
       part.set_doc_string(node.doc_string());
       *graph.add_node() = std::move(part);
     }
@@ -170,7 +169,7 @@ class Upgrader {
 
   const int64_t opset_;
   absl::flat_hash_map<std::string, onnx::TypeProto> types_;
-  absl::flat_hash_map<std::string, onnx::TensorProto> small_constants_;
+
   absl::flat_hash_map<std::string, onnx::GraphProto> converted_;
 };
 

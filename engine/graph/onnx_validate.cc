@@ -49,7 +49,7 @@ absl::Status CheckSchema(const onnx::NodeProto& node,
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(
       node.op_type(), opset->second, node.domain());
   try {
-    if (schema) schema->Verify(node);
+    if (schema && !schema->Deprecated()) schema->Verify(node);
   } catch (const std::exception& error) {
     return Invalid(node, "is malformed: ", error.what());
   }

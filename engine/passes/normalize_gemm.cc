@@ -83,7 +83,6 @@ void NormalizeGemm(Editor& editor) {
       Normalize(editor, node);
     }
   });
-  FoldConstants(editor);  // A Transpose of a constant A.
 }
 
 }  // namespace quantd

@@ -24,6 +24,7 @@ void RecognizeGelu(Editor& editor);
 void RecognizeLayerNorm(Editor& editor);
 void RecognizeSoftmax(Editor& editor);
 void SumToAdd(Editor& editor);
+void ExpandResizeAxes(Editor& editor);
 void NormalizeGemm(Editor& editor);
 void FoldPadIntoConv(Editor& editor);
 void FoldAffineBackward(Editor& editor);

@@ -19,7 +19,9 @@ void Prepare(Model& model) {
     RecognizeGelu(editor);
     RecognizeLayerNorm(editor);
     RecognizeSoftmax(editor);
+    ExpandResizeAxes(editor);
     NormalizeGemm(editor);
+    FoldConstants(editor);  // What those two have added.
     FoldPadIntoConv(editor);
     FoldAffineBackward(editor);
     FoldBatchNormForward(editor);

@@ -1,4 +1,5 @@
-// Removes Identity, Dropout outside training, and a Cast to the same type.
+// Removes Identity, Dropout outside training, a Cast to the same type and a
+// Resize by 1.
 // One stays where it is all that gives a graph's output its name.
 #include <algorithm>
 #include <string>
@@ -12,6 +13,13 @@ bool IsNoOp(const GraphIndex& index, const Node& node) {
   if (node.Is("Cast")) {
     return static_cast<int64_t>(index.TypeOf(node.inputs[0]).element) ==
            node.Get<int64_t>("to", -1);
+  }
+  if (node.Is("Resize")) {
+    const Tensor* scales = index.Constant(node.Input(2), DType::kFloat32);
+    return scales && scales->size() > 0 &&
+           node.Get<std::string>("coordinate_transformation_mode", "") ==
+               "asymmetric" &&
+           std::ranges::count(scales->values<float>(), 1) == scales->size();
   }
   if (node.Is("Dropout")) {
     const Tensor* training = index.Constant(node.Input(2), DType::kBool);

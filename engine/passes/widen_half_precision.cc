@@ -1,8 +1,7 @@
 // Computes an fp16 model in float32, with casts at its inputs and outputs.
 // CPUs have no fp16 kernels, and Q/DQ only fuse with float32 scales.
 //
-// Not done where fp16 could hide out of reach: in containers, or in the
-// operators of other domains.
+// Not done in a model with sequences, inside which fp16 is out of reach.
 #include <algorithm>
 #include <string_view>
 #include <variant>
@@ -49,7 +48,7 @@ bool CanWiden(const Model& model) {
     return entry.second.container.empty();
   });
   const GraphIndex index(model);
-  for (const Node* node : index.Nodes()) can &= node->domain.empty();
+
   // An fp16 output has to come from a node, to have a cast put after it.
   for (const Port& output : model.graph.outputs) {
     can &=

@@ -83,7 +83,11 @@ void DescribeProduct(const GraphIndex& index, Layer& layer) {
   const Tensor* left = index.Constant(node.inputs[0], DType::kFloat32);
   const Tensor* right = index.Constant(node.inputs[1], DType::kFloat32);
   const bool is_conv = node.Is("Conv");
-  if (left && right) {
+  const bool has_other_constant = (!left && index.Constant(node.inputs[0])) ||
+                                  (!right && index.Constant(node.inputs[1]));
+  if (has_other_constant) {
+    layer.obstacle = "its weights are not float32";
+  } else if (left && right) {
     layer.obstacle = "its result is a constant";
   } else if (right) {
     layer.activations = {0};
@@ -100,7 +104,11 @@ void DescribeProduct(const GraphIndex& index, Layer& layer) {
     layer.activations = {0, 1};
   }
 
-  if (layer.weights.empty() || !layer.weights[0].channel_axis) return;
+  if (layer.weights.empty() || !layer.weights[0].channel_axis) {
+    if (layer.obstacle.empty() && !node.Input(2).empty())
+      layer.obstacle = "its bias has no constant weights to go with";
+    return;
+  }
   const auto is_bias = [&](const std::string& value) {
     const Tensor* bias = index.Constant(value, DType::kFloat32);
     return bias && AllFinite(*bias) &&
