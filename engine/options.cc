@@ -44,13 +44,15 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
         absl::StrCat("option min_sqnr is ", options.min_sqnr(),
                      "; expected a finite number of dB, or min_sqnr_off"));
   }
-  if (options.target() == v1::TARGET_UNSPECIFIED)
+  if (options.target() == v1::TARGET_UNSPECIFIED) {
     options.set_target(v1::TARGET_X86);
+  }
   if (options.calibrate_mode() == v1::CALIBRATE_MODE_UNSPECIFIED) {
     options.set_calibrate_mode(v1::CALIBRATE_MODE_MSE);
   }
-  if (!options.has_min_sqnr() && !options.min_sqnr_off())
+  if (!options.has_min_sqnr() && !options.min_sqnr_off()) {
     options.set_min_sqnr(kDefaultMinSqnrDb);
+  }
   return options;
 }
 

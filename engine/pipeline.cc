@@ -116,8 +116,9 @@ absl::StatusOr<Model> QuantizeLayers(const Model& model,
 
   clock.Begin(v1::STAGE_CALIBRATE);
   auto watched = AnalysedValues(layers, plan);
-  for (const v1::TensorPlan& grid : plan.activations())
+  for (const v1::TensorPlan& grid : plan.activations()) {
     watched.insert(grid.name());
+  }
   const Executor executor(model, watched);
   ASSIGN_OR_RETURN(
       const StatisticsByTensor statistics,

@@ -60,8 +60,9 @@ std::vector<float> LevellingFactors(const Statistics& statistics) {
                           : std::clamp(std::exp2(std::ceil(std::log2(share))),
                                        kSmallestFactor, 1.0F));
   }
-  if (!factors.empty() && std::ranges::min(factors) > kWorthwhileFactor)
+  if (!factors.empty() && std::ranges::min(factors) > kWorthwhileFactor) {
     factors.clear();
+  }
   return factors;
 }
 
@@ -73,8 +74,9 @@ class Chooser {
         statistics_(statistics),
         mode_(mode),
         logits_(std::move(logits)) {
-    for (v1::TensorPlan& grid : *plan.mutable_activations())
+    for (v1::TensorPlan& grid : *plan.mutable_activations()) {
       grids_[grid.name()] = &grid;
+    }
   }
 
   // Layers must come in running order.
@@ -158,8 +160,9 @@ void ChooseScales(const GraphIndex& index, std::span<const Layer> layers,
   Names read_as_integers;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
-    for (const std::string& input : layers[i].Inputs())
+    for (const std::string& input : layers[i].Inputs()) {
       read_as_integers.insert(input);
+    }
   }
   Chooser chooser(index, statistics, mode, FindLogits(layers, plan), plan);
   for (size_t i = 0; i < layers.size(); ++i) {

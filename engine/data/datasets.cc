@@ -47,8 +47,9 @@ class Cutter {
     for (int index = 0; index < batches.size(); ++index) {
       SampleLocation location{&batches[index], index};
       location.batch_rows = RowsIn(batches[index]);
-      if (location.batch_rows > 1 && !independent_)
+      if (location.batch_rows > 1 && !independent_) {
         independent_ = Probe(location);
+      }
       if (location.batch_rows <= 1 || !*independent_ || !Loads(location)) {
         locations.push_back(location);
         continue;
@@ -66,10 +67,12 @@ class Cutter {
     int64_t rows = 0;
     for (const Port& input : inputs_) {
       const v1::Tensor* tensor = FindInput(batch, inputs_, input);
-      if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input))
+      if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input)) {
         continue;
-      if (std::ranges::count(tensor->shape(), 0) == 0)
+      }
+      if (std::ranges::count(tensor->shape(), 0) == 0) {
         rows = std::max(rows, tensor->shape(0));
+      }
     }
     return rows;
   }

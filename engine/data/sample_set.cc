@@ -36,8 +36,9 @@ bool Converts(DType from, DType to) {
 
 std::string NamesIn(const v1::Batch& batch) {
   std::set<std::string> names;
-  for (const auto& [name, tensor] : batch.inputs())
+  for (const auto& [name, tensor] : batch.inputs()) {
     names.insert(absl::StrCat("'", name, "'"));
+  }
   return names.empty() ? "no tensor" : absl::StrJoin(names, ", ");
 }
 
@@ -46,8 +47,9 @@ std::string NamesIn(const v1::Batch& batch) {
 const v1::Tensor* FindInput(const v1::Batch& batch,
                             std::span<const Port> inputs, const Port& input) {
   auto found = batch.inputs().find(input.name);
-  if (found == batch.inputs().end() && inputs.size() == 1)
+  if (found == batch.inputs().end() && inputs.size() == 1) {
     found = batch.inputs().find("");
+  }
   return found == batch.inputs().end() ? nullptr : &found->second;
 }
 
@@ -61,8 +63,9 @@ std::string SampleSet::NameOf(size_t index) const {
   const SampleLocation& location = locations_[index];
   std::string name = location.batch->name();
   if (name.empty()) name = absl::StrCat("batch ", location.index);
-  if (location.first_row)
+  if (location.first_row) {
     absl::StrAppend(&name, ", sample ", *location.first_row);
+  }
   return name;
 }
 
@@ -79,8 +82,9 @@ absl::StatusOr<Tensor> SampleSet::Read(const v1::Tensor& tensor) const {
                    size, " bytes from offset ", tensor.offset(),
                    ", but its content has ", blob.size());
   }
-  if (type != DType::kString)
+  if (type != DType::kString) {
     return Tensor(type, shape, blob.Slice(tensor.offset(), size));
+  }
   const std::vector<std::string> strings =
       Tensor(type, shape, blob.Slice(tensor.offset(), blob.size())).Strings();
   if (std::ssize(strings) != ElementCount(shape)) {
@@ -93,8 +97,9 @@ absl::StatusOr<Tensor> SampleSet::Read(const v1::Tensor& tensor) const {
 absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
                                             const Port& input) const {
   const v1::Tensor* given = FindInput(*location.batch, inputs_, input);
-  if (!given)
+  if (!given) {
     return Invalid("is missing; the batch has ", NamesIn(*location.batch));
+  }
   ASSIGN_OR_RETURN(Tensor tensor, Read(*given));
   if (!Fits(tensor.shape(), input.type.shape) ||
       !Converts(tensor.type(), input.type.element)) {
@@ -108,17 +113,19 @@ absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
     tensor = tensor.Rows(*location.first_row, location.rows);
   }
   std::optional<Tensor> converted = Cast(tensor, input.type.element);
-  if (!converted)
+  if (!converted) {
     return Invalid("has a value that does not fit ",
                    DTypeName(input.type.element));
+  }
   return *std::move(converted);
 }
 
 absl::StatusOr<std::vector<int64_t>> SampleSet::ReadLabels(
     const SampleLocation& location) const {
   ASSIGN_OR_RETURN(Tensor labels, Read(location.batch->labels()));
-  if (!IsInteger(labels.type()))
+  if (!IsInteger(labels.type())) {
     return Invalid("should be integers, but is ", DTypeName(labels.type()));
+  }
   if (location.first_row) {
     if (labels.size() == 0 || labels.size() % location.batch_rows != 0) {
       return Invalid("has ", labels.size(), " values for ", location.batch_rows,

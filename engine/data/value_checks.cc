@@ -38,10 +38,12 @@ bool IsMask(const GraphIndex& index, const std::string& input) {
           std::find(reader->inputs.begin(), reader->inputs.end(), value) -
                   reader->inputs.begin() >=
               3;
-      if (is_in(kEndsMask) || is_attention || !seen.insert(reader).second)
+      if (is_in(kEndsMask) || is_attention || !seen.insert(reader).second) {
         continue;
-      if (!is_in(kCarriesMask) && RoleOf(*reader) != Role::kMovement)
+      }
+      if (!is_in(kCarriesMask) && RoleOf(*reader) != Role::kMovement) {
         return false;
+      }
       pending.insert(pending.end(), reader->outputs.begin(),
                      reader->outputs.end());
     }
@@ -89,8 +91,9 @@ absl::Status FiniteCheck::operator()(const Sample& sample) const {
 bool IsAllZero(const Sample& sample) {
   return std::ranges::all_of(sample.inputs, [](const Value& input) {
     const Tensor& tensor = input.tensor;
-    if (!IsFloat(tensor.type()))
+    if (!IsFloat(tensor.type())) {
       return tensor.bytes().find_first_not_of('\0') == std::string::npos;
+    }
     return std::ranges::all_of(Cast(tensor, DType::kFloat32)->values<float>(),
                                [](float value) { return value == 0; });
   });

@@ -41,8 +41,9 @@ Hits CountHits(std::span<const int64_t> labels,
   if (labels.empty() || expected.size() != 1 || actual.size() != 1) return {};
   const std::vector<int64_t> before = TopClasses(expected[0]);
   const std::vector<int64_t> after = TopClasses(actual[0]);
-  if (before.size() != labels.size() || after.size() != labels.size())
+  if (before.size() != labels.size() || after.size() != labels.size()) {
     return {};
+  }
   Hits hits{std::ssize(labels)};
   for (size_t i = 0; i < labels.size(); ++i) {
     hits.by_original += before[i] == labels[i] ? 1 : 0;
@@ -70,8 +71,9 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
                               difference.rows);
   }
   const auto warn_if = [&](bool happened, std::string_view what) {
-    if (happened)
+    if (happened) {
       report.add_warnings(absl::StrCat("Output '", name, "' ", what));
+    }
   };
   warn_if(difference.undefined > 0,
           "has NaN in the original model; those elements were left out.");
@@ -152,8 +154,9 @@ absl::Status CheckOutputs(const StockModel& original,
         return result;
       },
       [&](const Result& result) {
-        for (size_t i = 0; i < outputs.size(); ++i)
+        for (size_t i = 0; i < outputs.size(); ++i) {
           total.tallies[i] += result.tallies[i];
+        }
         total.labelled |= result.labelled;
       }));
   for (size_t i = 0; i < outputs.size(); ++i) {

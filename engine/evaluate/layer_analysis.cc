@@ -76,8 +76,9 @@ absl::Status AnalyseLayers(const Executor& float_executor,
         return CompareRuns(float_executor, executor, values, sample);
       },
       [&](const Differences& differences) {
-        for (const auto& [name, difference] : differences)
+        for (const auto& [name, difference] : differences) {
           total[name] += difference;
+        }
       }));
 
   for (size_t i = 0; i < layers.size(); ++i) {

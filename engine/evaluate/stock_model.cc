@@ -48,8 +48,9 @@ bool StockModel::IsOptimized(const Model& model) {
 
 StockModel::StockModel(OrtSession session, const Model& model)
     : session_(std::move(session)) {
-  for (const Port& input : model.graph.inputs)
+  for (const Port& input : model.graph.inputs) {
     input_names_.push_back(input.name);
+  }
 }
 
 absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
@@ -66,8 +67,9 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
       quantized ? OrtSession::Mode::kAsWritten : ModeFor(imported));
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
-  if (!session.ok())
+  if (!session.ok()) {
     session = OrtSession::Load({contained.onnx}, OrtSession::Mode::kAsWritten);
+  }
   if (!session.ok()) {
     return ExplainLoadFailure(session.status().message(), imported);
   }

@@ -51,7 +51,7 @@ std::string Editor::AddConstant(std::string_view hint, Tensor tensor) {
 }
 
 void Editor::DefineConstant(const std::string& value, Tensor tensor) {
-  editable_->constants.emplace(value, std::move(tensor));
+  editable_->constants[value] = std::move(tensor);
 }
 
 const Node& Editor::Insert(Position before, Node node) {

@@ -96,8 +96,9 @@ absl::StatusOr<ExternalData> DetachWeights(onnx::ModelProto& model,
 void ForgetDeclaredShapes(onnx::ModelProto& model) {
   const auto forget = [](auto& infos) {
     for (onnx::ValueInfoProto& info : infos) {
-      if (info.type().has_tensor_type())
+      if (info.type().has_tensor_type()) {
         info.mutable_type()->mutable_tensor_type()->clear_shape();
+      }
     }
   };
   forget(*model.mutable_graph()->mutable_output());

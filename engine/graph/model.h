@@ -68,7 +68,7 @@ struct Node {
     return found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
   }
   template <typename T>
-  T Get(std::string_view attribute, T fallback) const {
+  T Get(std::string_view attribute, const T& fallback) const {
     const T* value = Find<T>(attribute);
     return value ? *value : fallback;
   }

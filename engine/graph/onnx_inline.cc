@@ -46,8 +46,9 @@ void ImportDomainsOfFunctions(onnx::ModelProto& model) {
   for (const auto& opset : model.opset_import()) domains.insert(opset.domain());
   for (const onnx::FunctionProto& function : model.functions()) {
     for (const auto& opset : function.opset_import()) {
-      if (domains.insert(opset.domain()).second)
+      if (domains.insert(opset.domain()).second) {
         *model.add_opset_import() = opset;
+      }
     }
   }
 }

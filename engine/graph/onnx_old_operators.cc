@@ -131,8 +131,9 @@ void AddNestedScan(const onnx::NodeProto& node, onnx::GraphProto& graph) {
   inner.set_op_type("Scan");
   inner.mutable_attribute()->Swap(outer.mutable_attribute());
   for (onnx::AttributeProto& attribute : *inner.mutable_attribute()) {
-    if (attribute.name() == "directions")
+    if (attribute.name() == "directions") {
       attribute.set_name("scan_input_directions");
+    }
   }
   for (int i = 0; i < outer.input_size(); ++i) {
     inner.add_input(absl::StrCat(node.output(0), "#in", i));

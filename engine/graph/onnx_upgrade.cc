@@ -64,8 +64,9 @@ class Upgrader {
         *(types_[tensor.name()] = onnx::TypeProto()).mutable_tensor_type();
     type.set_elem_type(tensor.data_type());
     auto& shape = *type.mutable_shape();
-    for (const int64_t size : tensor.dims())
+    for (const int64_t size : tensor.dims()) {
       shape.add_dim()->set_dim_value(size);
+    }
   }
 
   // The operators named have only ever gained types and optional attributes.
@@ -117,9 +118,10 @@ class Upgrader {
     const auto [entry, is_new] =
         converted_.try_emplace(alone.SerializeAsString());
     try {
-      if (is_new)
+      if (is_new) {
         entry->second =
             onnx::version_conversion::ConvertVersion(alone, kMinOpset).graph();
+      }
     } catch (const std::exception& error) {
       // What comes before the reason is a place in the converter's source.
       const std::vector<std::string_view> parts =
@@ -139,8 +141,9 @@ class Upgrader {
     const auto restore = [&](const auto& ports, const auto& originals) {
       auto port = ports.begin();
       for (const std::string& name : originals) {
-        if (!name.empty() && port != ports.end())
+        if (!name.empty() && port != ports.end()) {
           names[(port++)->name()] = name;
+        }
       }
     };
     restore(converted.input(), node.input());

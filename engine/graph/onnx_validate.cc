@@ -61,8 +61,9 @@ absl::StatusOr<absl::flat_hash_map<std::string, int>> Definitions(
     const onnx::GraphProto& graph) {
   absl::flat_hash_map<std::string, int> definitions;
   for (const auto& input : graph.input()) definitions[input.name()] = -1;
-  for (const auto& tensor : graph.initializer())
+  for (const auto& tensor : graph.initializer()) {
     definitions[tensor.name()] = -1;
+  }
   if (definitions.contains("")) {
     return absl::InvalidArgumentError("an input or initializer has no name");
   }

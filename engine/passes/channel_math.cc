@@ -71,8 +71,9 @@ std::optional<LinearWeights> LinearWeights::Match(const GraphIndex& index,
   layer.bias_.resize(layer.groups_ * layer.Extent(layer.outputs_first_));
   if (node.Input(2).empty()) return layer;
   const Tensor* bias = index.Constant(node.Input(2), DType::kFloat32);
-  if (!bias || bias->shape() != Shape{layer.output_channels()})
+  if (!bias || bias->shape() != Shape{layer.output_channels()}) {
     return std::nullopt;
+  }
   layer.bias_ = bias->ToVector<float>();
   return layer;
 }
@@ -121,8 +122,9 @@ void LinearWeights::ApplyBefore(const ChannelAffine& affine) {
 
 bool LinearWeights::Store(Editor& editor, const Node& node) const {
   const Tensor bias = Tensor::Vector(bias_);
-  if (!AllFinite(bias) || (weights_changed_ && !AllFinite(weights_)))
+  if (!AllFinite(bias) || (weights_changed_ && !AllFinite(weights_))) {
     return false;
+  }
   if (weights_changed_) {
     editor.SetInput(
         node, 1,

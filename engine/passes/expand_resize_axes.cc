@@ -22,8 +22,9 @@ std::optional<int64_t> LeadingAxes(const GraphIndex& index, const Node& node) {
   if (!axes || !rank || *rank < std::ssize(*axes)) return std::nullopt;
   const int64_t leading = *rank - std::ssize(*axes);
   for (int64_t i = 0; i < std::ssize(*axes); ++i) {
-    if ((*axes)[i] != leading + i && (*axes)[i] != leading + i - *rank)
+    if ((*axes)[i] != leading + i && (*axes)[i] != leading + i - *rank) {
       return std::nullopt;
+    }
   }
   return leading;
 }

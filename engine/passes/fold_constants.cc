@@ -41,8 +41,9 @@ double ProductOf(const Tensor& sizes) {
 double PredictedElements(const Node& node, std::span<const Value> inputs) {
   if (node.Is("ConstantOfShape")) return ProductOf(inputs[0].tensor);
   if (node.Is("Expand")) return ProductOf(inputs[1].tensor);
-  if (node.Is("Tile"))
+  if (node.Is("Tile")) {
     return inputs[0].tensor.size() * ProductOf(inputs[1].tensor);
+  }
   if (!node.Is("Range")) return 0;
   std::array<double, 3> start_limit_delta{};
   for (size_t i = 0; i < start_limit_delta.size(); ++i) {

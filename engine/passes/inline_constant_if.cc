@@ -9,8 +9,9 @@ namespace {
 bool InlineIn(Graph& graph, const Model& model, UniqueNames& names) {
   bool changed = false;
   for (auto node = graph.nodes.begin(); node != graph.nodes.end();) {
-    for (Graph& subgraph : node->subgraphs)
+    for (Graph& subgraph : node->subgraphs) {
       changed |= InlineIn(subgraph, model, names);
+    }
     const auto condition = model.constants.find(node->Input(0));
     if (!node->Is("If") || condition == model.constants.end() ||
         condition->second.bytes().size() != 1) {

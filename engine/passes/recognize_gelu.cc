@@ -73,8 +73,9 @@ std::optional<std::string> MatchBracket(const GraphIndex& index,
 void RecognizeGelu(Editor& editor) {
   editor.ForEach([&](const Node& node) {
     const Product product = MatchProduct(editor, node);
-    if (product.factors.size() != 2 || !IsNear(product.coefficient, 0.5))
+    if (product.factors.size() != 2 || !IsNear(product.coefficient, 0.5)) {
       return;
+    }
     for (const size_t side : {0, 1}) {
       const std::string& x = product.factors[1 - side];
       Nodes nodes = product.nodes;

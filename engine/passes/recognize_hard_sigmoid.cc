@@ -55,8 +55,9 @@ std::optional<Gate> MatchGateFactor(const GraphIndex& index,
   const std::string& value = product.factors[factor];
   if (!index.SoleConsumer(value)) return std::nullopt;
   std::optional<Gate> gate = MatchGate(index, *index.Producer(value));
-  if (!gate || !IsNear(gate->height * product.coefficient, 1))
+  if (!gate || !IsNear(gate->height * product.coefficient, 1)) {
     return std::nullopt;
+  }
   gate->nodes.push_back(index.Producer(value));
   gate->nodes.insert(gate->nodes.end(), product.nodes.begin(),
                      product.nodes.end());

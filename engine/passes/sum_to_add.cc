@@ -7,8 +7,9 @@ namespace quantd {
 
 void SumToAdd(Editor& editor) {
   editor.ForEach([&](const Node& node) {
-    if (node.Is("Sum") && node.inputs.size() == 2)
+    if (node.Is("Sum") && node.inputs.size() == 2) {
       editor.Fuse({}, node, {"Add", node.inputs});
+    }
   });
 }
 

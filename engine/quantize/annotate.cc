@@ -75,8 +75,9 @@ void Annotate(const GraphIndex& index, std::span<const Layer> layers,
     const v1::Precision precision = layer_plan.precision();
     if (precision == v1::PRECISION_INT8) {
       std::ranges::for_each(layer.Inputs(), add_activation);
-      if (layer.GivesIntegers())
+      if (layer.GivesIntegers()) {
         std::ranges::for_each(layer.last().outputs, add_activation);
+      }
     } else if (precision != v1::PRECISION_INT8_WEIGHTS) {
       continue;
     }

@@ -68,9 +68,10 @@ void GuardFloatOutput(Editor& editor, const Layer& layer,
     fuses = !clamp || (next && next->Is("QuantizeLinear") && grid &&
                        GridLiesWithin(*grid, *clamp));
   }
-  if (!fuses)
+  if (!fuses) {
     editor.Append(layer.bias_add ? *layer.bias_add : *layer.node, "_product",
                   {"Sum"});
+  }
 }
 
 }  // namespace quantd

@@ -105,8 +105,9 @@ void DescribeProduct(const GraphIndex& index, Layer& layer) {
   }
 
   if (layer.weights.empty() || !layer.weights[0].channel_axis) {
-    if (layer.obstacle.empty() && !node.Input(2).empty())
+    if (layer.obstacle.empty() && !node.Input(2).empty()) {
       layer.obstacle = "its bias has no constant weights to go with";
+    }
     return;
   }
   const auto is_bias = [&](const std::string& value) {
@@ -172,8 +173,9 @@ Layer MakeLayer(const GraphIndex& index, const Node& node) {
       break;
     }
   }
-  if (layer.role == kProduct || layer.role == kArithmetic)
+  if (layer.role == kProduct || layer.role == kArithmetic) {
     AddActivation(index, layer);
+  }
   return layer;
 }
 
@@ -196,8 +198,9 @@ std::vector<const Node*> Layer::Nodes() const {
 std::vector<std::string> Layer::Inputs() const {
   std::vector<std::string> inputs;
   inputs.reserve(activations.size());
-  for (const int position : activations)
+  for (const int position : activations) {
     inputs.push_back(node->inputs[position]);
+  }
   return inputs;
 }
 

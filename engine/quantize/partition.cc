@@ -43,10 +43,12 @@ v1::LayerPlan BestCase(const Layer& layer, const Vetoes& vetoes) {
 void RequireIntegerInputs(std::span<const Layer> layers, v1::Plan& plan) {
   Names read_as_integers;
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i].role != Role::kProduct || !IsInteger(plan.layers(i)))
+    if (layers[i].role != Role::kProduct || !IsInteger(plan.layers(i))) {
       continue;
-    for (const std::string& input : layers[i].Inputs())
+    }
+    for (const std::string& input : layers[i].Inputs()) {
       read_as_integers.insert(input);
+    }
   }
   Names integers;
   const auto is_integer = [&](const std::string& value) {
@@ -91,8 +93,9 @@ void RequireIntegerReaders(std::span<const Layer> layers, v1::Plan& plan) {
 v1::Plan Partition(std::span<const Layer> layers, const Vetoes& vetoes) {
   v1::Plan plan;
   plan.set_format_version(kPlanFormatVersion);
-  for (const Layer& layer : layers)
+  for (const Layer& layer : layers) {
     *plan.add_layers() = BestCase(layer, vetoes);
+  }
   RequireIntegerInputs(layers, plan);
   RequireIntegerReaders(layers, plan);
   return plan;

@@ -114,7 +114,7 @@ class Realizer {
   // An int32 bias also keeps ONNX Runtime's merge of MatMul and Add integer.
   void QuantizeLayerBias(const Layer& layer, const v1::LayerPlan& plan,
                          float input_scale) {
-    const std::string bias = layer.Bias();
+    const std::string& bias = layer.Bias();
     std::vector<float> scales = ScalesOf(plan.weights(0));
     for (float& scale : scales) scale *= input_scale;
     const std::string integers =
@@ -243,10 +243,12 @@ class Realizer {
 }  // namespace
 
 PlanIndex::PlanIndex(const v1::Plan& plan) {
-  for (const v1::TensorPlan& grid : plan.activations())
+  for (const v1::TensorPlan& grid : plan.activations()) {
     activations[grid.name()] = &grid;
-  for (const v1::LayerPlan& layer : plan.layers())
+  }
+  for (const v1::LayerPlan& layer : plan.layers()) {
     layers[layer.name()] = &layer;
+  }
 }
 
 Model Realize(Model model, const PlanIndex& plan) {

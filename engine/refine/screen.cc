@@ -133,8 +133,10 @@ absl::StatusOr<OwnErrors> Screen::Try(v1::Precision precision,
       if (const auto found = trials.find(name); found != trials.end()) {
         const Trial& trial = found->second;
         std::vector<Value> inputs;
-        for (const Port& input : trial.model.graph.inputs)
+        inputs.reserve(trial.model.graph.inputs.size());
+        for (const Port& input : trial.model.graph.inputs) {
           inputs.push_back(latest.at(input.name));
+        }
         ASSIGN_OR_RETURN(const std::vector<Value> outputs,
                          trial.executor.Run(inputs));
         const bool has_rows = !value.channels_last && value.tensor.rank() > 0 &&
@@ -157,8 +159,9 @@ absl::StatusOr<OwnErrors> Screen::Try(v1::Precision precision,
         }
       }));
   OwnErrors errors;
-  for (const auto& [name, difference] : total)
+  for (const auto& [name, difference] : total) {
     errors[name] = difference.SqnrDb();
+  }
   return errors;
 }
 

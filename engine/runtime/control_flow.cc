@@ -152,8 +152,9 @@ class ScanKernel : public ControlFlowKernel {
     for (size_t i = 0; i < scanned; ++i) {
       ASSIGN_OR_RETURN(sources[i], Unstack(inputs[states + i].Plain(),
                                            Setting("scan_input_axes", i)));
-      if (Setting("scan_input_directions", i) != 0)
+      if (Setting("scan_input_directions", i) != 0) {
         std::ranges::reverse(sources[i]);
+      }
       if (sources[i].size() != sources[0].size()) {
         return absl::InvalidArgumentError(
             "its scanned inputs differ in length");
@@ -171,8 +172,9 @@ class ScanKernel : public ControlFlowKernel {
       carried.resize(states);
     }
     for (size_t i = 0; i < collected.size(); ++i) {
-      if (Setting("scan_output_directions", i) != 0)
+      if (Setting("scan_output_directions", i) != 0) {
         std::ranges::reverse(collected[i]);
+      }
       ASSIGN_OR_RETURN(
           carried.emplace_back(),
           Collected(collected[i], states + i, Setting("scan_output_axes", i)));

@@ -1,7 +1,5 @@
 #include "engine/runtime/dnnl_layer.h"
 
-#include <omp.h>
-
 #include <cmath>
 #include <unordered_map>
 
@@ -9,6 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "oneapi/dnnl/dnnl_debug.h"
+
+// <omp.h> belongs to one compiler, and the linter and the fuzzers use another.
+extern "C" void omp_set_num_threads(int);
 
 namespace quantd {
 namespace {

@@ -150,8 +150,9 @@ void MatchTail(const GraphIndex& index,
   }
   if (next) layer.activation = MatchActivation(index, *next);
   if (layer.activation) advance_to(*next);
-  if (layer.input_grid)
+  if (layer.input_grid) {
     layer.output_grid = Uint8Grid(index, next, "QuantizeLinear");
+  }
   if (layer.output_grid) advance_to(*next);
 }
 

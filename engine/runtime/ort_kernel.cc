@@ -105,8 +105,9 @@ class OrtKernel : public Kernel {
     anonymous.name.clear();
     std::copy_n(names_.begin(), node_.inputs.size(), anonymous.inputs.begin());
     for (size_t i = 0; i < node_.outputs.size(); ++i) {
-      if (!node_.outputs[i].empty())
+      if (!node_.outputs[i].empty()) {
         anonymous.outputs[i] = absl::StrCat("#out", i);
+      }
     }
     std::vector<Port> ports;
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -32,6 +32,7 @@ std::vector<std::string_view> Runs(const Tensor& tensor, int64_t length) {
     sizes.assign(tensor.size() / length, length * BitWidth(tensor.type()) / 8);
   }
   std::vector<std::string_view> runs;
+  runs.reserve(sizes.size());
   size_t offset = 0;
   for (const size_t size : sizes) {
     runs.push_back(

@@ -46,8 +46,9 @@ Tensor Transposed(const Tensor& source, int64_t rows, Shape shape) {
 
 Shape Value::shape() const {
   Shape shape = tensor.shape();
-  if (channels_last)
+  if (channels_last) {
     std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  }
   return shape;
 }
 

@@ -47,9 +47,10 @@ void ForEachIndex(const Shape& shape,
   Shape index(shape.size());
   for (int64_t left = ElementCount(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size();
-         axis-- > 0 && ++index[axis] == shape[axis];)
-      index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      index[axis] = (index[axis] + 1) % shape[axis];
+      if (index[axis] != 0) break;
+    }
   }
 }
 

@@ -48,8 +48,9 @@ absl::StatusOr<Stored> ReadStored(const fs::path& path,
     const auto optional = ReadProto<onnx::OptionalProto>(path);
     is_sequence = optional.has_sequence_value();
     listed = optional.sequence_value();
-    if (optional.has_tensor_value())
+    if (optional.has_tensor_value()) {
       *listed.add_tensor_values() = optional.tensor_value();
+    }
   } else {
     *listed.add_tensor_values() = ReadProto<onnx::TensorProto>(path);
   }
@@ -62,8 +63,9 @@ absl::StatusOr<Stored> ReadStored(const fs::path& path,
 
 // With the tolerances of ONNX's own runner, and ten times those for fp16.
 bool IsClose(const Tensor& expected, const Tensor& actual) {
-  if (expected.type() != actual.type() || expected.shape() != actual.shape())
+  if (expected.type() != actual.type() || expected.shape() != actual.shape()) {
     return false;
+  }
   if (!IsFloat(expected.type())) return expected.bytes() == actual.bytes();
   const double slack = BitWidth(expected.type()) == 16 ? 10 : 1;
   return std::ranges::equal(
@@ -88,8 +90,9 @@ class NodeCase {
                      OrtSession::Load(files_, OrtSession::Mode::kStock));
     ASSIGN_OR_RETURN(const std::vector<Value> inputs, Inputs());
     std::vector<std::string> names;
-    for (const onnx::ValueInfoProto& input : graph_.input())
+    for (const onnx::ValueInfoProto& input : graph_.input()) {
       names.push_back(input.name());
+    }
     return Check(session.Run(names, inputs));
   }
 

@@ -23,8 +23,9 @@ class GraphMaker {
 
   ModelFiles Make() {
     std::vector<std::string> values = {"x"};
-    for (int i = random_.Int(3, 12); i > 0; --i)
+    for (int i = random_.Int(3, 12); i > 0; --i) {
       absl::StrAppend(&text_, Step(values, 0));
+    }
     const std::string inner = values[random_.Int(1, values.size() - 2)];
     text_ = absl::Substitute(
         "(float[N,8,6,6] x) => (float[N,8,6,6] $0, float[N,8,6,6] $1) {\n$2}",
@@ -167,8 +168,9 @@ TEST(RandomGraphTest, TheResultLoadsRunsIsCloseAndRepeats) {
     SCOPED_TRACE(absl::StrCat("seed ", seed, ": ", maker.text()));
     const absl::StatusOr<QuantizeResult> result = QuantizeOnNoise(files, 1);
     ASSERT_TRUE(result.ok()) << result.status();
-    for (const v1::OutputReport& output : result->report.outputs())
+    for (const v1::OutputReport& output : result->report.outputs()) {
       ASSERT_GT(output.sqnr_db(), 20);
+    }
     const std::vector<Value> unseen =
         Random(99).InputsFor(Must(ImportModel(files)));
     EXPECT_GT(SqnrDb(RunAsWritten(files, unseen),
