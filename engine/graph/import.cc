@@ -117,6 +117,29 @@ absl::Status InferTypes(onnx::ModelProto& model) {
   return absl::OkStatus();
 }
 
+// A few bytes of ConstantOfShape or Expand can stand for terabytes, which a
+// runtime would try to allocate while it loads the model.
+absl::Status CheckComputedSizes(const Model& model) {
+  absl::Status status;
+  ForEachNode(model.graph, [&](const Node& node) {
+    for (const std::string& output : node.outputs) {
+      const auto type = model.types.find(output);
+      if (type == model.types.end() || !type->second.shape ||
+          BitWidth(type->second.element) == 0) {
+        continue;
+      }
+      Shape least = *type->second.shape;
+      std::ranges::replace_if(least, [](int64_t size) { return size < 0; }, 1);
+      const absl::StatusOr<uint64_t> size =
+          CheckedByteSize(type->second.element, least);
+      if (size.ok()) continue;
+      status.Update(absl::InvalidArgumentError(absl::StrCat(
+          "the output of ", Describe(node), " ", size.status().message())));
+    }
+  });
+  return status;
+}
+
 class Reader {
  public:
   Reader(const ExternalData& weights, Model& model)
@@ -239,6 +262,7 @@ absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
     RETURN_IF_ERROR(InferTypes(proto));
   }
   RETURN_IF_ERROR(Reader(weights, model).Read(proto));
+  RETURN_IF_ERROR(CheckComputedSizes(model));
 
   // The interface goes back out as it was declared, not as it was inferred.
   model.graph.inputs = std::move(inputs);

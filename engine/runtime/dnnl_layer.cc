@@ -18,6 +18,9 @@ namespace {
 // weight order. The bounds keep memory from growing with the samples.
 constexpr size_t kMaxCachedPrimitives = 4;
 constexpr size_t kMaxPackedCopies = 2;
+// oneDNN's own cache, which lets alike layers share code, holds 1,024 unless
+// told.
+constexpr int kMaxSharedPrimitives = 24;
 
 void AppendActivation(const Activation& activation, dnnl::post_ops& tail) {
   using enum dnnl::algorithm;
@@ -50,7 +53,9 @@ void AppendActivation(const Activation& activation, dnnl::post_ops& tail) {
 }  // namespace
 
 DnnlLayer::DnnlLayer(FusedLayer layer, Packing packing)
-    : layer_(std::move(layer)), packing_(packing) {}
+    : layer_(std::move(layer)), packing_(packing) {
+  dnnl::set_primitive_cache_capacity(kMaxSharedPrimitives);
+}
 
 absl::StatusOr<std::vector<Value>> DnnlLayer::Run(std::span<const Value> inputs,
                                                   const Observer&) const {

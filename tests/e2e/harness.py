@@ -12,9 +12,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("QUANTD_BUILD_DIR", REPOSITORY / "build")).resolve() / "bin"
+unsanitized = pytest.mark.skipif(
+    "QUANTD_SANITIZE:BOOL=ON" in (BIN.parent / "CMakeCache.txt").read_text(),
+    reason="AddressSanitizer holds on to freed memory, and needs its settings in the environment",
+)
 PATIENCE = 120  # Seconds after which something is taken to hang.
 
 

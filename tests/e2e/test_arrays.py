@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from harness import BIN, normal, save_inputs_only
+from harness import BIN, normal, save_inputs_only, unsanitized
 from numpy.testing import assert_array_equal
 
 pytestmark = pytest.mark.usefixtures("recorder")
@@ -127,12 +127,11 @@ def test_a_large_file_is_spread_over_blobs(quantctl, recorder):
     assert recorder.request.calibration[4].name == "data.npz, sample 4"
 
 
+@unsanitized
 def test_memory_is_flat_at_ten_times_the_samples(quantctl):
     save_inputs_only("float[1,3,128,128] x")
     # A child's peak starts at its parent's size, so the parent must be small.
     measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
-    if "QUANTD_SANITIZE:BOOL=ON" in (BIN.parent / "CMakeCache.txt").read_text():
-        pytest.skip("AddressSanitizer holds on to freed memory")
     peaks = []
     for count in (100, 1000):
         np.savez("data.npz", x=np.broadcast_to(normal(3, 128, 128), (count, 3, 128, 128)))

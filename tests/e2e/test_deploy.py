@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from harness import unsanitized
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTD_BUILD_DIR", ROOT / "build")).resolve()
@@ -36,6 +37,7 @@ def test_the_bundle_needs_only_glibc_from_the_host(bundle: Path, program: str) -
     assert [name for name in outside if not GLIBC.fullmatch(name)] == []
 
 
+@unsanitized
 def test_the_bundle_quantizes_with_an_empty_environment(bundle: Path, tmp_path: Path) -> None:
     random = np.random.default_rng(0)
     model = onnx.parser.parse_model(

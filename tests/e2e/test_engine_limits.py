@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import build, draw, quantize, refusal, save_batches
-from harness import children, normal, running_server
+from harness import children, normal, running_server, unsanitized
 from onnx import TensorProto, helper
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -75,7 +75,9 @@ def test_a_sparse_weight_is_measured_before_it_is_expanded(quantctl):
 
 def test_a_computed_constant_over_the_tensor_limit(quantctl):
     body = "huge = ConstantOfShape(size)  total = ReduceSum(huge)  a = MatMul(x, k)  y = Add(a, total)"
-    assert "huge" in refusal(quantctl, build(ROWS, body, k=SQUARE, size=np.int64([1 << 24, 1 << 24])))
+    message = refusal(quantctl, build(ROWS, body, k=SQUARE, size=np.int64([1 << 24, 1 << 24])))
+    assert "'huge'" in message
+    assert "limit of 16 GiB" in message
 
 
 @pytest.mark.parametrize(
@@ -140,6 +142,7 @@ def test_a_chain_of_50000_nodes(quantctl):
     assert len(onnx.load("int8.onnx").graph.node) < 10
 
 
+@unsanitized
 def test_the_workers_memory_is_flat_at_ten_times_the_samples(quantctl, tmp_path):
     # Keeping one activation of each sample would add 40 MiB. Larger ones make the peak depend on thread timing.
     body = "t0 = Expand(x, size)  " + "  ".join(f"t{i + 1} = Conv(t{i}, k)" for i in range(3))
