@@ -6,7 +6,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 # ONNX's headers stay in this library, and the runtimes' in the next.
 file(GLOB graph_sources CONFIGURE_DEPENDS graph/*.cc)
 add_library(quantd_graph ${graph_sources})
-target_link_libraries(quantd_graph PUBLIC quantd_common PRIVATE ONNX::onnx)
+target_link_libraries(quantd_graph PUBLIC quantd_common
+                      PRIVATE ONNX::onnx protobuf::libprotobuf)
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
 add_library(quantd_runtime ${runtime_sources})
