@@ -99,7 +99,8 @@ TEST(ImportTest, DensifiesSparseInitializers) {
       [](onnx::ModelProto& proto) {
         onnx::SparseTensorProto& sparse =
             *proto.mutable_graph()->add_sparse_initializer();
-        sparse.mutable_dims()->Resize(2, 2);
+        sparse.add_dims(2);
+        sparse.add_dims(2);
         sparse.mutable_values()->set_name("w");
         sparse.mutable_values()->set_data_type(onnx::TensorProto::FLOAT);
         sparse.mutable_values()->add_dims(1);
