@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from harness import BIN, normal, save_inputs_only, unsanitized
+from harness import normal, save_inputs_only, unsanitized
 from numpy.testing import assert_array_equal
 
 pytestmark = pytest.mark.usefixtures("recorder")
