@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tests/client/scratch_folder.h"
+#include "tests/scratch_folder.h"
 #include "tests/status_matchers.h"
 
 namespace quantd {

@@ -8,7 +8,7 @@
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
 #include "onnx/onnx_pb.h"
-#include "tests/client/scratch_folder.h"
+#include "tests/scratch_folder.h"
 #include "tests/status_matchers.h"
 
 namespace quantd {
