@@ -27,3 +27,5 @@ add_executable(quantctl cli/main.cc)
 target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11)
 # Parsing a few flags needs no optimizer, and CLI11 is slow to compile with one.
 target_compile_options(quantctl PRIVATE -O0)
+
+quantd_use_precompiled_headers(quantd_client_data quantd_client quantd_cli)

@@ -9,3 +9,4 @@ target_link_libraries(
          absl::statusor absl::str_format absl::strings absl::synchronization
          absl::time
   PRIVATE OpenSSL::Crypto)
+target_precompile_headers(quantd_common PRIVATE ${precompiled_headers})

@@ -14,13 +14,11 @@ add_library(quantd_runtime ${runtime_sources})
 target_link_libraries(
   quantd_runtime
   PUBLIC quantd_graph
-  PRIVATE DNNL::dnnl onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
+  PRIVATE DNNL::dnnl onnxruntime::onnxruntime $<LINK_ONLY:OpenMP::OpenMP_CXX>)
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
      *.cc calibrate/*.cc data/*.cc evaluate/*.cc passes/*.cc quantize/*.cc
-     refine/*.cc)
+     refine/*.cc integer/*.cc plan/*.cc tasks/*.cc)
 add_library(quantd_engine ${engine_sources})
 target_link_libraries(quantd_engine PUBLIC quantd_runtime quantd_proto)
-# Lets the loops over tensors vectorize; nothing reads errno or traps.
-target_compile_options(quantd_engine PRIVATE -fopenmp-simd -fno-math-errno
-                                             -fno-trapping-math)
+quantd_use_precompiled_headers(quantd_graph quantd_runtime quantd_engine)

@@ -21,6 +21,11 @@ struct ModelFiles {
   }
 };
 
+struct NamedModel {
+  std::string name;
+  ModelFiles files;
+};
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_MODEL_FILES_H_

@@ -15,39 +15,19 @@
 #include "engine/evaluate/final_check.h"
 #include "engine/evaluate/layer_analysis.h"
 #include "engine/graph/export.h"
-#include "engine/graph/import.h"
 #include "engine/options.h"
 #include "engine/passes/passes.h"
 #include "engine/quantize/annotate.h"
 #include "engine/quantize/realize.h"
 #include "engine/refine/screen.h"
 #include "engine/runtime/dnnl_kernels.h"
+#include "engine/source.h"
 #include "engine/stage_clock.h"
 
 namespace quantd {
 namespace {
 
 constexpr uint32_t kReportFormatVersion = 1;
-
-// The user's model, as it came and as the engine reads it.
-struct Source {
-  ModelFiles files;
-  Model model;
-  StockModel original;
-};
-
-absl::StatusOr<Source> LoadSource(const v1::Model& model,
-                                  const BlobOpener& open_blob) {
-  ModelFiles files;
-  ASSIGN_OR_RETURN(files.onnx, open_blob(model.onnx()));
-  for (const auto& [location, blob] : model.external_data()) {
-    ASSIGN_OR_RETURN(files.external_data[location], open_blob(blob));
-  }
-  ASSIGN_OR_RETURN(Model imported, ImportModel(files));
-  ASSIGN_OR_RETURN(StockModel original,
-                   StockModel::LoadOriginal(files, imported));
-  return Source{std::move(files), std::move(imported), std::move(original)};
-}
 
 // Leaves `realized` without its weights, to make room for a runtime session.
 absl::StatusOr<ModelFiles> Deliver(Model& realized, v1::Report& report) {
@@ -71,8 +51,8 @@ void DescribeJob(const Datasets& data, const v1::Plan& plan,
   report.mutable_samples()->set_evaluation_source(data.evaluation_source);
   report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
   if (std::ranges::none_of(plan.layers(), [](const v1::LayerPlan& layer) {
-        return layer.precision() == v1::PRECISION_INT8 ||
-               layer.precision() == v1::PRECISION_INT8_WEIGHTS;
+        return layer.precision() == v1::PRECISION_INTEGER ||
+               layer.precision() == v1::PRECISION_WEIGHTS_ONLY;
       })) {
     report.add_warnings(
         "Nothing was quantized. Each layer's row gives its reason.");
@@ -134,10 +114,10 @@ absl::StatusOr<Model> QuantizeLayers(const Model& model,
   clock.Begin(v1::STAGE_REFINE);
   const Screen screen(executor, index, layers, data.calibration, runner);
   ASSIGN_OR_RETURN(const OwnErrors own_errors,
-                   screen.Try(v1::PRECISION_INT8, plan));
+                   screen.Try(v1::PRECISION_INTEGER, plan));
   if (screen.VetoRuined(own_errors, plan, vetoes)) replan();
   ASSIGN_OR_RETURN(const OwnErrors weight_errors,
-                   screen.Try(v1::PRECISION_INT8_WEIGHTS, plan));
+                   screen.Try(v1::PRECISION_WEIGHTS_ONLY, plan));
   if (screen.VetoRuined(weight_errors, plan, vetoes)) replan();
 
   clock.Begin(v1::STAGE_REALIZE);
@@ -162,17 +142,18 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   clock.Begin(v1::STAGE_IMPORT);
   ASSIGN_OR_RETURN(*report.mutable_options(),
                    ResolveOptions(request.options()));
-  const std::string& name = request.model().name();
-  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob),
-                   _.SetPrepend() << (name.empty() ? "model" : name) << ": ");
+  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob));
+  ASSIGN_OR_RETURN(const StockModel original,
+                   StockModel::LoadOriginal(source.files, source.model),
+                   _.SetPrepend() << NameOf(request.model()) << ": ");
   ASSIGN_OR_RETURN(const std::vector<std::string> excluded,
                    ExcludedNodes(report.options(), source.model));
 
   clock.Begin(v1::STAGE_PREPARE);
   Prepare(source.model);
-  ASSIGN_OR_RETURN(const Datasets data,
-                   LoadDatasets(request, host.open_blob, source.model,
-                                source.original, runner));
+  ASSIGN_OR_RETURN(
+      const Datasets data,
+      LoadDatasets(request, host.open_blob, source.model, original, runner));
 
   ASSIGN_OR_RETURN(Model realized, QuantizeLayers(source.model, excluded, data,
                                                   runner, clock, report));
@@ -180,9 +161,8 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   ASSIGN_OR_RETURN(ModelFiles files, Deliver(realized, report));
   ASSIGN_OR_RETURN(const StockModel delivered,
                    StockModel::LoadDelivered(files, realized));
-  RETURN_IF_ERROR(CheckOutputs(source.original, delivered,
-                               source.model.graph.outputs, data.evaluation,
-                               runner, report));
+  RETURN_IF_ERROR(CheckOutputs(original, delivered, source.model.graph.outputs,
+                               data.evaluation, runner, report));
   clock.End();
 
   report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());

@@ -1,34 +1,35 @@
-// The engine's entry point: a model and batches in, a model and a report out.
+// The engine's main entry point: a model and batches in, a model and a report
+// out.
 #ifndef QUANTD_ENGINE_PIPELINE_H_
 #define QUANTD_ENGINE_PIPELINE_H_
 
-#include <functional>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/blob_opener.h"
+#include "common/shared_bytes.h"
+#include "engine/host.h"
 #include "engine/model_files.h"
 #include "quantd/v1/report.pb.h"
-#include "quantd/v1/service.pb.h"
+#include "quantd/v1/tasks.pb.h"
 
 namespace quantd {
 
-// What the engine needs from the process that runs it.
-struct Host {
-  BlobOpener open_blob;
-  // Optional. Called at each stage and after each sample, one call at a time.
-  std::function<void(const v1::Progress&)> on_progress;
-  // How many samples run side by side. The result does not depend on it.
-  int threads = 1;
+// The bytes of a v1::SavedPlan.
+struct PlanFiles {
+  SharedBytes json;
+  SharedBytes weights;  // Empty if there are none.
 };
 
+// As in v1::QuantizeModelResponse.
 struct QuantizeResult {
   v1::Report report;
   std::optional<ModelFiles> model;  // Absent if the verdict did not pass.
+  PlanFiles plan;
+  std::vector<NamedModel> parts;
+  std::vector<NamedModel> stages;
 };
 
-// Runs the whole pipeline. A fault in the request is InvalidArgument. There is
-// no way to interrupt it: to cancel, end the process.
 absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
                                         const Host& host);
 

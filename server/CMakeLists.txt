@@ -40,7 +40,10 @@ target_link_libraries(
   PUBLIC quantd_server_core quantd_grpc gRPC::grpc++_reflection
   PRIVATE absl::log_initialize CLI11::CLI11)
 # The flag parser is slow to optimize, and runs once.
-set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0
+                                                   SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(quantd main.cc)
 target_link_libraries(quantd PRIVATE quantd_server quantd_engine)
+
+quantd_use_precompiled_headers(quantd_server_core quantd_server quantd)

@@ -83,9 +83,10 @@ Lines LayerCounts(const v1::Report& report) {
     return std::ranges::count(report.layers(), precision,
                               &v1::LayerReport::precision);
   };
-  return {absl::StrFormat(
-      "%d int8, %d with int8 weights only, %d float", count(v1::PRECISION_INT8),
-      count(v1::PRECISION_INT8_WEIGHTS), count(v1::PRECISION_FLOAT))};
+  return {absl::StrFormat("%d int8, %d with int8 weights only, %d float",
+                          count(v1::PRECISION_INTEGER),
+                          count(v1::PRECISION_WEIGHTS_ONLY),
+                          count(v1::PRECISION_FLOAT))};
 }
 
 // Why layers have this precision: a line for each reason, the commonest first.
@@ -176,7 +177,7 @@ std::string Summary(const v1::Report& report) {
       {"Top-1", Accuracy(report)},
       {"Size", Size(report.sizes())},
       {"Layers", LayerCounts(report)},
-      {"Weights only", Reasons(report, v1::PRECISION_INT8_WEIGHTS)},
+      {"Weights only", Reasons(report, v1::PRECISION_WEIGHTS_ONLY)},
       {"Float", Reasons(report, v1::PRECISION_FLOAT)},
       {"Worst layers", WorstLayers(report)},
       {"Samples", Samples(report.samples())},

@@ -12,7 +12,7 @@
 #include "client/cpp/data/dataset.h"
 #include "client/cpp/data/file.h"
 #include "client/cpp/data/onnx_reader.h"
-#include "quantd/v1/service.pb.h"
+#include "quantd/v1/tasks.pb.h"
 
 namespace quantd {
 

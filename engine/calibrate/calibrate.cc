@@ -92,7 +92,7 @@ void VetoUncalibrated(const Executor& executor, std::span<const Layer> layers,
                       const v1::Plan& plan,
                       const StatisticsByTensor& statistics, Vetoes& vetoes) {
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
+    if (plan.layers(i).precision() != v1::PRECISION_INTEGER) continue;
     const std::string& name = layers[i].node->name;
     const std::string_view doubt = executor.KernelName(name).empty()
                                        ? "calibration never reached it"

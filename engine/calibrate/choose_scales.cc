@@ -37,7 +37,7 @@ Names FindLogits(std::span<const Layer> layers, const v1::Plan& plan) {
     const bool passes_logits_on =
         logits.contains(layers[i].output()) &&
         layers[i].role != Role::kProduct &&
-        plan.layers(i).precision() != v1::PRECISION_INT8;
+        plan.layers(i).precision() != v1::PRECISION_INTEGER;
     if (passes_logits_on || node.Is("Softmax") || node.Is("LogSoftmax") ||
         node.Is("Exp")) {
       logits.insert(node.inputs.begin(), node.inputs.end());
@@ -81,7 +81,7 @@ class Chooser {
 
   // Layers must come in running order.
   void Choose(const Layer& layer, bool read_as_integers, v1::LayerPlan& plan) {
-    if (plan.precision() != v1::PRECISION_INT8) {
+    if (plan.precision() != v1::PRECISION_INTEGER) {
       for (v1::TensorPlan& grid : *plan.mutable_weights()) {
         FitWeightGrid(*index_.Constant(grid.name()), nullptr, grid);
       }
@@ -159,7 +159,7 @@ void ChooseScales(const GraphIndex& index, std::span<const Layer> layers,
                   v1::Plan& plan) {
   Names read_as_integers;
   for (size_t i = 0; i < layers.size(); ++i) {
-    if (plan.layers(i).precision() != v1::PRECISION_INT8) continue;
+    if (plan.layers(i).precision() != v1::PRECISION_INTEGER) continue;
     for (const std::string& input : layers[i].Inputs()) {
       read_as_integers.insert(input);
     }

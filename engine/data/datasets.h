@@ -9,7 +9,7 @@
 #include "engine/data/sample_set.h"
 #include "engine/evaluate/stock_model.h"
 #include "quantd/v1/report.pb.h"
-#include "quantd/v1/service.pb.h"
+#include "quantd/v1/tasks.pb.h"
 
 namespace quantd {
 

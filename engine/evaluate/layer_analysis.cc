@@ -54,7 +54,7 @@ absl::flat_hash_set<std::string> AnalysedValues(std::span<const Layer> layers,
   for (size_t i = 0; i < layers.size(); ++i) {
     const Role role = layers[i].role;
     if (role == Role::kProduct || role == Role::kStorage ||
-        plan.layers(i).precision() == v1::PRECISION_INT8) {
+        plan.layers(i).precision() == v1::PRECISION_INTEGER) {
       values.insert(layers[i].output());
     }
   }
@@ -112,8 +112,8 @@ absl::Status AnalyseLayers(const Executor& float_executor,
   const auto unchecked =
       std::ranges::count_if(report.layers(), [](const v1::LayerReport& row) {
         return row.kernel().empty() &&
-               (row.precision() == v1::PRECISION_INT8 ||
-                row.precision() == v1::PRECISION_INT8_WEIGHTS);
+               (row.precision() == v1::PRECISION_INTEGER ||
+                row.precision() == v1::PRECISION_WEIGHTS_ONLY);
       });
   if (unchecked > 0) {
     report.add_warnings(absl::StrCat(

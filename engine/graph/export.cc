@@ -72,6 +72,7 @@ class Writer {
   void WriteNode(const Node& node, onnx::NodeProto& proto) {
     proto.set_name(node.name);
     proto.set_op_type(node.op);
+    if (!node.note.empty()) proto.set_doc_string(node.note);
     if (!node.domain.empty()) proto.set_domain(node.domain);
     proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
     proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());

@@ -239,12 +239,13 @@ class Reader {
 
 }  // namespace
 
-absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
+absl::StatusOr<Model> ImportModel(const ModelFiles& files, int64_t min_opset) {
   ASSIGN_OR_RETURN(onnx::ModelProto proto, ParseModel(files));
   ASSIGN_OR_RETURN(const ExternalData weights,
                    DetachWeights(proto, files.external_data));
-  // Before IR version 4 every initializer had to be an input.
-  proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 8));
+  // The versions that came with these two opsets.
+  proto.set_ir_version(std::max<int64_t>(
+      proto.ir_version(), min_opset < kWideIntegerOpset ? 8 : 10));
   DropInitializersFromInputs(*proto.mutable_graph());
 
   Model model;
@@ -256,8 +257,10 @@ absl::StatusOr<Model> ImportModel(const ModelFiles& files) {
   RETURN_IF_ERROR(ValidateAndSort(proto));
   ForgetDeclaredShapes(proto);
   RETURN_IF_ERROR(InferTypes(proto));
-  if (StandardOpset(proto) < kMinOpset) {
-    RETURN_IF_ERROR(UpgradeOpset(proto));
+  // The rewrites of old operators emit the first of these.
+  for (const int64_t opset : {kMinOpset, min_opset}) {
+    if (StandardOpset(proto) >= opset) continue;
+    RETURN_IF_ERROR(UpgradeOpset(proto, opset));
     RETURN_IF_ERROR(ValidateAndSort(proto));
     RETURN_IF_ERROR(InferTypes(proto));
   }

@@ -8,10 +8,11 @@
 namespace quantd {
 
 // Reads an untrusted ONNX model into the IR: checked, local functions inlined,
-// upgraded to opset 17 if older, and with the types that can be inferred.
+// upgraded to `min_opset` if older, and with the types that can be inferred.
 // Initializers become constants even where they are listed as inputs. External
 // weights are shared with `files`, not copied.
-absl::StatusOr<Model> ImportModel(const ModelFiles& files);
+absl::StatusOr<Model> ImportModel(const ModelFiles& files,
+                                  int64_t min_opset = kMinOpset);
 
 }  // namespace quantd
 

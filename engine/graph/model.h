@@ -23,6 +23,11 @@
 
 namespace quantd {
 
+// The first opset with all that the rewrites emit: per-axis Q/DQ (13),
+// HardSwish (14) and LayerNormalization (17).
+inline constexpr int64_t kMinOpset = 17;
+// The first whose Q and DQ take integers of 4 and 16 bits.
+inline constexpr int64_t kWideIntegerOpset = 21;
 // The IR has Gelu at any opset, though ONNX has it only from this one.
 inline constexpr int64_t kGeluOpset = 20;
 
@@ -83,6 +88,7 @@ struct Node {
   std::vector<Graph> subgraphs;
   // The user's names for the nodes that this one stands for.
   std::vector<std::string> origins;
+  std::string note;  // Exported as the doc string, which viewers show.
 };
 
 struct Graph {

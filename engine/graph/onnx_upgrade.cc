@@ -25,7 +25,8 @@ namespace {
 
 class Upgrader {
  public:
-  explicit Upgrader(onnx::ModelProto& model) : opset_(StandardOpset(model)) {
+  Upgrader(onnx::ModelProto& model, int64_t wanted)
+      : opset_(StandardOpset(model)), wanted_(wanted) {
     ForEachGraph(model, [&](const onnx::GraphProto& graph) {
       for (const auto* infos :
            {&graph.input(), &graph.value_info(), &graph.output()}) {
@@ -77,7 +78,7 @@ class Upgrader {
       return false;
     }
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset_);
-    return schema && schema != onnx::OpSchemaRegistry::Schema(op, kMinOpset);
+    return schema && schema != onnx::OpSchemaRegistry::Schema(op, wanted_);
   }
 
   // The node as a model of its own, without any of its names.
@@ -120,7 +121,7 @@ class Upgrader {
     try {
       if (is_new) {
         entry->second =
-            onnx::version_conversion::ConvertVersion(alone, kMinOpset).graph();
+            onnx::version_conversion::ConvertVersion(alone, wanted_).graph();
       }
     } catch (const std::exception& error) {
       // What comes before the reason is a place in the converter's source.
@@ -171,6 +172,7 @@ class Upgrader {
   }
 
   const int64_t opset_;
+  const int64_t wanted_;
   absl::flat_hash_map<std::string, onnx::TypeProto> types_;
 
   absl::flat_hash_map<std::string, onnx::GraphProto> converted_;
@@ -178,17 +180,17 @@ class Upgrader {
 
 }  // namespace
 
-absl::Status UpgradeOpset(onnx::ModelProto& model) {
-  Upgrader upgrader(model);
+absl::Status UpgradeOpset(onnx::ModelProto& model, int64_t opset) {
+  Upgrader upgrader(model, opset);
   absl::Status status;
   ForEachGraph(model, [&](onnx::GraphProto& graph) {
     if (status.ok()) status = upgrader.Upgrade(graph);
   });
   google::protobuf::erase_if(*model.mutable_opset_import(),
-                             [](const onnx::OperatorSetIdProto& opset) {
-                               return opset.domain().empty();
+                             [](const onnx::OperatorSetIdProto& entry) {
+                               return entry.domain().empty();
                              });
-  model.add_opset_import()->set_version(kMinOpset);
+  model.add_opset_import()->set_version(opset);
   return status;
 }
 

@@ -8,13 +8,9 @@
 
 namespace quantd {
 
-// The first opset with all that the rewrites emit: per-axis Q/DQ (13),
-// HardSwish (14) and LayerNormalization (17).
-inline constexpr int64_t kMinOpset = 17;
-
-// Brings an older model up to kMinOpset. It must be validated, with its types
+// Brings an older model up to `opset`. It must be validated, with its types
 // inferred and its large tensors detached.
-absl::Status UpgradeOpset(onnx::ModelProto& model);
+absl::Status UpgradeOpset(onnx::ModelProto& model, int64_t opset);
 
 }  // namespace quantd
 

@@ -40,7 +40,7 @@ v1::TensorPlan AnnotateWeights(const GraphIndex& index, const Layer& layer,
   v1::TensorPlan grid;
   grid.set_name(layer.node->inputs[input.position]);
   if (input.channel_axis) grid.set_axis(*input.channel_axis);
-  const bool integer = precision == v1::PRECISION_INT8;
+  const bool integer = precision == v1::PRECISION_INTEGER;
   if (integer && input.position == 0) {
     // Kernels want the left operand unsigned, and u8 x u8 never saturates.
     SetUint8(grid);
@@ -73,12 +73,12 @@ void Annotate(const GraphIndex& index, std::span<const Layer> layers,
     const Layer& layer = layers[i];
     v1::LayerPlan& layer_plan = *plan.mutable_layers(i);
     const v1::Precision precision = layer_plan.precision();
-    if (precision == v1::PRECISION_INT8) {
+    if (precision == v1::PRECISION_INTEGER) {
       std::ranges::for_each(layer.Inputs(), add_activation);
       if (layer.GivesIntegers()) {
         std::ranges::for_each(layer.last().outputs, add_activation);
       }
-    } else if (precision != v1::PRECISION_INT8_WEIGHTS) {
+    } else if (precision != v1::PRECISION_WEIGHTS_ONLY) {
       continue;
     }
     for (const WeightInput& input : layer.weights) {

@@ -17,7 +17,7 @@ void KeepFloat(v1::LayerPlan& plan, std::string_view reason) {
 }
 
 bool IsInteger(const v1::LayerPlan& plan) {
-  return plan.precision() == v1::PRECISION_INT8;
+  return plan.precision() == v1::PRECISION_INTEGER;
 }
 
 // The best that the layer could have, whatever its neighbours do.
@@ -25,7 +25,7 @@ v1::LayerPlan BestCase(const Layer& layer, const Vetoes& vetoes) {
   v1::LayerPlan plan;
   plan.set_name(layer.node->name);
   plan.set_op_type(layer.node->op);
-  plan.set_precision(v1::PRECISION_INT8);
+  plan.set_precision(v1::PRECISION_INTEGER);
   const auto veto = vetoes.find(layer.node->name);
   const bool vetoed = veto != vetoes.end();
   if (layer.prequantized) {
@@ -34,7 +34,7 @@ v1::LayerPlan BestCase(const Layer& layer, const Vetoes& vetoes) {
   } else if (vetoed || !layer.obstacle.empty()) {
     KeepFloat(plan, vetoed ? veto->second.reason : layer.obstacle);
     if (!layer.weights.empty() && !(vetoed && veto->second.spares_weights)) {
-      plan.set_precision(v1::PRECISION_INT8_WEIGHTS);
+      plan.set_precision(v1::PRECISION_WEIGHTS_ONLY);
     }
   }
   return plan;

@@ -34,7 +34,7 @@ class Realizer {
     const std::vector<Layer> layers = FindLayers(editor_);
     for (const Layer& layer : layers) {
       const v1::LayerPlan& plan = *plan_.layers.at(layer.node->name);
-      if (plan.precision() == v1::PRECISION_INT8) {
+      if (plan.precision() == v1::PRECISION_INTEGER) {
         MakeInteger(layer, plan);
       } else {
         StoreWeights(layer, plan);
@@ -45,9 +45,9 @@ class Realizer {
       const v1::Precision precision =
           plan_.layers.at(layer.node->name)->precision();
       if (precision == v1::PRECISION_FLOAT ||
-          precision == v1::PRECISION_INT8_WEIGHTS) {
+          precision == v1::PRECISION_WEIGHTS_ONLY) {
         GuardFloatNode(editor_, *layer.node);
-      } else if (precision == v1::PRECISION_INT8 && !layer.GivesIntegers()) {
+      } else if (precision == v1::PRECISION_INTEGER && !layer.GivesIntegers()) {
         const auto grid = plan_.activations.find(layer.output());
         GuardFloatOutput(
             editor_, layer,

@@ -171,7 +171,7 @@ bool Screen::VetoRuined(const OwnErrors& errors, const v1::Plan& plan,
   bool vetoed = false;
   for (size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
-    const bool integer = plan.layers(i).precision() == v1::PRECISION_INT8;
+    const bool integer = plan.layers(i).precision() == v1::PRECISION_INTEGER;
     const bool reads_joined =
         std::ranges::any_of(layer.node->inputs, [&](const std::string& input) {
           return joined_in_float.contains(input);

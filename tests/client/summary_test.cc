@@ -19,9 +19,9 @@ TEST(SummaryTest, ShowsEachPartOfAReport) {
          outputs { name: "y" sqnr_db: 31.26 cosine: 0.9996 max_abs_error: 0.25 }
          accuracy { labelled_samples: 8 float_top1: 0.75 quantized_top1: 0.625 }
          sizes { float_bytes: 4000000 quantized_bytes: 999000 }
-         layers { name: "a" op_type: "Conv" precision: PRECISION_INT8
+         layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
                   own_sqnr_db: 40 }
-         layers { name: "b" op_type: "Gemm" precision: PRECISION_INT8
+         layers { name: "b" op_type: "Gemm" precision: PRECISION_INTEGER
                   own_sqnr_db: 33 }
          layers { name: "c" op_type: "Conv" precision: PRECISION_FLOAT
                   reason: "excluded" }

@@ -13,7 +13,9 @@ import onnxruntime
 from harness import sqnr_db
 from onnx import numpy_helper
 
-INT8, WEIGHTS, FLOAT, PREQUANTIZED = (f"PRECISION_{name}" for name in ("INT8", "INT8_WEIGHTS", "FLOAT", "PREQUANTIZED"))
+INT8, WEIGHTS, FLOAT, PREQUANTIZED = (
+    f"PRECISION_{name}" for name in ("INTEGER", "WEIGHTS_ONLY", "FLOAT", "PREQUANTIZED")
+)
 INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat")
 FLOAT_PRODUCTS = ("Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul")
 HEALTHY_DB = 25  # A few healthy layers give 30 to 40 dB, and the faults looked for give under 15.

@@ -85,7 +85,7 @@ def test_external_data(quantctl, server):
 def test_an_excluded_node_stays_float(quantctl, server):
     result = quantctl.run("clean.npz", "--exclude", "Conv_c", "--report", "report.json")
     layers = {layer["name"]: layer["precision"] for layer in json.loads(Path("report.json").read_text())["layers"]}
-    assert (layers["Conv_a"], layers["Conv_c"]) == ("PRECISION_INT8", "PRECISION_FLOAT")
+    assert (layers["Conv_a"], layers["Conv_c"]) == ("PRECISION_INTEGER", "PRECISION_FLOAT")
     assert "Conv_c (Conv)" in result.stdout
     assert "Conv_z" in quantctl.error("clean.npz", "--exclude", "Conv_z")
 

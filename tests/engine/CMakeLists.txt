@@ -3,7 +3,7 @@ find_package(ONNX CONFIG REQUIRED)
 add_library(engine_test_support support.cc)
 target_link_libraries(engine_test_support PUBLIC quantd_engine GTest::gmock
                       PRIVATE ONNX::onnx)
-target_compile_options(engine_test_support PRIVATE -O0)
+target_precompile_headers(engine_test_support REUSE_FROM test_headers)
 
 quantd_add_test(
   engine_test
