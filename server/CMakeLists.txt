@@ -2,7 +2,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
 
-add_library(quantd_worker_proto worker/worker.proto)
+add_library(quantd_worker_proto work.proto worker/worker.proto)
 target_link_libraries(quantd_worker_proto PUBLIC quantd_proto)
 target_compile_options(quantd_worker_proto PRIVATE -w -O1)
 protobuf_generate(
@@ -18,6 +18,7 @@ add_library(
   jobs/identity.cc
   jobs/memory_job_queue.cc
   metrics.cc
+  store/blob_fields.cc
   store/blob_key.cc
   store/blob_store.cc
   store/data_folder.cc
@@ -25,6 +26,10 @@ add_library(
   store/inline_blobs.cc
   wire_text.cc
   worker/channel.cc
+  worker/light_worker.cc
+  worker/perform.cc
+  worker/turns.cc
+  worker/worker.cc
   worker/worker_main.cc
   worker/worker_pool.cc
   worker/worker_process.cc)

@@ -65,7 +65,7 @@ int Serve(const ServerOptions& options) {
 
 }  // namespace
 
-int QuantdMain(int argc, char** argv, Engine engine) {
+int QuantdMain(int argc, char** argv, const Engine& engine) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   if (argc == 2 && std::string_view(argv[1]) == "worker") {

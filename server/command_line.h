@@ -7,7 +7,7 @@ namespace quantd {
 
 // The program: the server, or as `quantd worker` one of its worker processes.
 // Returns the exit status.
-int QuantdMain(int argc, char** argv, Engine engine);
+int QuantdMain(int argc, char** argv, const Engine& engine);
 
 }  // namespace quantd
 

@@ -38,7 +38,10 @@ absl::StatusOr<std::string> HostOf(std::string_view flag,
 
 Server::Server(const ServerOptions& options)
     : store_(options.data_folder),
-      queue_(std::make_unique<MemoryJobQueue>(options.queue, metrics_)) {}
+      queue_(std::make_unique<MemoryJobQueue>(options.queue, metrics_)),
+      light_worker_({options.pool.executable, options.data_folder,
+                     options.pool.threads_per_worker},
+                    metrics_) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServerOptions& options) {
@@ -59,9 +62,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   ASSIGN_OR_RETURN(server->pool_,
                    WorkerPool::Start(options.pool, options.data_folder,
                                      *server->queue_, server->metrics_));
-  ASSIGN_OR_RETURN(server->rpc_,
-                   RpcServer::Start(options.listen, *server->queue_,
-                                    server->store_, server->metrics_));
+  ASSIGN_OR_RETURN(
+      server->rpc_,
+      RpcServer::Start(options.listen, *server->queue_, server->store_,
+                       server->light_worker_, server->metrics_));
   server->address_ =
       on_tcp ? absl::StrCat(host, ":", server->rpc_->port()) : options.listen;
   if (with_metrics) {

@@ -11,6 +11,7 @@
 #include "server/metrics.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/blob_store.h"
+#include "server/worker/light_worker.h"
 #include "server/worker/worker_pool.h"
 
 namespace quantd {
@@ -46,6 +47,7 @@ class Server {
   Metrics metrics_;
   BlobStore store_;
   const std::unique_ptr<JobQueue> queue_;
+  LightWorker light_worker_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<WorkerPool> pool_;
   std::string address_;

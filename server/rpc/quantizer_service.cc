@@ -72,10 +72,22 @@ absl::StatusOr<JobSnapshot> QuantizerService::Submit(
                      " bytes, got ", request.request_id().size()));
   }
   const bool large = request.ByteSizeLong() > kLargeRequestBytes;
-  RETURN_IF_ERROR(SpillBlobs(store_, tenant, request));
+  server::Work work;
+  *work.mutable_quantize() = std::move(request);
+  RETURN_IF_ERROR(SpillBlobs(store_, tenant, work));
   // Otherwise each thread's arena would keep the largest request that it saw.
   if (large) malloc_trim(0);
-  return queue_.Submit(tenant, std::move(request));
+  return queue_.Submit(tenant, std::move(*work.mutable_quantize()));
+}
+
+absl::StatusOr<server::Outcome> QuantizerService::RunTool(
+    const grpc::ServerContext& context, const Tenant& tenant,
+    server::Work work) {
+  RETURN_IF_ERROR(SpillBlobs(store_, tenant, work));
+  absl::StatusOr<server::Outcome> outcome =
+      light_worker_.Run(tenant, work, [&] { return !context.IsCancelled(); });
+  if (context.IsCancelled()) return CallDropped(context);
+  return outcome;
 }
 
 absl::StatusOr<JobSnapshot> QuantizerService::AwaitChange(
@@ -95,9 +107,9 @@ absl::Status QuantizerService::Answer(const Tenant& tenant,
                                       Response& response) {
   v1::Job& job = *response.mutable_job();
   job = snapshot.job;
-  if (!job.result().has_model()) return absl::OkStatus();
-  return InlineModel(store_, tenant, InlineLimit(snapshot.max_inline_bytes),
-                     response, *job.mutable_result()->mutable_model());
+  if (!job.has_result()) return absl::OkStatus();
+  return InlineBlobs(store_, tenant, InlineLimit(snapshot.max_inline_bytes),
+                     response, *job.mutable_result());
 }
 
 grpc::Status QuantizerService::QuantizeModel(
@@ -124,9 +136,7 @@ grpc::Status QuantizerService::QuantizeModel(
               now.job.error().message()};
     }
     *response = std::move(*now.job.mutable_result());
-    if (!response->has_model()) return absl::OkStatus();
-    return InlineModel(store_, tenant, inline_limit, *response,
-                       *response->mutable_model());
+    return InlineBlobs(store_, tenant, inline_limit, *response, *response);
   });
 }
 
@@ -176,6 +186,49 @@ grpc::Status QuantizerService::CancelJob(grpc::ServerContext* /*context*/,
         queue_.Cancel({tenant, request->job_id()},
                       absl::CancelledError("the job was cancelled")));
     return Answer(tenant, now, *response);
+  });
+}
+
+grpc::Status QuantizerService::InspectModel(
+    grpc::ServerContext* context, const v1::InspectModelRequest* request,
+    v1::InspectModelResponse* response) {
+  return Handle("InspectModel", [&](const Tenant& tenant) -> absl::Status {
+    server::Work work;
+    *work.mutable_inspect() = TakeRequest(request);
+    ASSIGN_OR_RETURN(server::Outcome outcome,
+                     RunTool(*context, tenant, std::move(work)));
+    *response = std::move(*outcome.mutable_inspect());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QuantizerService::CompareModels(
+    grpc::ServerContext* context, const v1::CompareModelsRequest* request,
+    v1::CompareModelsResponse* response) {
+  return Handle("CompareModels", [&](const Tenant& tenant) -> absl::Status {
+    server::Work work;
+    *work.mutable_compare() = TakeRequest(request);
+    ASSIGN_OR_RETURN(server::Outcome outcome,
+                     RunTool(*context, tenant, std::move(work)));
+    *response = std::move(*outcome.mutable_compare());
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status QuantizerService::SplitModel(grpc::ServerContext* context,
+                                          const v1::SplitModelRequest* request,
+                                          v1::SplitModelResponse* response) {
+  return Handle("SplitModel", [&](const Tenant& tenant) -> absl::Status {
+    const uint64_t inline_limit =
+        InlineLimit(request->has_max_inline_bytes()
+                        ? std::optional(request->max_inline_bytes())
+                        : std::nullopt);
+    server::Work work;
+    *work.mutable_split() = TakeRequest(request);
+    ASSIGN_OR_RETURN(server::Outcome outcome,
+                     RunTool(*context, tenant, std::move(work)));
+    *response = std::move(*outcome.mutable_split());
+    return InlineBlobs(store_, tenant, inline_limit, *response);
   });
 }
 

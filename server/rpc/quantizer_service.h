@@ -15,6 +15,7 @@
 #include "server/metrics.h"
 #include "server/store/blob_store.h"
 #include "server/tenant.h"
+#include "server/worker/light_worker.h"
 
 namespace quantd {
 
@@ -24,8 +25,12 @@ inline constexpr int kMaxRpcMessageBytes = 1 << 30;
 // The RPCs of service.proto. Each call holds a thread until it ends.
 class QuantizerService final : public v1::Quantizer::Service {
  public:
-  QuantizerService(JobQueue& queue, BlobStore& store, Metrics& metrics)
-      : queue_(queue), store_(store), metrics_(metrics) {}
+  QuantizerService(JobQueue& queue, BlobStore& store, LightWorker& light_worker,
+                   Metrics& metrics)
+      : queue_(queue),
+        store_(store),
+        light_worker_(light_worker),
+        metrics_(metrics) {}
 
   grpc::Status QuantizeModel(grpc::ServerContext* context,
                              const v1::QuantizeModelRequest* request,
@@ -42,6 +47,15 @@ class QuantizerService final : public v1::Quantizer::Service {
   grpc::Status CancelJob(grpc::ServerContext* context,
                          const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override;
+  grpc::Status InspectModel(grpc::ServerContext* context,
+                            const v1::InspectModelRequest* request,
+                            v1::InspectModelResponse* response) override;
+  grpc::Status CompareModels(grpc::ServerContext* context,
+                             const v1::CompareModelsRequest* request,
+                             v1::CompareModelsResponse* response) override;
+  grpc::Status SplitModel(grpc::ServerContext* context,
+                          const v1::SplitModelRequest* request,
+                          v1::SplitModelResponse* response) override;
   grpc::Status FindMissingBlobs(
       grpc::ServerContext* context, const v1::FindMissingBlobsRequest* request,
       v1::FindMissingBlobsResponse* response) override;
@@ -60,6 +74,10 @@ class QuantizerService final : public v1::Quantizer::Service {
   absl::StatusOr<JobSnapshot> Submit(const Tenant& tenant,
                                      v1::QuantizeModelRequest request);
 
+  absl::StatusOr<server::Outcome> RunTool(const grpc::ServerContext& context,
+                                          const Tenant& tenant,
+                                          server::Work work);
+
   // Waits for a revision after `revision`, unless the caller leaves first.
   absl::StatusOr<JobSnapshot> AwaitChange(const grpc::ServerContext& context,
                                           const JobKey& key, uint64_t revision);
@@ -71,6 +89,7 @@ class QuantizerService final : public v1::Quantizer::Service {
 
   JobQueue& queue_;
   BlobStore& store_;
+  LightWorker& light_worker_;
   Metrics& metrics_;
 };
 

@@ -30,9 +30,10 @@ RpcServer::RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     const std::string& address, JobQueue& queue, BlobStore& store,
-    Metrics& metrics) {
+    LightWorker& light_worker, Metrics& metrics) {
   auto rpc = absl::WrapUnique(new RpcServer());
-  rpc->service_ = std::make_unique<QuantizerService>(queue, store, metrics);
+  rpc->service_ =
+      std::make_unique<QuantizerService>(queue, store, light_worker, metrics);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();

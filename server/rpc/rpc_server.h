@@ -8,6 +8,7 @@
 #include "server/jobs/job_queue.h"
 #include "server/metrics.h"
 #include "server/store/blob_store.h"
+#include "server/worker/light_worker.h"
 
 namespace grpc {
 class Server;
@@ -23,7 +24,7 @@ class RpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
       const std::string& address, JobQueue& queue, BlobStore& store,
-      Metrics& metrics);
+      LightWorker& light_worker, Metrics& metrics);
 
   // Gives open calls a moment to end, then cancels them.
   ~RpcServer();

@@ -15,15 +15,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "common/shared_bytes.h"
-#include "engine/pipeline.h"
 #include "quantd/v1/service.pb.h"
-#include "server/store/blob_key.h"
-#include "server/store/blob_store.h"
-#include "server/tenant.h"
 #include "server/unique_fd.h"
 #include "server/wire_text.h"
 #include "server/worker/channel.h"
@@ -81,44 +75,10 @@ class ProgressSender {
   std::chrono::steady_clock::time_point sent_at_;
 };
 
-absl::StatusOr<v1::Model> StoreModel(BlobStore& store, const Tenant& tenant,
-                                     const ModelFiles& files) {
-  v1::Model model;
-  ASSIGN_OR_RETURN(const BlobKey onnx, store.Put(tenant, files.onnx.view()));
-  *model.mutable_onnx()->mutable_digest() = onnx.ToDigest();
-  for (const auto& [location, bytes] : files.external_data) {
-    ASSIGN_OR_RETURN(const BlobKey key, store.Put(tenant, bytes.view()));
-    *(*model.mutable_external_data())[location].mutable_digest() =
-        key.ToDigest();
-  }
-  return model;
-}
-
-absl::StatusOr<v1::QuantizeModelResponse> RunTask(Engine engine,
-                                                  const worker::Task& task,
-                                                  Channel& channel) try {
-  ASSIGN_OR_RETURN(const Tenant tenant, Tenant::Named(task.tenant()));
-  BlobStore store(task.data_folder());
-  const Host host = {
-      .open_blob = [&](const v1::Blob& blob) -> absl::StatusOr<SharedBytes> {
-        if (!blob.has_digest()) return SharedBytes();  // A field left unset.
-        ASSIGN_OR_RETURN(const BlobKey key,
-                         BlobKey::Parse(tenant, blob.digest()));
-        return store.Map(key);
-      },
-      .on_progress = ProgressSender(channel),
-      .threads = task.threads(),
-  };
-  ASSIGN_OR_RETURN(QuantizeResult result, engine(task.request(), host));
-
-  v1::QuantizeModelResponse response;
-  EscapeInvalidUtf8(result.report);
-  *response.mutable_report() = std::move(result.report);
-  if (result.model) {
-    ASSIGN_OR_RETURN(*response.mutable_model(),
-                     StoreModel(store, tenant, *result.model));
-  }
-  return response;
+absl::StatusOr<server::Outcome> RunTask(const Engine& engine,
+                                        const worker::Task& task,
+                                        Channel& channel) try {
+  return Perform(engine, task, ProgressSender(channel));
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("the worker ran out of memory");
 } catch (const std::exception& error) {
@@ -128,17 +88,16 @@ absl::StatusOr<v1::QuantizeModelResponse> RunTask(Engine engine,
   return absl::InternalError("the engine threw an exception of unknown type");
 }
 
-void ServeOneTask(Engine engine, Channel& channel) {
+void ServeOneTask(const Engine& engine, Channel& channel) {
   worker::Task task;
   if (!channel.Receive(task, Forever).ok()) std::_Exit(EXIT_FAILURE);
   worker::Event event;
   event.set_accepted(true);
   SendOrExit(channel, event);
 
-  absl::StatusOr<v1::QuantizeModelResponse> result =
-      RunTask(engine, task, channel);
+  absl::StatusOr<server::Outcome> result = RunTask(engine, task, channel);
   if (result.ok()) {
-    *event.mutable_result() = *std::move(result);
+    *event.mutable_outcome() = *std::move(result);
   } else {
     event.mutable_error()->set_code(result.status().raw_code());
     event.mutable_error()->set_message(
@@ -149,7 +108,7 @@ void ServeOneTask(Engine engine, Channel& channel) {
 
 }  // namespace
 
-int WorkerMain(Engine engine) {
+int WorkerMain(const Engine& engine) {
   struct stat info{};
   if (fstat(kWorkerChannelFd, &info) != 0 || !S_ISSOCK(info.st_mode)) {
     std::cerr << "quantd: only the server itself runs `quantd worker`\n";

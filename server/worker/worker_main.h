@@ -1,16 +1,14 @@
 #ifndef QUANTD_SERVER_WORKER_WORKER_MAIN_H_
 #define QUANTD_SERVER_WORKER_WORKER_MAIN_H_
 
-#include "engine/pipeline.h"
+#include "server/worker/perform.h"
 
 namespace quantd {
-
-using Engine = decltype(&Quantize);
 
 // The whole life of a worker process: runs the server's tasks one by one, and
 // ends the process when the server is gone. Returns only if no server started
 // this process, with the exit status.
-int WorkerMain(Engine engine);
+int WorkerMain(const Engine& engine);
 
 }  // namespace quantd
 

@@ -101,5 +101,5 @@ absl::StatusOr<QuantizeResult> FollowScript(
 }  // namespace quantd
 
 int main(int argc, char** argv) {
-  return quantd::QuantdMain(argc, argv, quantd::FollowScript);
+  return quantd::QuantdMain(argc, argv, {.quantize = quantd::FollowScript});
 }

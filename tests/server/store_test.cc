@@ -207,7 +207,8 @@ TEST_F(StoreTest, ConcurrentUploadsOfOneBlobAllSucceed) {
 }
 
 TEST_F(StoreTest, SpillsEveryBlobOfARequest) {
-  v1::QuantizeModelRequest request;
+  server::Work work;
+  v1::QuantizeModelRequest& request = *work.mutable_quantize();
   v1::Model& model = *request.mutable_model();
   const std::vector<v1::Blob*> blobs = {
       model.mutable_onnx(), &(*model.mutable_external_data())["../weights"],
@@ -216,7 +217,7 @@ TEST_F(StoreTest, SpillsEveryBlobOfARequest) {
       (*request.add_evaluation()->mutable_inputs())["x"].mutable_content()};
   for (size_t i = 0; i < blobs.size(); ++i) blobs[i]->set_data(absl::StrCat(i));
 
-  ASSERT_EQ(SpillBlobs(store_, tenant_, request), absl::OkStatus());
+  ASSERT_EQ(SpillBlobs(store_, tenant_, work), absl::OkStatus());
   for (size_t i = 0; i < blobs.size(); ++i) {
     EXPECT_EQ(blobs[i]->data(), "");
     const BlobKey key = Must(BlobKey::Parse(tenant_, blobs[i]->digest()));
@@ -226,28 +227,30 @@ TEST_F(StoreTest, SpillsEveryBlobOfARequest) {
 }
 
 TEST_F(StoreTest, SpillingSaysWhereABlobIsMissing) {
-  v1::QuantizeModelRequest request;
-  EXPECT_THAT(SpillBlobs(store_, tenant_, request),
+  server::Work work;
+  v1::QuantizeModelRequest& request = *work.mutable_quantize();
+  EXPECT_THAT(SpillBlobs(store_, tenant_, work),
               FailsWith(StatusCode::kInvalidArgument, HasSubstr("no model")));
   request.mutable_model()->mutable_onnx()->set_data("model");
   request.add_evaluation();
   v1::Tensor& input = (*request.add_evaluation()->mutable_inputs())["x"];
   *input.mutable_content()->mutable_digest() = hello_.ToDigest();
-  EXPECT_THAT(SpillBlobs(store_, tenant_, request),
+  EXPECT_THAT(SpillBlobs(store_, tenant_, work),
               FailsWith(StatusCode::kFailedPrecondition,
                         AllOf(StartsWith("evaluation[1].inputs['x']: "),
                               HasSubstr(hello_.sha256()))));
 }
 
 TEST_F(StoreTest, DataBesideADigestMustMatchIt) {
-  v1::QuantizeModelRequest request;
+  server::Work work;
+  v1::QuantizeModelRequest& request = *work.mutable_quantize();
   v1::Blob& onnx = *request.mutable_model()->mutable_onnx();
   *onnx.mutable_digest() = hello_.ToDigest();
   onnx.set_data("hello");
-  EXPECT_EQ(SpillBlobs(store_, tenant_, request), absl::OkStatus());
+  EXPECT_EQ(SpillBlobs(store_, tenant_, work), absl::OkStatus());
   onnx.set_data("jello");
   EXPECT_THAT(
-      SpillBlobs(store_, tenant_, request),
+      SpillBlobs(store_, tenant_, work),
       FailsWith(StatusCode::kInvalidArgument, HasSubstr("the data is")));
 }
 
@@ -259,8 +262,7 @@ TEST_F(StoreTest, InlinesAModelOnlyIfTheWholeAnswerFits) {
       Must(store_.Put(tenant_, "weights")).ToDigest();
   const auto answer_within = [&](uint64_t max_bytes) {
     v1::QuantizeModelResponse answer = bare;
-    CHECK_OK(InlineModel(store_, tenant_, max_bytes, answer,
-                         *answer.mutable_model()));
+    CHECK_OK(InlineBlobs(store_, tenant_, max_bytes, answer, answer));
     return answer;
   };
 

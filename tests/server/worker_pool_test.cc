@@ -44,8 +44,10 @@ class WorkerPoolTest : public testing::Test {
   JobKey Submit(const std::string& script,
                 v1::QuantizeModelRequest request = {}) {
     request.mutable_model()->mutable_onnx()->set_data(script);
-    CHECK_OK(SpillBlobs(store_, tenant_, request));
-    return {tenant_, Must(queue_.Submit(tenant_, request)).job.id()};
+    server::Work work;
+    *work.mutable_quantize() = std::move(request);
+    CHECK_OK(SpillBlobs(store_, tenant_, work));
+    return {tenant_, Must(queue_.Submit(tenant_, work.quantize())).job.id()};
   }
 
   v1::Job Get(const JobKey& key) { return Must(queue_.Get(key)).job; }

@@ -1,0 +1,16 @@
+#include "server/worker/light_worker.h"
+
+#include "absl/status/status.h"
+
+namespace quantd {
+
+absl::StatusOr<server::Outcome> LightWorker::Run(
+    const Tenant& tenant, const server::Work& work,
+    absl::FunctionRef<bool()> still_wanted) {
+  const Turns::Turn turn = turns_.Await(tenant, 1, still_wanted);
+  if (!turn) return absl::CancelledError("the wait was given up");
+  return worker_.Run(tenant, work,
+                     [&](const v1::Progress&) { return still_wanted(); });
+}
+
+}  // namespace quantd

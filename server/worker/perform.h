@@ -1,0 +1,28 @@
+#ifndef QUANTD_SERVER_WORKER_PERFORM_H_
+#define QUANTD_SERVER_WORKER_PERFORM_H_
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "engine/pipeline.h"
+#include "engine/tasks/tasks.h"
+#include "server/worker/worker.pb.h"
+
+namespace quantd {
+
+// The engine's entry points. Tests put scripts in their place.
+struct Engine {
+  decltype(&Quantize) quantize;
+  decltype(&InspectModel) inspect;
+  decltype(&CompareModels) compare;
+  decltype(&SplitModel) split;
+};
+
+// Runs a task in this process, and stores the files that it makes.
+absl::StatusOr<server::Outcome> Perform(
+    const Engine& engine, const worker::Task& task,
+    std::function<void(const v1::Progress&)> on_progress);
+
+}  // namespace quantd
+
+#endif  // QUANTD_SERVER_WORKER_PERFORM_H_
