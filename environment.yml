@@ -19,6 +19,7 @@ dependencies:
   - libpng=1.6.*
   - nlohmann_json=3.*
   - cli11=2.*
+  - libsqlite=3.*
   - gtest=1.18.*
   # Build
   - cxx-compiler=2.*
@@ -31,6 +32,10 @@ dependencies:
   - clang-22=22.*
   - buf=1.*
   - shellcheck=0.11.*
+  # What the tests of the cluster and of deploy/ run
+  - temporalio-cli=1.7.*
+  - prometheus=2.*
+  - kustomize=5.*
   - docker-compose=5.*
   # Python, for the demo, the benchmarks and the end-to-end tests
   - python=3.12.*
