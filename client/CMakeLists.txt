@@ -19,8 +19,9 @@ add_library(quantd_client cpp/client.cc cpp/output.cc cpp/private_server.cc
                           cpp/request.cc)
 target_link_libraries(quantd_client PUBLIC quantd_client_data PRIVATE quantd_grpc)
 
-add_library(quantd_cli cli/flags.cc cli/interrupts.cc cli/progress.cc
-                       cli/quantize.cc cli/summary.cc)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
+add_library(quantd_cli ${cli_sources})
 target_link_libraries(quantd_cli PUBLIC quantd_client)
 
 add_executable(quantctl cli/main.cc)

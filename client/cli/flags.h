@@ -1,26 +1,35 @@
-// Flags as typed, and what they mean. An empty string is a flag not given.
+// Flags as typed. An empty string is a flag not given.
 #ifndef QUANTD_CLIENT_CLI_FLAGS_H_
 #define QUANTD_CLIENT_CLI_FLAGS_H_
 
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
-
-#include "absl/status/statusor.h"
-#include "client/cpp/data/preprocess.h"
-#include "quantd/v1/options.pb.h"
 
 namespace quantd {
 
-struct OptionFlags {
-  std::string config;
-  std::string target;
-  std::string calibrate_mode;
-  std::string min_sqnr;
-  std::vector<std::string> exclude;
+// The flag for one field of Options.
+struct OptionFlag {
+  std::string name;  // Such as "--nbit-input".
+  std::string_view group;
+  std::string value_name;
+  std::string_view help;
+  bool is_switch = false;  // It needs no value, and has a "--no-" form.
+  bool applies_to_compare = false;
 };
 
-// The options of the config file, with those of the flags in their place.
-absl::StatusOr<v1::Options> ParseOptions(const OptionFlags& flags);
+// One for each field but `overrides`, in the order of --help.
+std::span<const OptionFlag> AllOptionFlags();
+
+struct OptionFlags {
+  std::string config;
+  // Names as in AllOptionFlags and their values, in the order typed.
+  std::vector<std::pair<std::string, std::string>> values;
+  // Nodes, and their settings.
+  std::vector<std::pair<std::string, std::string>> overrides;
+};
 
 struct ImageFlags {
   std::string resize;
@@ -31,7 +40,60 @@ struct ImageFlags {
   bool bgr = false;
 };
 
-absl::StatusOr<ImageOptions> ParseImageOptions(const ImageFlags& flags);
+struct DataFlags {
+  std::string calibration;
+  std::string evaluation;
+  std::string labels;
+  ImageFlags images;
+};
+
+struct ServerFlags {
+  std::string address;
+};
+
+struct ReportFlags {
+  std::string json;
+};
+
+// Where the results of a job go.
+struct ResultFlags {
+  std::string model;
+  std::string plan;
+  std::string stages;
+  ReportFlags report;
+};
+
+struct QuantizeFlags {
+  std::string model;
+  std::string plan;
+  DataFlags data;
+  OptionFlags options;
+  ResultFlags results;
+  ServerFlags server;
+};
+
+struct InspectFlags {
+  std::string model;
+  std::string json;
+  OptionFlags options;
+  ServerFlags server;
+};
+
+struct CompareFlags {
+  std::string reference;
+  std::string candidate;
+  DataFlags data;
+  OptionFlags options;
+  ReportFlags report;
+  ServerFlags server;
+};
+
+struct SplitFlags {
+  std::string model;
+  std::vector<std::string> after;
+  std::string folder;
+  ServerFlags server;
+};
 
 }  // namespace quantd
 

@@ -1,17 +1,20 @@
 // quantctl's command line. Each subcommand declares its flags here, and runs in
 // a file of its own.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <iostream>
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/log/initialize.h"
 #include "absl/status/statusor.h"
-#include "client/cli/exit_code.h"
+#include "absl/strings/match.h"
+#include "client/cli/commands.h"
 #include "client/cli/interrupts.h"
-#include "client/cli/quantize.h"
 #include "client/cpp/data/text.h"
 #include "common/version.h"
 
@@ -31,22 +34,96 @@ CLI::Option* AddText(CLI::App& app, const std::string& name,
       });
 }
 
-void AddOptionFlags(CLI::App& app, OptionFlags& flags) {
-  app.option_defaults()->group("Quantization");
-  AddText(app, "--target", "x86", flags.target, "The runtime to lay out for");
-  AddText(app, "--calibrate-mode", "minmax|mse", flags.calibrate_mode,
-          "How ranges are chosen (default: mse)");
-  AddText(app, "--min-sqnr", "DB|off", flags.min_sqnr,
-          "What the worst output must reach (default: 10)");
-  // One value at a time: into a vector, CLI11 would read "[a,b]" as a list.
-  app.add_option_function<std::string>(
-         "--exclude",
-         [&flags](const std::string& node) { flags.exclude.push_back(node); },
-         "Leave a node in float; repeatable")
-      ->type_name("NODE")
+// Calls `take` at each use, with the words as typed. Into a vector, CLI11 would
+// read "[a,b]" as a list.
+CLI::Option* AddRepeatable(
+    CLI::App& app, const std::string& name, const std::string& type,
+    std::string_view help,
+    const std::function<void(const CLI::results_t&)>& take) {
+  const auto callback = [take](const CLI::results_t& words) {
+    take(words);
+    return true;
+  };
+  return app.add_option(name, CLI::callback_t(callback), std::string(help))
+      ->type_name(type)
       ->trigger_on_parse();
+}
+
+// Without `all`, only those that apply to a comparison.
+void AddOptionFlags(CLI::App& app, OptionFlags& flags, bool all) {
+  app.option_defaults()->group("Sets of options");
   AddText(app, "--config", "FILE.json", flags.config,
           "Options as JSON; flags win over it");
+  if (all) {
+    AddRepeatable(app, "--override", "NODES OPTION=VALUE,...",
+                  "Other options for a node, or a glob of them; repeatable",
+                  [&flags](const CLI::results_t& words) {
+                    flags.overrides.emplace_back(words.at(0), words.at(1));
+                  })
+        ->type_size(2);
+  }
+  for (const OptionFlag& flag : AllOptionFlags()) {
+    if (!all && !flag.applies_to_compare) continue;
+    AddRepeatable(app, flag.name,
+                  flag.is_switch ? "[true|false]" : flag.value_name, flag.help,
+                  [&flags, &flag](const CLI::results_t& words) {
+                    flags.values.emplace_back(flag.name, words.at(0));
+                  })
+        ->group(std::string(flag.group));
+  }
+  if (all) app.footer("--no-FLAG is the same as --FLAG false.");
+}
+
+bool IsSwitch(const std::string& word) {
+  return std::ranges::any_of(AllOptionFlags(), [&](const OptionFlag& flag) {
+    return flag.is_switch && flag.name == word;
+  });
+}
+
+// Spells out the values that CLI11 would take from the next word, whatever that
+// is: those of --switch, --no-switch and --flag=.
+std::vector<std::string> SpellOut(std::span<char*> arguments) {
+  std::vector<std::string> words;
+  bool in_flags = true;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string word = arguments[i];
+    const std::string next = i + 1 < arguments.size() ? arguments[i + 1] : "";
+    in_flags &= word != "--";
+    if (!in_flags || !word.starts_with("--")) {
+      words.push_back(word);
+    } else if (word.starts_with("--no-") && IsSwitch("--" + word.substr(5))) {
+      words.push_back("--" + word.substr(5) + "=false");
+    } else if (word.find('=') == word.size() - 1) {
+      words.insert(words.end(), {word.substr(0, word.size() - 1), ""});
+    } else {
+      const bool is_bare = IsSwitch(word) &&
+                           !absl::EqualsIgnoreCase(next, "true") &&
+                           !absl::EqualsIgnoreCase(next, "false");
+      words.push_back(is_bare ? word + "=true" : word);
+    }
+  }
+  return words;
+}
+
+void AddServerFlags(CLI::App& app, ServerFlags& flags) {
+  app.option_defaults()->group("Server");
+  AddText(app, "--server", "ADDR", flags.address,
+          "HOST:PORT or unix:PATH (default: start a private quantd)")
+      ->envname("QUANTD_SERVER");
+}
+
+void AddReportFlags(CLI::App& app, ReportFlags& flags) {
+  AddText(app, "--report", "FILE.json", flags.json, "Write the full report");
+}
+
+void AddResultFlags(CLI::App& app, ResultFlags& flags) {
+  AddText(app, "-o,--output", "OUT.onnx", flags.model, "The quantized model")
+      ->required();
+  AddReportFlags(app, flags.report);
+  AddText(app, "--save-plan", "FILE", flags.plan,
+          "Write every decision, to edit or to apply again");
+  AddText(app, "--dump-stages", "DIR", flags.stages,
+          "Write the graph after each stage");
 }
 
 void AddImageFlags(CLI::App& app, ImageFlags& flags) {
@@ -61,29 +138,80 @@ void AddImageFlags(CLI::App& app, ImageFlags& flags) {
   app.add_flag("--bgr", flags.bgr, "Blue first, as in OpenCV");
 }
 
+// Has `app` choose `run`, and returns the flags that it will be given.
+template <typename Flags>
+Flags& Bind(CLI::App& app, absl::StatusOr<ExitCode> (*run)(const Flags&),
+            Command& chosen) {
+  const auto flags = std::make_shared<Flags>();
+  app.callback([&chosen, run, flags] { chosen = [=] { return run(*flags); }; });
+  return *flags;
+}
+
 void AddQuantize(CLI::App& parent, Command& chosen) {
   CLI::App& app = *parent.add_subcommand(
-      "quantize", "Turn a float ONNX model into an int8 one");
-  const auto flags = std::make_shared<QuantizeFlags>();
-  AddText(app, "MODEL", "", flags->model, "The float ONNX model")->required();
-  AddText(app, "--calib", "DATA", flags->calibration,
+      "quantize", "Turn a float ONNX model into a quantized one");
+  QuantizeFlags& flags = Bind(app, RunQuantize, chosen);
+  AddText(app, "MODEL", "", flags.model, "The float ONNX model")->required();
+  AddText(app, "--calib", "DATA|random", flags.data.calibration,
           "Typical inputs: .npz, .npy, .safetensors, or a folder of those, of "
-          "images or of ONNX test data")
-      ->required();
-  AddText(app, "-o,--output", "OUT.onnx", flags->output, "The int8 model")
-      ->required();
-  AddText(app, "--eval", "DATA", flags->evaluation,
+          "images or of ONNX test data");
+  AddText(app, "--eval", "DATA", flags.data.evaluation,
           "Inputs to measure on (default: an eighth of --calib)");
-  AddText(app, "--labels", "FILE", flags->labels,
+  AddText(app, "--labels", "FILE", flags.data.labels,
           "Classes of --eval, or else of --calib: .npy, text or CSV");
-  AddText(app, "--report", "FILE.json", flags->report, "Write the full report");
-  AddText(app, "--server", "ADDR", flags->server,
-          "HOST:PORT or unix:PATH (default: start a private quantd)")
-      ->envname("QUANTD_SERVER");
-  AddOptionFlags(app, flags->options);
-  AddImageFlags(app, flags->images);
-  app.callback(
-      [&chosen, flags] { chosen = [flags] { return RunQuantize(*flags); }; });
+  AddText(app, "--plan", "FILE", flags.plan,
+          "Apply a saved plan instead of calibrating");
+  AddResultFlags(app, flags.results);
+  AddOptionFlags(app, flags.options, /*all=*/true);
+  AddImageFlags(app, flags.data.images);
+  AddServerFlags(app, flags.server);
+}
+
+void AddInspect(CLI::App& parent, Command& chosen) {
+  CLI::App& app = *parent.add_subcommand(
+      "inspect", "Describe a model, and what quantize would do with it");
+  InspectFlags& flags = Bind(app, RunInspect, chosen);
+  AddText(app, "MODEL", "", flags.model, "An ONNX model")->required();
+  AddText(app, "--json", "FILE.json", flags.json,
+          "Write it all, with each layer and composite");
+  AddOptionFlags(app, flags.options, /*all=*/true);
+  AddServerFlags(app, flags.server);
+}
+
+void AddCompare(CLI::App& parent, Command& chosen) {
+  CLI::App& app = *parent.add_subcommand(
+      "compare", "Measure one model against another with the same interface");
+  CompareFlags& flags = Bind(app, RunCompare, chosen);
+  AddText(app, "REFERENCE", "", flags.reference, "The model taken to be right")
+      ->required();
+  AddText(app, "CANDIDATE", "", flags.candidate, "The model to measure")
+      ->required();
+  AddText(app, "--eval", "DATA|random", flags.data.evaluation,
+          "Inputs to measure on")
+      ->required();
+  AddText(app, "--labels", "FILE", flags.data.labels,
+          "Their classes: .npy, text or CSV");
+  AddReportFlags(app, flags.report);
+  AddOptionFlags(app, flags.options, /*all=*/false);
+  AddImageFlags(app, flags.data.images);
+  AddServerFlags(app, flags.server);
+}
+
+void AddSplit(CLI::App& parent, Command& chosen) {
+  CLI::App& app = *parent.add_subcommand(
+      "split", "Cut a model into pieces that run one after another");
+  SplitFlags& flags = Bind(app, RunSplit, chosen);
+  AddText(app, "MODEL", "", flags.model, "An ONNX model")->required();
+  AddRepeatable(app, "--after", "OPERATOR:INDEX",
+                "Where to cut: clip:1 is after the second Clip; repeatable",
+                [&flags](const CLI::results_t& words) {
+                  flags.after.push_back(words.at(0));
+                })
+      ->required();
+  AddText(app, "-o,--output", "DIR", flags.folder,
+          "The folder for piece-0.onnx and the rest")
+      ->required();
+  AddServerFlags(app, flags.server);
 }
 
 absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
@@ -93,8 +221,13 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
   app.require_subcommand(0, 1);
   Command chosen;
   AddQuantize(app, chosen);
+  AddInspect(app, chosen);
+  AddCompare(app, chosen);
+  AddSplit(app, chosen);
+  std::vector<std::string> words = SpellOut({argv + 1, argv + argc});
+  std::ranges::reverse(words);  // As CLI11 takes them.
   try {
-    app.parse(argc, argv);
+    app.parse(words);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return kExitDone;

@@ -1,6 +1,9 @@
 #include "client/cli/progress.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "client/cpp/data/text.h"
@@ -13,6 +16,8 @@ constexpr int kBarWidth = 24;
 
 }  // namespace
 
+ProgressDisplay::ProgressDisplay() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
 void ProgressDisplay::Show(std::string_view step, uint64_t done,
                            uint64_t total) {
   std::string line(step);
@@ -24,18 +29,18 @@ void ProgressDisplay::Show(std::string_view step, uint64_t done,
   }
   if (line == shown_) return;
   shown_ = line;
-  out_ << (is_terminal_ ? std::string(kEraseLine) + line : line + "\n")
-       << std::flush;
+  std::cerr << (is_terminal_ ? std::string(kEraseLine) + line : line + "\n")
+            << std::flush;
 }
 
 void ProgressDisplay::Note(std::string_view text) {
   Erase();
-  out_ << "note: " << Printable(text) << '\n';
+  std::cerr << "note: " << Printable(text) << '\n';
 }
 
 void ProgressDisplay::Erase() {
   if (!is_terminal_ || shown_.empty()) return;
-  out_ << kEraseLine << std::flush;
+  std::cerr << kEraseLine << std::flush;
   shown_.clear();
 }
 

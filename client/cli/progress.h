@@ -2,18 +2,16 @@
 #define QUANTD_CLIENT_CLI_PROGRESS_H_
 
 #include <cstdint>
-#include <ostream>
 #include <string>
 #include <string_view>
 
 namespace quantd {
 
-// Shows how far the work is: on a terminal as one line with a bar, which is
-// erased at the end, and elsewhere as a line for each step.
+// Shows on standard error how far the work is: on a terminal as one line with a
+// bar, which is erased at the end, and elsewhere as a line for each step.
 class ProgressDisplay {
  public:
-  ProgressDisplay(std::ostream& out, bool is_terminal)
-      : out_(out), is_terminal_(is_terminal) {}
+  ProgressDisplay();
   ProgressDisplay(const ProgressDisplay&) = delete;
   ProgressDisplay& operator=(const ProgressDisplay&) = delete;
   ~ProgressDisplay() { Erase(); }
@@ -24,10 +22,10 @@ class ProgressDisplay {
   // Prints a line that stays.
   void Note(std::string_view text);
 
- private:
+  // Makes room for what the command prints.
   void Erase();
 
-  std::ostream& out_;
+ private:
   bool is_terminal_;
   std::string shown_;
 };

@@ -12,25 +12,19 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/data/text.h"
+#include "client/cli/sections.h"
 #include "google/protobuf/json/json.h"
 
 namespace quantd {
 namespace {
 
-using Lines = std::vector<std::string>;
+using LayerList = google::protobuf::RepeatedPtrField<v1::LayerReport>;
 
 // The JSON report has all of each list.
 constexpr size_t kMostOutputs = 8;
 constexpr size_t kMostReasons = 8;
+constexpr size_t kMostUnfused = 6;
 constexpr size_t kWorstLayers = 3;
-
-void Shorten(Lines& lines, size_t most) {
-  if (lines.size() <= most) return;
-  const size_t rest = lines.size() - most + 1;
-  lines.resize(most);
-  lines.back() = absl::StrCat("and ", rest, " more");
-}
 
 std::string ByteSize(uint64_t bytes) {
   if (bytes < 1'000) return absl::StrCat(bytes, " B");
@@ -78,22 +72,48 @@ Lines Size(const v1::Sizes& sizes) {
                       100.0 * sizes.quantized_bytes() / sizes.float_bytes())};
 }
 
-Lines LayerCounts(const v1::Report& report) {
-  const auto count = [&](v1::Precision precision) {
-    return std::ranges::count(report.layers(), precision,
-                              &v1::LayerReport::precision);
-  };
-  return {absl::StrFormat("%d int8, %d with int8 weights only, %d float",
-                          count(v1::PRECISION_INTEGER),
-                          count(v1::PRECISION_WEIGHTS_ONLY),
-                          count(v1::PRECISION_FLOAT))};
+// Such as "int8", or "int8 with int4 weights".
+std::string PrecisionWords(const v1::LayerReport& layer) {
+  const uint32_t inputs = layer.input_bits();
+  const uint32_t weights = layer.weight_bits();
+  switch (layer.precision()) {
+    case v1::PRECISION_INTEGER:
+      if (inputs == 0 && weights == 0) return "integer";
+      if (inputs == 0 || weights == 0 || inputs == weights) {
+        return absl::StrCat("int", std::max(inputs, weights));
+      }
+      return absl::StrCat("int", inputs, " with int", weights, " weights");
+    case v1::PRECISION_WEIGHTS_ONLY:
+      if (weights == 0) return "with integer weights only";
+      return absl::StrCat("with int", weights, " weights only");
+    case v1::PRECISION_PREQUANTIZED:
+      return "already quantized";
+    default:
+      return "float";
+  }
+}
+
+Lines LayerCounts(const LayerList& layers) {
+  std::map<std::pair<int, std::string>, int> counts;  // Float comes last.
+  for (const v1::LayerReport& layer : layers) {
+    ++counts[{-layer.precision(), PrecisionWords(layer)}];
+  }
+  Lines parts;
+  for (const auto& [kind, count] : counts) {
+    parts.push_back(absl::StrCat(count, " ", kind.second));
+  }
+  return Wrap(parts);
+}
+
+std::string LayerName(const v1::LayerReport& layer) {
+  return absl::StrCat(layer.name(), " (", layer.op_type(), ")");
 }
 
 // Why layers have this precision: a line for each reason, the commonest first.
-Lines Reasons(const v1::Report& report, v1::Precision precision) {
+Lines Reasons(const LayerList& all, v1::Precision precision) {
   using Layers = std::vector<const v1::LayerReport*>;
   std::map<std::string_view, Layers> by_reason;
-  for (const v1::LayerReport& layer : report.layers()) {
+  for (const v1::LayerReport& layer : all) {
     if (layer.precision() == precision) {
       by_reason[layer.reason()].push_back(&layer);
     }
@@ -112,44 +132,118 @@ Lines Reasons(const v1::Report& report, v1::Precision precision) {
       operators.push_back(absl::StrCat(count, " ", name));
     }
     Shorten(operators, 5);
-    lines.push_back(absl::StrCat(
-        layers.size() == 1
-            ? absl::StrCat(layers[0]->name(), " (", layers[0]->op_type(), ")")
-            : absl::StrJoin(operators, ", "),
-        ": ", reason));
+    lines.push_back(absl::StrCat(layers.size() == 1
+                                     ? LayerName(*layers[0])
+                                     : absl::StrJoin(operators, ", "),
+                                 ": ", reason));
   }
   Shorten(lines, kMostReasons);
   return lines;
 }
 
-Lines WorstLayers(const v1::Report& report) {
+Lines Unfused(const v1::Report& report) {
+  Lines names;
+  for (const v1::LayerReport& layer : report.layers()) {
+    if (layer.has_runtime_fused() && !layer.runtime_fused()) {
+      names.push_back(LayerName(layer));
+    }
+  }
+  if (names.empty()) return {};
+  const size_t count = names.size();
+  Shorten(names, kMostUnfused);
+  Lines lines = Wrap(names);
+  lines.insert(lines.begin(), absl::StrCat("ONNX Runtime computes ", count,
+                                           " of the integer layers in float:"));
+  return lines;
+}
+
+// The layers with the lowest of some figure, among those that have it.
+std::vector<const v1::LayerReport*> Lowest(const v1::Report& report,
+                                           bool (v1::LayerReport::*has)() const,
+                                           double (v1::LayerReport::*figure)()
+                                               const) {
   std::vector<const v1::LayerReport*> layers;
   for (const v1::LayerReport& layer : report.layers()) {
-    if (layer.has_own_sqnr_db()) layers.push_back(&layer);
+    if ((layer.*has)()) layers.push_back(&layer);
   }
-  std::ranges::stable_sort(layers, {}, &v1::LayerReport::own_sqnr_db);
+  std::ranges::stable_sort(layers, {}, figure);
   layers.resize(std::min(layers.size(), kWorstLayers));
+  return layers;
+}
+
+Lines WorstLayers(const v1::Report& report) {
   Lines lines;
-  for (const v1::LayerReport* layer : layers) {
-    lines.push_back(absl::StrFormat("%s (%s): %.1f dB on its own",
-                                    layer->name(), layer->op_type(),
+  for (const auto* layer : Lowest(report, &v1::LayerReport::has_own_sqnr_db,
+                                  &v1::LayerReport::own_sqnr_db)) {
+    lines.push_back(absl::StrFormat("%s: %.1f dB on its own", LayerName(*layer),
                                     layer->own_sqnr_db()));
+    if (layer->precision() == v1::PRECISION_FLOAT ||
+        layer->precision() == v1::PRECISION_WEIGHTS_ONLY) {
+      absl::StrAppend(&lines.back(), " (now ", PrecisionWords(*layer), ")");
+    }
+    if (layer->clipped_share() >= 0.001) {
+      absl::StrAppendFormat(&lines.back(), ", %.1f%% clipped",
+                            100 * layer->clipped_share());
+    }
   }
   return lines;
 }
 
-Lines Samples(const v1::SampleCounts& samples) {
-  std::string_view source;
-  if (samples.evaluation_source() == v1::EVALUATION_SOURCE_HELD_OUT) {
-    source = " (held out)";
-  } else if (samples.evaluation_source() == v1::EVALUATION_SOURCE_CALIBRATION) {
-    source = " (the same ones: too few to hold any out)";
+Lines SensitiveLayers(const v1::Report& report) {
+  Lines lines;
+  for (const auto* layer :
+       Lowest(report, &v1::LayerReport::has_sqnr_db_if_alone,
+              &v1::LayerReport::sqnr_db_if_alone)) {
+    lines.push_back(
+        absl::StrFormat("%s: the output has %.1f dB if only it is quantized",
+                        LayerName(*layer), layer->sqnr_db_if_alone()));
+    if (layer->has_sqnr_db_if_float()) {
+      absl::StrAppendFormat(&lines.back(), ", %.1f dB if only it is not",
+                            layer->sqnr_db_if_float());
+    }
   }
-  return {absl::StrCat(samples.calibration(), " to calibrate, ",
-                       samples.evaluation(), " to evaluate", source)};
+  return lines;
+}
+
+Lines Tolerance(const v1::ToleranceReport& tolerance) {
+  if (tolerance.tensors() == 0) return {};
+  return {absl::StrFormat("%d of %d output tensors within atol %g and rtol %g",
+                          tolerance.passed_tensors(), tolerance.tensors(),
+                          tolerance.atol(), tolerance.rtol())};
+}
+
+Lines Latency(const v1::Report& report) {
+  const v1::LatencyReport& latency = report.latency();
+  if (latency.float_ms() <= 0 || latency.quantized_ms() <= 0) return {};
+  const double gain = latency.float_ms() / latency.quantized_ms();
+  const v1::Environment& host = report.environment();
+  return {absl::StrFormat(
+      "%.4g ms -> %.4g ms (%.2fx %s) on one thread of %s", latency.float_ms(),
+      latency.quantized_ms(), std::max(gain, 1 / gain),
+      gain < 1 ? "SLOWER" : "faster",
+      host.cpu_name().empty() ? "the server's CPU" : host.cpu_name())};
+}
+
+Lines Samples(const v1::Report& report) {
+  const v1::SampleCounts& samples = report.samples();
+  std::string line;
+  if (samples.calibration() > 0) {
+    absl::StrAppend(&line, samples.calibration(), " to calibrate, ");
+  }
+  absl::StrAppend(&line, samples.evaluation(), " to evaluate");
+  if (samples.evaluation_source() == v1::EVALUATION_SOURCE_HELD_OUT) {
+    line += " (held out)";
+  } else if (samples.evaluation_source() == v1::EVALUATION_SOURCE_CALIBRATION) {
+    line += " (the same ones: too few to hold any out)";
+  } else if (samples.evaluation_source() == v1::EVALUATION_SOURCE_RANDOM) {
+    line += " (random: they show that the model runs, not how well)";
+  }
+  if (report.exact_evaluation().empty()) return {line};
+  return {line, report.exact_evaluation()};
 }
 
 Lines Times(const v1::Report& report) {
+  if (report.stages().empty()) return {};
   double total = 0;
   Lines stages;
   for (const v1::StageTime& stage : report.stages()) {
@@ -169,31 +263,35 @@ std::string StageName(v1::Stage stage) {
       absl::StripPrefix(v1::Stage_Name(stage), "STAGE_"));
 }
 
-std::string Summary(const v1::Report& report) {
-  const std::pair<std::string_view, Lines> sections[] = {
-      {report.verdict().passed() ? "Passed" : "FAILED",
-       {report.verdict().summary()}},
-      {"Outputs", Outputs(report)},
-      {"Top-1", Accuracy(report)},
-      {"Size", Size(report.sizes())},
-      {"Layers", LayerCounts(report)},
-      {"Weights only", Reasons(report, v1::PRECISION_WEIGHTS_ONLY)},
-      {"Float", Reasons(report, v1::PRECISION_FLOAT)},
-      {"Worst layers", WorstLayers(report)},
-      {"Samples", Samples(report.samples())},
-      {"Time", Times(report)},
-      {"Warnings", Lines(report.warnings().begin(), report.warnings().end())}};
-  std::string text;
-  for (auto [heading, lines] : sections) {
-    for (const std::string& line : lines) {
-      absl::StrAppendFormat(&text, "%-14s%s\n", std::exchange(heading, ""),
-                            Printable(line));
-    }
-  }
-  return text;
+std::string PrecisionSections(const LayerList& layers) {
+  return FormatSections(
+      {{"Layers", LayerCounts(layers)},
+       {"Weights only", Reasons(layers, v1::PRECISION_WEIGHTS_ONLY)},
+       {"Float", Reasons(layers, v1::PRECISION_FLOAT)}});
 }
 
-absl::StatusOr<std::string> ReportJson(const v1::Report& report) {
+std::string Summary(const v1::Report& report) {
+  const v1::Verdict& verdict = report.verdict();
+  return FormatSections(
+             {{verdict.passed() ? "Passed" : "FAILED", {verdict.summary()}},
+              {"Try next",
+               Lines(verdict.advice().begin(), verdict.advice().end())},
+              {"Outputs", Outputs(report)},
+              {"Top-1", Accuracy(report)},
+              {"Tolerance", Tolerance(report.tolerance())},
+              {"Size", Size(report.sizes())},
+              {"Latency", Latency(report)}}) +
+         PrecisionSections(report.layers()) +
+         FormatSections({{"Not fused", Unfused(report)},
+                         {"Worst layers", WorstLayers(report)},
+                         {"Sensitivity", SensitiveLayers(report)},
+                         {"Samples", Samples(report)},
+                         {"Time", Times(report)},
+                         {"Warnings", Lines(report.warnings().begin(),
+                                            report.warnings().end())}});
+}
+
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.add_whitespace = true;
   options.always_print_fields_with_no_presence = true;
@@ -201,7 +299,7 @@ absl::StatusOr<std::string> ReportJson(const v1::Report& report) {
   options.unquote_int64_if_possible = true;
   std::string json;
   RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(report, &json, options));
+      google::protobuf::json::MessageToJsonString(message, &json, options));
   return json;
 }
 

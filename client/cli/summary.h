@@ -14,8 +14,12 @@ std::string StageName(v1::Stage stage);
 // A report for people, safe to print on a terminal.
 std::string Summary(const v1::Report& report);
 
-// A report for programs, with the field names of report.proto.
-absl::StatusOr<std::string> ReportJson(const v1::Report& report);
+// The part of that which counts layers by precision, and gives the reasons.
+std::string PrecisionSections(
+    const google::protobuf::RepeatedPtrField<v1::LayerReport>& layers);
+
+// A message for programs, with the field names of its .proto file.
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
 
 }  // namespace quantd
 

@@ -54,6 +54,18 @@ struct Client::Connection {
     return {static_cast<absl::StatusCode>(status.error_code()),
             status.error_message()};
   }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(
+      grpc::Status (v1::Quantizer::Stub::*method)(grpc::ClientContext*,
+                                                  const Request&, Response*),
+      const Request& request) const {
+    StoppableCall call(stop);
+    Response answer;
+    RETURN_IF_ERROR(
+        ToStatus((*stub.*method)(call.context(), request, &answer)));
+    return answer;
+  }
 };
 
 Client::Client(std::string address, std::stop_token stop) {
@@ -180,6 +192,21 @@ absl::Status Client::Cancel(const std::string& job_id) const {
   v1::CancelJobResponse answer;
   return connection_->ToStatus(
       connection_->stub->CancelJob(&context, request, &answer));
+}
+
+absl::StatusOr<v1::InspectModelResponse> Client::Inspect(
+    const v1::InspectModelRequest& request) const {
+  return connection_->Call(&v1::Quantizer::Stub::InspectModel, request);
+}
+
+absl::StatusOr<v1::CompareModelsResponse> Client::Compare(
+    const v1::CompareModelsRequest& request) const {
+  return connection_->Call(&v1::Quantizer::Stub::CompareModels, request);
+}
+
+absl::StatusOr<v1::SplitModelResponse> Client::Split(
+    const v1::SplitModelRequest& request) const {
+  return connection_->Call(&v1::Quantizer::Stub::SplitModel, request);
 }
 
 absl::Status Client::Download(const v1::Blob& blob, ChunkSink sink) const {

@@ -41,6 +41,14 @@ class Client {
 
   absl::Status Cancel(const std::string& job_id) const;
 
+  // These wait for their answer.
+  absl::StatusOr<v1::InspectModelResponse> Inspect(
+      const v1::InspectModelRequest& request) const;
+  absl::StatusOr<v1::CompareModelsResponse> Compare(
+      const v1::CompareModelsRequest& request) const;
+  absl::StatusOr<v1::SplitModelResponse> Split(
+      const v1::SplitModelRequest& request) const;
+
   // Gives a blob to `sink`. Only a status of OK says that what the sink got
   // matches the digest.
   absl::Status Download(const v1::Blob& blob, ChunkSink sink) const;

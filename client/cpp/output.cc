@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <cstring>
 #include <random>
+#include <ranges>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -17,16 +19,8 @@
 #include "client/cpp/data/text.h"
 
 namespace quantd {
-namespace {
 
 namespace fs = std::filesystem;
-
-bool IsPlainFileName(const std::string& name) {
-  return !name.empty() && !name.starts_with('.') &&
-         name.find('/') == std::string::npos && Printable(name) == name;
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(
     const fs::path& path) {
@@ -61,25 +55,84 @@ absl::Status OutputFile::Commit() {
   return absl::ErrnoToStatus(errno, "cannot write " + path_.string());
 }
 
-absl::Status SaveModel(const Client& client, const v1::Model& model,
-                       const fs::path& path) {
-  std::vector<std::unique_ptr<OutputFile>> files;
-  const auto download = [&](const v1::Blob& blob,
-                            const fs::path& target) -> absl::Status {
-    ASSIGN_OR_RETURN(files.emplace_back(), OutputFile::Create(target));
-    return client.Download(
-        blob, [&](auto chunk) { return files.back()->Append(chunk); });
-  };
-  for (const auto& [location, blob] : model.external_data()) {
-    if (!IsPlainFileName(location)) {
-      return absl::InternalError(absl::StrCat(
-          "the server's side file ", Quoted(location), " is no plain name"));
-    }
-    RETURN_IF_ERROR(download(blob, path.parent_path() / location));
+OutputSet::~OutputSet() {
+  files_.clear();
+  for (const fs::path& folder : std::views::reverse(new_folders_)) {
+    rmdir(folder.c_str());
   }
-  RETURN_IF_ERROR(download(model.onnx(), path));
-  for (const auto& file : files) RETURN_IF_ERROR(file->Commit());
+}
+
+absl::Status OutputSet::AddFolder(const fs::path& folder) {
+  for (const fs::path& missing : MissingFolders(folder)) {
+    if (mkdir(missing.c_str(), 0777) == 0) {
+      new_folders_.push_back(missing);
+    } else if (errno != EEXIST) {
+      return absl::ErrnoToStatus(errno, "cannot make " + missing.string());
+    }
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<OutputFile*> OutputSet::AddFile(const fs::path& path) {
+  ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, OutputFile::Create(path));
+  paths_.insert(path);
+  return files_.emplace_back(std::move(file)).get();
+}
+
+absl::Status OutputSet::AddText(std::string_view text, const fs::path& path) {
+  ASSIGN_OR_RETURN(OutputFile* const file, AddFile(path));
+  return file->Append(text);
+}
+
+absl::Status OutputSet::AddBlob(const Client& client, const v1::Blob& blob,
+                                const fs::path& path) {
+  ASSIGN_OR_RETURN(OutputFile* const file, AddFile(path));
+  return client.Download(blob, [&](auto chunk) { return file->Append(chunk); });
+}
+
+absl::Status OutputSet::AddModel(const Client& client, const v1::Model& model,
+                                 const fs::path& path) {
+  for (const auto& [location, blob] : model.external_data()) {
+    RETURN_IF_ERROR(CheckPlainName(location));
+    // They are named by their content, so that models can share them.
+    const fs::path side_file = path.parent_path() / location;
+    if (paths_.contains(side_file)) continue;
+    RETURN_IF_ERROR(AddBlob(client, blob, side_file));
+  }
+  return AddBlob(client, model.onnx(), path);
+}
+
+absl::Status OutputSet::Commit() {
+  for (const auto& file : files_) RETURN_IF_ERROR(file->Sync());
+  // First, so that a stale file is never seen beside new ones.
+  for (const fs::path& path : stale_) {
+    if (paths_.contains(path) || unlink(path.c_str()) == 0) continue;
+    if (errno == ENOENT || errno == ENAMETOOLONG || errno == EISDIR) continue;
+    return absl::ErrnoToStatus(errno, "cannot remove " + path.string());
+  }
+  for (const auto& file : files_) RETURN_IF_ERROR(file->Commit());
+  new_folders_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status CheckPlainName(const std::string& name) {
+  if (!name.empty() && !name.starts_with('.') &&
+      name.find('/') == std::string::npos && Printable(name) == name) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError(
+      absl::StrCat("the server's file ", Quoted(name), " is no plain name"));
+}
+
+std::vector<fs::path> MissingFolders(fs::path folder) {
+  std::vector<fs::path> missing;
+  std::error_code error;
+  for (; folder.has_relative_path() &&
+         !fs::exists(fs::symlink_status(folder, error));
+       folder = folder.parent_path()) {
+    missing.insert(missing.begin(), folder);
+  }
+  return missing;
 }
 
 }  // namespace quantd

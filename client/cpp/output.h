@@ -3,6 +3,10 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -23,6 +27,7 @@ class OutputFile {
   ~OutputFile();
 
   absl::Status Append(std::string_view bytes) { return file_.Append(bytes); }
+  absl::Status Sync() { return file_.Sync(); }
   absl::Status Commit();
 
  private:
@@ -34,10 +39,45 @@ class OutputFile {
   File file_;
 };
 
-// Downloads a model to `path`, and its side files to the same folder. They come
-// first, so that the model never names a file that is missing.
-absl::Status SaveModel(const Client& client, const v1::Model& model,
+// Files that appear on Commit, in the order added, once all are complete.
+class OutputSet {
+ public:
+  OutputSet() = default;
+  OutputSet(const OutputSet&) = delete;
+  OutputSet& operator=(const OutputSet&) = delete;
+  ~OutputSet();
+
+  // Makes a folder and its parents. They go again unless Commit is called.
+  absl::Status AddFolder(const std::filesystem::path& folder);
+
+  absl::Status AddText(std::string_view text,
                        const std::filesystem::path& path);
+  absl::Status AddBlob(const Client& client, const v1::Blob& blob,
+                       const std::filesystem::path& path);
+  // Side files go to the same folder. They come first, so that the model never
+  // names a file that is missing.
+  absl::Status AddModel(const Client& client, const v1::Model& model,
+                        const std::filesystem::path& path);
+
+  // Has Commit remove the file, unless the set holds a new one.
+  void RemoveIfStale(const std::filesystem::path& path) { stale_.insert(path); }
+
+  absl::Status Commit();
+
+ private:
+  absl::StatusOr<OutputFile*> AddFile(const std::filesystem::path& path);
+
+  std::vector<std::unique_ptr<OutputFile>> files_;
+  std::set<std::filesystem::path> paths_;
+  std::set<std::filesystem::path> stale_;
+  std::vector<std::filesystem::path> new_folders_;
+};
+
+// Fails unless a name that the server chose can only mean a file in a folder.
+absl::Status CheckPlainName(const std::string& name);
+
+// Those of a folder and its parents that do not exist, the outermost first.
+std::vector<std::filesystem::path> MissingFolders(std::filesystem::path folder);
 
 }  // namespace quantd
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <iterator>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace {
 
 // A blob takes no further tensor once it has this size.
 constexpr uint64_t kPackBytes = 16 << 20;
+constexpr uint64_t kMaxPlanFileBytes = 512 << 20;
 
 absl::StatusOr<v1::Blob> AddBlob(const FileRange& range, LocalBlobs& blobs) {
   ASSIGN_OR_RETURN(const auto file, range.Open());
@@ -87,9 +89,29 @@ v1::Tensor LabelTensor(const std::vector<int64_t>& labels) {
   return tensor;
 }
 
-absl::Status AddBatches(const Dataset& dataset, const LocalModel& model,
-                        google::protobuf::RepeatedPtrField<v1::Batch>& batches,
-                        LocalBlobs& blobs) {
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<File>> FileRange::Open() const {
+  if (const auto* path = std::get_if<std::filesystem::path>(&file)) {
+    return Within(path->string(), File::Open(*path));
+  }
+  return std::get<std::shared_ptr<File>>(file);
+}
+
+absl::StatusOr<v1::Model> AddModel(const LocalModel& model, LocalBlobs& blobs) {
+  v1::Model remote;
+  remote.set_name(Printable(model.path.string()));
+  ASSIGN_OR_RETURN(*remote.mutable_onnx(), AddFile(model.path, blobs));
+  for (const auto& [location, path] : model.external_files) {
+    ASSIGN_OR_RETURN((*remote.mutable_external_data())[location],
+                     AddFile(path, blobs));
+  }
+  return remote;
+}
+
+absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
+    const Dataset& dataset, const LocalModel& model, LocalBlobs& blobs) {
+  google::protobuf::RepeatedPtrField<v1::Batch> batches;
   ASSIGN_OR_RETURN(const auto packs, Pack(dataset, blobs));
   for (const SpooledBatch& spooled : dataset.batches) {
     v1::Batch& batch = *batches.Add();
@@ -102,37 +124,27 @@ absl::Status AddBatches(const Dataset& dataset, const LocalModel& model,
       *batch.mutable_labels() = LabelTensor(spooled.labels);
     }
   }
-  return absl::OkStatus();
+  return batches;
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<File>> FileRange::Open() const {
-  if (const auto* path = std::get_if<std::filesystem::path>(&file)) {
-    return Within(path->string(), File::Open(*path));
+absl::StatusOr<v1::SavedPlan> AddPlan(const std::filesystem::path& json,
+                                      const std::filesystem::path& weights,
+                                      LocalBlobs& blobs) {
+  v1::SavedPlan plan;
+  plan.set_name(Printable(json.string()));
+  ASSIGN_OR_RETURN(const SharedBytes bytes,
+                   Within(json.string(), MapInput(json, kMaxPlanFileBytes)));
+  ASSIGN_OR_RETURN(const std::shared_ptr<File> text, File::Temporary());
+  RETURN_IF_ERROR(text->Append(DecodeTextFile(bytes.view())));
+  ASSIGN_OR_RETURN(*plan.mutable_json(),
+                   AddBlob({text, 0, text->size()}, blobs));
+  // A broken link is an error, not a plan without weights.
+  std::error_code absent;
+  if (std::filesystem::exists(
+          std::filesystem::symlink_status(weights, absent))) {
+    ASSIGN_OR_RETURN(*plan.mutable_weights(), AddFile(weights, blobs));
   }
-  return std::get<std::shared_ptr<File>>(file);
-}
-
-absl::StatusOr<PreparedRequest> PrepareRequest(const LocalModel& model,
-                                               const Dataset& calibration,
-                                               const Dataset& evaluation,
-                                               const v1::Options& options) {
-  PreparedRequest prepared;
-  auto& [request, blobs] = prepared;
-  v1::Model& remote = *request.mutable_model();
-  remote.set_name(Printable(model.path.string()));
-  ASSIGN_OR_RETURN(*remote.mutable_onnx(), AddFile(model.path, blobs));
-  for (const auto& [location, path] : model.external_files) {
-    ASSIGN_OR_RETURN((*remote.mutable_external_data())[location],
-                     AddFile(path, blobs));
-  }
-  RETURN_IF_ERROR(
-      AddBatches(calibration, model, *request.mutable_calibration(), blobs));
-  RETURN_IF_ERROR(
-      AddBatches(evaluation, model, *request.mutable_evaluation(), blobs));
-  *request.mutable_options() = options;
-  return prepared;
+  return plan;
 }
 
 }  // namespace quantd

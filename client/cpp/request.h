@@ -28,18 +28,20 @@ struct FileRange {
 // Where the bytes of blobs are on this machine, by SHA-256.
 using LocalBlobs = std::map<std::string, FileRange>;
 
-// A request that names its blobs by digest, and those blobs.
-struct PreparedRequest {
-  v1::QuantizeModelRequest request;
-  LocalBlobs blobs;
-};
+// Each of these hashes a part of a request, which then names its blobs by
+// digest, and adds those to `blobs`.
 
-// Hashes the model and the data. Neighbouring tensors share a blob, so that
-// many small samples make few uploads. `evaluation` may have no batches.
-absl::StatusOr<PreparedRequest> PrepareRequest(const LocalModel& model,
-                                               const Dataset& calibration,
-                                               const Dataset& evaluation,
-                                               const v1::Options& options);
+absl::StatusOr<v1::Model> AddModel(const LocalModel& model, LocalBlobs& blobs);
+
+// Neighbouring tensors share a blob, so that many small samples make few
+// uploads.
+absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
+    const Dataset& dataset, const LocalModel& model, LocalBlobs& blobs);
+
+// `json` may have any encoding with a byte-order mark. `weights` may be absent.
+absl::StatusOr<v1::SavedPlan> AddPlan(const std::filesystem::path& json,
+                                      const std::filesystem::path& weights,
+                                      LocalBlobs& blobs);
 
 }  // namespace quantd
 

@@ -20,9 +20,9 @@ TEST(SummaryTest, ShowsEachPartOfAReport) {
          accuracy { labelled_samples: 8 float_top1: 0.75 quantized_top1: 0.625 }
          sizes { float_bytes: 4000000 quantized_bytes: 999000 }
          layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
-                  own_sqnr_db: 40 }
+                  own_sqnr_db: 40 input_bits: 8 weight_bits: 8 }
          layers { name: "b" op_type: "Gemm" precision: PRECISION_INTEGER
-                  own_sqnr_db: 33 }
+                  own_sqnr_db: 33 input_bits: 8 weight_bits: 4 }
          layers { name: "c" op_type: "Conv" precision: PRECISION_FLOAT
                   reason: "excluded" }
          layers { op_type: "Erf" precision: PRECISION_FLOAT reason: "no kernel" }
@@ -37,7 +37,7 @@ TEST(SummaryTest, ShowsEachPartOfAReport) {
 Outputs       y: SQNR 31.3 dB, cosine 0.9996, largest error 0.25
 Top-1         75.0% -> 62.5% (-12.5 points) on 8 labelled samples
 Size          4.0 MB -> 999.0 kB (25%)
-Layers        2 int8, 0 with int8 weights only, 3 float
+Layers        1 int8, 1 int8 with int4 weights, 3 float
 Float         1 Erf, 1 Exp: no kernel
               c (Conv): excluded
 Worst layers  b (Gemm): 33.0 dB on its own
@@ -45,6 +45,36 @@ Worst layers  b (Gemm): 33.0 dB on its own
 Samples       56 to calibrate, 8 to evaluate (held out)
 Time          2.0 s: calibrate 2.0
 Warnings      Mind the gap.
+)");
+}
+
+TEST(SummaryTest, SaysWhatIsWrongAndWhatToTry) {
+  v1::Report report;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      R"(verdict { summary: "Bad." advice: "Do this." advice: "Or that." }
+         tolerance { atol: 0.01 rtol: 0.5 tensors: 8 passed_tensors: 6 }
+         latency { float_ms: 2 quantized_ms: 3 }
+         environment { cpu_name: "Some CPU" }
+         layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
+                  input_bits: 16 runtime_fused: false own_sqnr_db: 4
+                  clipped_share: 0.25 sqnr_db_if_alone: 3 sqnr_db_if_float: 30 }
+         layers { name: "b" op_type: "Add" precision: PRECISION_INTEGER
+                  input_bits: 16 runtime_fused: true }
+         samples { evaluation: 5 evaluation_source: EVALUATION_SOURCE_RANDOM }
+         exact_evaluation: "This CPU would saturate.")",
+      &report));
+  EXPECT_EQ(Summary(report), R"(FAILED        Bad.
+Try next      Do this.
+              Or that.
+Tolerance     6 of 8 output tensors within atol 0.01 and rtol 0.5
+Latency       2 ms -> 3 ms (1.50x SLOWER) on one thread of Some CPU
+Layers        2 int16
+Not fused     ONNX Runtime computes 1 of the integer layers in float:
+              a (Conv)
+Worst layers  a (Conv): 4.0 dB on its own, 25.0% clipped
+Sensitivity   a (Conv): the output has 3.0 dB if only it is quantized, 30.0 dB if only it is not
+Samples       5 to evaluate (random: they show that the model runs, not how well)
+              This CPU would saturate.
 )");
 }
 

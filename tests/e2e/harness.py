@@ -85,14 +85,24 @@ class Quantctl:
     temporary: Path
     server: str = ""
 
-    def start(self, calib, *flags, model="model.onnx", output="int8.onnx", wrapper=(), **popen):
+    def launch(self, *words, wrapper=(), **popen):
         environment = {**os.environ, "TMPDIR": str(self.temporary), "QUANTD_SERVER": self.server}
-        command = [*wrapper, BIN / "quantctl", "quantize", model, "--calib", calib, "-o", output, *flags]
         popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **popen}
-        return subprocess.Popen(command, cwd=self.folder, env=environment, **popen)
+        return subprocess.Popen([*wrapper, BIN / "quantctl", *words], cwd=self.folder, env=environment, **popen)
+
+    def start(self, calib, *flags, model="model.onnx", output="int8.onnx", **keywords):
+        return self.launch("quantize", model, *(["--calib", calib] if calib else []), "-o", output, *flags, **keywords)
+
+    def command(self, *words, expect=0):
+        """Runs any subcommand."""
+        return self.finish(self.launch(*words), expect)
 
     def run(self, calib, *flags, expect=0, **keywords):
-        with self.start(calib, *flags, **keywords) as process:
+        return self.finish(self.start(calib, *flags, **keywords), expect)
+
+    @staticmethod
+    def finish(process, expect=0):
+        with process:
             try:
                 stdout, stderr = process.communicate(timeout=PATIENCE)
             finally:

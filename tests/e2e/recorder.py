@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import onnx
-from quantd.v1 import data_pb2, service_pb2, service_pb2_grpc
+from quantd.v1 import data_pb2, service_pb2, service_pb2_grpc, tasks_pb2
 
 
 class Recorder(service_pb2_grpc.QuantizerServicer):
@@ -15,7 +15,9 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
         self.blobs = {}  # By SHA-256, whole or in part.
         self.uploaded_bytes = 0
         self.request = None
-        self.result = service_pb2.QuantizeModelResponse()
+        self.result = tasks_pb2.QuantizeModelResponse()
+        self.inspection = tasks_pb2.InspectModelResponse()
+        self.pieces = []
         self.result.report.verdict.passed = True
         self.result.model.onnx.CopyFrom(self.store(b"the result"))
         self.server = grpc.server(ThreadPoolExecutor(2))
@@ -79,6 +81,18 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
             progress = {"stage": "STAGE_CALIBRATE", "done": done, "total": 2}
             yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_RUNNING", "progress": progress})
         yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_COMPLETED", "result": self.result})
+
+    def InspectModel(self, request, context):
+        self.request = request
+        return self.inspection
+
+    def CompareModels(self, request, context):
+        self.request = request
+        return tasks_pb2.CompareModelsResponse(report=self.result.report)
+
+    def SplitModel(self, request, context):
+        self.request = request
+        return tasks_pb2.SplitModelResponse(pieces=[{"onnx": self.store(piece)} for piece in self.pieces])
 
     def DownloadBlob(self, request, context):
         content = self.blobs[request.digest.sha256]

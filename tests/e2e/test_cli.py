@@ -27,28 +27,17 @@ def test_version_and_usage():
         assert subprocess.run([BIN / "quantctl", *words], capture_output=True).returncode == 2
 
 
-def test_flags_win_over_the_config_file(quantctl, recorder):
-    config = {"min_sqnr": 30, "calibrateMode": "CALIBRATE_MODE_MINMAX", "exclude": {"values": ["old"]}}
-    Path("config.json").write_text(json.dumps(config), "utf-8-sig")
-    quantctl.run("x.npy", "--config", "config.json", "--min-sqnr", "off", "--exclude", "a,b", "--exclude", "[c]")
-    expected = {"min_sqnr_off": True, "calibrate_mode": "CALIBRATE_MODE_MINMAX", "exclude": {"values": ["a,b", "[c]"]}}
-    assert recorder.request.options == type(recorder.request.options)(**expected)
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--turbo"], "--turbo"),
-        (["--target", "gpu"], '--target: expected x86, but got "gpu"'),
-        (["--min-sqnr", "nan"], "--min-sqnr: expected a number"),
         (["--eval", ""], "--eval: the value is empty"),
-        (["--config", "config.json"], "min_snr"),
+        (["--eval", "random"], "./random"),
         (["--resize", "0"], "--resize: expected N or HEIGHTxWIDTH"),
         (["--mean", "0.5"], "x.npy holds arrays"),
     ],
 )
 def test_bad_flags(quantctl, flags, message):
-    Path("config.json").write_text('{"min_snr": 3}')
     assert message in quantctl.error("x.npy", *flags)
 
 
@@ -110,7 +99,7 @@ def test_the_report_has_default_values_and_plain_numbers(quantctl, recorder):
     recorder.result.report.sizes.float_bytes = 12
     quantctl.run("x.npy", "--report", "report.json", expect=3)
     report = json.loads(Path("report.json").read_text())
-    assert report["verdict"] == {"passed": False, "summary": ""}
+    assert report["verdict"] == {"passed": False, "summary": "", "advice": []}
     assert report["sizes"] == {"float_bytes": 12, "quantized_bytes": 0}
     assert not Path("int8.onnx").exists()
 

@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 constexpr int kModelGraph = 7;
 constexpr int kGraphInitializer = 5;
 constexpr int kGraphInput = 11;
+constexpr int kGraphOutput = 12;
 constexpr int kGraphSparseInitializer = 15;
 constexpr int kSparseValues = 1;
 constexpr int kValueName = 1;
@@ -109,14 +110,11 @@ v1::DataType KnownType(int64_t number) {
              : v1::DATA_TYPE_UNSPECIFIED;
 }
 
-absl::StatusOr<ModelInput> ParseInput(std::string_view value) {
+absl::StatusOr<ModelInput> ParsePort(std::string_view value) {
   ASSIGN_OR_RETURN(const auto name, FindField(value, kValueName));
   ASSIGN_OR_RETURN(const auto type, FindField(value, kValueType));
   ASSIGN_OR_RETURN(const auto tensor, FindField(type, kTypeTensor));
   ASSIGN_OR_RETURN(const auto element, FindInteger(tensor, kTensorTypeElement));
-  if (ToUtf8(name, "UTF-8") != name) {
-    return BadInput("the name of input ", Quoted(name), " is not UTF-8");
-  }
   ModelInput input{std::string(name), KnownType(element)};
   const auto add_axis = [&](std::string_view axis) -> absl::Status {
     ASSIGN_OR_RETURN(const int64_t extent,
@@ -138,7 +136,12 @@ absl::StatusOr<std::vector<ModelInput>> ParseInputs(std::string_view graph) {
   RETURN_IF_ERROR(ForEachField(
       graph, [&](int number, std::string_view payload) -> absl::Status {
         if (number == kGraphInput) {
-          ASSIGN_OR_RETURN(inputs.emplace_back(), ParseInput(payload));
+          ASSIGN_OR_RETURN(inputs.emplace_back(), ParsePort(payload));
+          const std::string& name = inputs.back().name;
+          if (ToUtf8(name, "UTF-8") != name) {
+            return BadInput("the name of input ", Quoted(name),
+                            " is not UTF-8");
+          }
         }
         if (number == kGraphSparseInitializer) {
           ASSIGN_OR_RETURN(payload, FindField(payload, kSparseValues));
@@ -182,7 +185,9 @@ absl::StatusOr<LocalModel> ReadModel(const fs::path& path) {
   ASSIGN_OR_RETURN(
       ModelOutline outline,
       Within("not a valid ONNX model", ParseModelOutline(bytes.view())));
-  LocalModel model{path, std::move(outline.inputs)};
+  LocalModel model{.path = path,
+                   .inputs = std::move(outline.inputs),
+                   .outputs = std::move(outline.outputs)};
   // The model may itself be a link. Its folder is the one that holds the link.
   std::error_code error;
   const fs::path folder = fs::canonical(path.parent_path() / ".", error);
@@ -273,6 +278,11 @@ absl::StatusOr<ModelOutline> ParseModelOutline(std::string_view model) {
   ASSIGN_OR_RETURN(const auto graph, FindField(model, kModelGraph));
   if (graph.empty()) return BadInput("it has no graph");
   ASSIGN_OR_RETURN(outline.inputs, ParseInputs(graph));
+  RETURN_IF_ERROR(ForEachField(
+      graph, kGraphOutput, [&](std::string_view value) -> absl::Status {
+        ASSIGN_OR_RETURN(outline.outputs.emplace_back(), ParsePort(value));
+        return absl::OkStatus();
+      }));
   return outline;
 }
 

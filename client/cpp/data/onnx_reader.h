@@ -32,6 +32,7 @@ struct ModelInput {
 struct ModelOutline {
   std::vector<ModelInput> inputs;  // Those that no initializer fills.
   std::set<std::string> external_locations;
+  std::vector<ModelInput> outputs;
 };
 
 absl::StatusOr<ModelOutline> ParseModelOutline(std::string_view model);
@@ -42,6 +43,7 @@ struct LocalModel {
   std::vector<ModelInput> inputs;
   // By location. Each is a regular file within the folder of `path`.
   std::map<std::string, std::filesystem::path> external_files;
+  std::vector<ModelInput> outputs;
 };
 
 // Errors name the file.

@@ -1,0 +1,42 @@
+// The files that reports and the results of jobs become.
+#ifndef QUANTD_CLIENT_CLI_RESULTS_H_
+#define QUANTD_CLIENT_CLI_RESULTS_H_
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cli/exit_code.h"
+#include "client/cli/flags.h"
+#include "client/cli/progress.h"
+#include "client/cli/used_paths.h"
+#include "client/cpp/client.h"
+#include "client/cpp/output.h"
+
+namespace quantd {
+
+// The side file of a plan.
+std::filesystem::path PlanWeightsPath(const std::string& plan);
+
+absl::Status CheckReportPaths(const ReportFlags& flags, UsedPaths& used);
+absl::Status AddReports(const v1::Report& report, const ReportFlags& flags,
+                        OutputSet& outputs);
+
+// `used` holds the inputs.
+absl::Status CheckResultPaths(const ResultFlags& flags, bool expects_parts,
+                              UsedPaths used);
+
+// Downloads all that the flags ask for, and then lets it appear. `inputs` are
+// neither replaced nor removed.
+absl::Status SaveResult(const Client& client,
+                        const v1::QuantizeModelResponse& result,
+                        const ResultFlags& flags, const UsedPaths& inputs,
+                        ProgressDisplay& progress);
+
+// Prints the summary. A failed verdict also goes to standard error, after
+// `consequence`.
+ExitCode Conclude(const v1::Report& report, std::string_view consequence);
+
+}  // namespace quantd
+
+#endif  // QUANTD_CLIENT_CLI_RESULTS_H_

@@ -1,0 +1,41 @@
+#ifndef QUANTD_CLIENT_CLI_SESSION_H_
+#define QUANTD_CLIENT_CLI_SESSION_H_
+
+#include <memory>
+#include <stop_token>
+
+#include "absl/status/statusor.h"
+#include "client/cli/flags.h"
+#include "client/cli/progress.h"
+#include "client/cpp/client.h"
+#include "client/cpp/private_server.h"
+
+namespace quantd {
+
+// A command's connection to the server that its flags name, or to a private
+// one. Once it is open, a signal requests a stop instead of ending the process.
+class Session {
+ public:
+  static absl::StatusOr<Session> Open(const ServerFlags& flags,
+                                      ProgressDisplay& progress);
+
+  const Client& client() const { return *client_; }
+  bool interrupted() const { return stop_.stop_requested(); }
+
+  // These two show their progress.
+  absl::Status Upload(const LocalBlobs& blobs) const;
+  absl::StatusOr<v1::QuantizeModelResponse> Wait(
+      const std::string& job_id) const;
+
+ private:
+  explicit Session(ProgressDisplay& progress) : progress_(&progress) {}
+
+  ProgressDisplay* progress_;
+  std::stop_token stop_;
+  std::unique_ptr<PrivateServer> server_;
+  std::unique_ptr<Client> client_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_CLIENT_CLI_SESSION_H_
