@@ -19,10 +19,12 @@ add_library(quantd_client cpp/client.cc cpp/output.cc cpp/private_server.cc
                           cpp/request.cc)
 target_link_libraries(quantd_client PUBLIC quantd_client_data PRIVATE quantd_grpc)
 
+add_subdirectory(html)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(quantd_cli ${cli_sources})
-target_link_libraries(quantd_cli PUBLIC quantd_client)
+target_link_libraries(quantd_cli PUBLIC quantd_client PRIVATE quantd_page)
 
 add_executable(quantctl cli/main.cc)
 target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11)

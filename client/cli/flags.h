@@ -53,6 +53,7 @@ struct ServerFlags {
 
 struct ReportFlags {
   std::string json;
+  std::string html;
 };
 
 // Where the results of a job go.

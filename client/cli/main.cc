@@ -114,6 +114,8 @@ void AddServerFlags(CLI::App& app, ServerFlags& flags) {
 
 void AddReportFlags(CLI::App& app, ReportFlags& flags) {
   AddText(app, "--report", "FILE.json", flags.json, "Write the full report");
+  AddText(app, "--html", "FILE.html", flags.html,
+          "Write it as a page, with charts");
 }
 
 void AddResultFlags(CLI::App& app, ResultFlags& flags) {

@@ -83,14 +83,18 @@ fs::path PlanWeightsPath(const std::string& plan) {
 }
 
 absl::Status CheckReportPaths(const ReportFlags& flags, UsedPaths& used) {
-  return used.AddOutputs({flags.json});
+  return used.AddOutputs({flags.json, flags.html});
 }
 
 absl::Status AddReports(const v1::Report& report, const ReportFlags& flags,
                         OutputSet& outputs) {
-  if (flags.json.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string json, ToJson(report));
-  return outputs.AddText(json, flags.json);
+  if (!flags.json.empty()) {
+    ASSIGN_OR_RETURN(const std::string json, ToJson(report));
+    RETURN_IF_ERROR(outputs.AddText(json, flags.json));
+  }
+  if (flags.html.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string page, ReportPage(report));
+  return outputs.AddText(page, flags.html);
 }
 
 absl::Status CheckResultPaths(const ResultFlags& flags, bool expects_parts,

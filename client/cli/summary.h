@@ -19,7 +19,11 @@ std::string PrecisionSections(
     const google::protobuf::RepeatedPtrField<v1::LayerReport>& layers);
 
 // A message for programs, with the field names of its .proto file.
-absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message,
+                                   bool indented = true);
+
+// A report as an HTML page that needs no other file.
+absl::StatusOr<std::string> ReportPage(const v1::Report& report);
 
 }  // namespace quantd
 

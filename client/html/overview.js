@@ -1,0 +1,84 @@
+// The top of the page: the verdict, what to do about it, and the main figures.
+
+function pageHeader({ model_name: name, options = {} }) {
+  const settings = [["target", "target"], ["format", "format"], ["calibrate_mode", "ranges by"]]
+    .filter(([key]) => options[key])
+    .map(([key, words]) => `${words} ${enumWord(options[key], key)}`);
+  const title = html("h1", { title: printable(name) }, name.split("/").pop() || "Model");
+  return html("header", {}, title, note(["quantd report", ...settings].join(" · ")));
+}
+
+function verdictSection({ verdict = {}, warnings, exact_evaluation: exact }) {
+  const list = (tag, title, items = []) =>
+    items.length > 0 && html("div", {}, html("h3", {}, title), html(tag, {}, items.map((item) => html("li", {}, item))));
+  return html(verdict.passed ? "section.passed" : "section", { id: "verdict" },
+    html("div.headline", {}, html("h2", {}, verdict.passed ? "Passed" : "Failed"), html("p", {}, verdict.summary)),
+    list("ol", "What to try next", verdict.advice),
+    list("ul", "Worth knowing", exact ? [exact, ...warnings] : warnings));
+}
+
+const figure = (title, value, detail, tone = "") =>
+  html("div", {}, html("h3", {}, title), html(`strong.${tone}`, {}, value), note(detail));
+
+function sqnrFigure({ outputs, options = {} }) {
+  if (outputs.length === 0) return null;
+  const worst = least(outputs.map((output) => output.sqnr_db));
+  const required = options.min_sqnr;
+  return figure(outputs.length > 1 ? "SQNR of the worst output" : "SQNR of the output", decibels(worst),
+    isShown(required) ? `${rounded(required)} dB required` : "none required", worst < required ? "bad" : "");
+}
+
+function top1Figure({ accuracy, outputs }) {
+  if (accuracy) {
+    const change = 100 * (accuracy.quantized_top1 - accuracy.float_top1);
+    return figure("Top-1 accuracy", percent(accuracy.quantized_top1),
+      `from ${percent(accuracy.float_top1)} (${change < 0 ? "" : "+"}${fixed(change, 1)} points), ` +
+      `on ${counted(accuracy.labelled_samples, "sample")}`);
+  }
+  const shares = outputs.map((output) => output.top1_agreement).filter(isShown);
+  return shares.length > 0 &&
+    figure("Top-1 agreement", percent(least(shares)), shares.length > 1 ? "in the worst output" : "with the original");
+}
+
+function sizeFigure({ sizes }) {
+  if (!sizes?.float_bytes) return null;
+  return figure("Size", bytes(sizes.quantized_bytes),
+    `${fixed((100 * sizes.quantized_bytes) / sizes.float_bytes, 0)}% of ${bytes(sizes.float_bytes)}`);
+}
+
+function speedFigure({ latency, environment }) {
+  if (!(latency?.float_ms > 0 && latency.quantized_ms > 0)) return null;
+  const gain = latency.float_ms / latency.quantized_ms;
+  return figure("Speed", gain < 1 ? `${fixed(1 / gain, 2)}× slower` : `${fixed(gain, 2)}× faster`,
+    `${rounded(latency.float_ms)} → ${rounded(latency.quantized_ms)} ms on one thread of ` +
+    (environment?.cpu_name || "the server's CPU"), gain < 1 ? "bad" : "");
+}
+
+function layersFigure({ layers }) {
+  if (!layers.some((layer) => layer.precision !== "PRECISION_UNSPECIFIED")) return null;
+  const count = (precision) => layers.filter((layer) => layer.precision === `PRECISION_${precision}`).length;
+  const rest = [
+    [count("WEIGHTS_ONLY"), "weights only"],
+    [count("FLOAT"), "in float"],
+    [layers.filter((layer) => layer.runtime_fused === false).length, "not fused by ONNX Runtime"],
+  ].filter(([number]) => number).map(([number, words]) => `${whole(number)} ${words}`);
+  return figure("Integer layers", `${whole(count("INTEGER") + count("PREQUANTIZED"))} of ${whole(layers.length)}`,
+    rest.join(", ") || "none left in float");
+}
+
+function samplesFigure({ samples }) {
+  if (!samples) return null;
+  const source = enumWord(samples.evaluation_source, "evaluation_source");
+  const detail = {
+    held_out: `held out; ${whole(samples.calibration)} more to calibrate`,
+    calibration: "the calibration samples themselves",
+    random: "random numbers: they show that the model runs, not how well",
+  }[source] ?? "given for evaluation";
+  return figure("Measured on", counted(samples.evaluation, "sample"), detail, source === "random" ? "bad" : "");
+}
+
+function figuresSection(report) {
+  const figures = [sqnrFigure, top1Figure, sizeFigure, speedFigure, layersFigure, samplesFigure]
+    .map((make) => make(report)).filter(isShown);
+  return figures.length > 0 && html("section", { id: "figures" }, figures);
+}
