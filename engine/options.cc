@@ -1,85 +1,304 @@
 #include "engine/options.h"
 
+#include <algorithm>
 #include <cmath>
-#include <string>
+#include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_cat.h"
-#include "google/protobuf/unknown_field_set.h"
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "engine/invalid.h"
+#include "engine/option_fields.h"
+#include "engine/quantize/grids.h"
+#include "engine/quantize/scheme.h"
+#include "google/protobuf/text_format.h"
 
 namespace quantd {
 namespace {
 
-constexpr double kDefaultMinSqnrDb = 10;
+constexpr uint32_t kMaxRuns = 100'000;
 
-absl::Status UnknownValue(std::string_view option, int value,
-                          const google::protobuf::EnumDescriptor& known) {
-  std::string message =
-      absl::StrCat("option ", option, " is ", value, "; expected one of");
-  for (int i = 1; i < known.value_count(); ++i) {
-    absl::StrAppend(&message, " ", known.value(i)->name());
+constexpr std::string_view kDefaultPreset = R"pb(
+  preset: PRESET_DEFAULT
+  target: TARGET_X86
+  per_channel: true
+  weight_scale: WEIGHT_SCALE_FIT
+  calibrate_mode: CALIBRATE_MODE_MSE
+  min_sqnr: 10
+)pb";
+
+constexpr std::string_view kTvmPreset = R"pb(
+  skip_conv_layers { values: 0 }
+  skip_dense_layer: true
+  stop_after_global_pool: true
+  fallback: false
+  nbit_input: 8
+  nbit_weight: 8
+  symmetric: true
+  per_channel: false
+  weight_scale: WEIGHT_SCALE_POWER2
+  calibrate_mode: CALIBRATE_MODE_GLOBAL_SCALE
+  min_sqnr_off: true
+)pb";
+
+constexpr std::string_view kIntegerFormatDefaults = R"pb(
+  rounding: ROUNDING_UPWARD
+  round_for_shift: true
+  partition_conversions: PARTITION_CONVERSIONS_DISABLED
+)pb";
+
+v1::Options FromText(std::string_view text) {
+  v1::Options options;
+  CHECK(google::protobuf::TextFormat::ParseFromString(text, &options));
+  return options;
+}
+
+bool Agree(const OptionField& field, const v1::Options& left,
+           const v1::Options& right) {
+  return Only(field, left).SerializeAsString() ==
+         Only(field, right).SerializeAsString();
+}
+
+absl::Status ResolveChecks(v1::Options& options) {
+  if (options.has_min_sqnr_off() && !options.min_sqnr_off()) {
+    options.clear_min_sqnr_off();
   }
-  return absl::InvalidArgumentError(message);
+  if (!std::isfinite(options.min_sqnr())) {
+    return Invalid("option min_sqnr is ", options.min_sqnr(),
+                   "; expected a finite number of dB, or min_sqnr_off");
+  }
+  for (const auto& [name, value] :
+       {std::pair("atol", options.atol()), std::pair("rtol", options.rtol())}) {
+    if (!std::isfinite(value) || value < 0) {
+      return Invalid("option ", name, " is ", value, "; expected 0 or more");
+    }
+  }
+  if (!(options.err_rate() <= 1)) {
+    return Invalid("option err_rate is ", options.err_rate(),
+                   "; expected a share up to 1, or a negative number");
+  }
+  if (std::max({options.repeat(), options.warm_up(),
+                options.random_batches()}) > kMaxRuns) {
+    return Invalid("options repeat, warm_up and random_batches go up to ",
+                   kMaxRuns);
+  }
+  if (options.has_random_batches() && options.random_batches() == 0) {
+    return Invalid("option random_batches is 0; expected 1 or more");
+  }
+  if (options.has_warm_up() && options.repeat() == 0) {
+    return Invalid("option warm_up needs a repeat above 0");
+  }
+  return absl::OkStatus();
+}
+
+// The first option of the integer format that is not at its default, or null.
+const OptionField* IntegerFormatOption(const v1::Options& options) {
+  const v1::Options defaults = FromText(kIntegerFormatDefaults);
+  for (const OptionField* field : FieldsSetIn(defaults)) {
+    if (v1::Options::GetReflection()->HasField(options, field) &&
+        !Agree(*field, options, defaults)) {
+      return field;
+    }
+  }
+  return nullptr;
+}
+
+absl::Status ResolveFormat(v1::Options& options) {
+  const OptionField* integer_option = IntegerFormatOption(options);
+  if (!options.has_format()) {
+    options.set_format(integer_option ? v1::FORMAT_INTEGER : v1::FORMAT_QDQ);
+    if (options.do_simulation()) options.set_format(v1::FORMAT_SIMULATED);
+  }
+  if (options.has_do_simulation() &&
+      options.do_simulation() != (options.format() == v1::FORMAT_SIMULATED)) {
+    return Invalid("options do_simulation and format contradict each other");
+  }
+  options.clear_do_simulation();
+  if (options.format() != v1::FORMAT_INTEGER) {
+    return integer_option ? Invalid("option ", integer_option->name(),
+                                    " applies to format integer alone")
+                          : absl::OkStatus();
+  }
+  if (options.target() == v1::TARGET_OPENVINO ||
+      options.target() == v1::TARGET_TENSORRT) {
+    return Invalid(
+        "targets openvino and tensorrt need format qdq or simulated, not "
+        "integer");
+  }
+  FillIn(FromText(kIntegerFormatDefaults), options);
+  return absl::OkStatus();
+}
+
+// The scheme of a layer without an override, and then that of each override.
+absl::StatusOr<std::vector<Scheme>> SchemesOf(v1::Options options) {
+  const Rules rules = RulesFor(options);
+  const auto overrides = std::move(*options.mutable_overrides());
+  options.clear_overrides();
+  std::vector<Scheme> schemes;
+  ASSIGN_OR_RETURN(schemes.emplace_back(), MakeScheme(options, rules),
+                   _.SetPrepend() << "option ");
+  for (const v1::Override& entry : overrides) {
+    const std::string where =
+        absl::StrCat("the override for '", entry.nodes(), "': ");
+    const std::vector<const OptionField*> fields = FieldsSetIn(entry.options());
+    if (fields.empty()) return Invalid(where, "it sets no option");
+    for (const OptionField* field : fields) {
+      if (ScopeOf(*field) == Scope::kLayer) continue;
+      return Invalid(where, field->name(), " is not an option of one layer");
+    }
+    v1::Options merged = entry.options();
+    FillIn(options, merged);
+    ASSIGN_OR_RETURN(schemes.emplace_back(), MakeScheme(merged, rules),
+                     _.SetPrepend() << where);
+  }
+  return schemes;
+}
+
+absl::Status ResolveSums(const std::vector<Scheme>& schemes,
+                         v1::Options& options) {
+  int64_t product_bits = 0;
+  for (const Scheme& scheme : schemes) {
+    product_bits = std::max<int64_t>(
+        product_bits, scheme.input_bits + scheme.weight_bits.value_or(8));
+  }
+  if (!options.has_nbit_activation()) {
+    options.set_nbit_activation(options.has_dtype_activation()
+                                    ? BitsOf(options.dtype_activation())
+                                    : (product_bits > 16 ? 64 : 32));
+  }
+  const int64_t bits = options.nbit_activation();
+  if (!options.has_dtype_activation()) {
+    options.set_dtype_activation(bits > 32 ? v1::DATA_TYPE_INT64
+                                           : v1::DATA_TYPE_INT32);
+  }
+  const v1::DataType type = options.dtype_activation();
+  if (type != v1::DATA_TYPE_INT16 && type != v1::DATA_TYPE_INT32 &&
+      type != v1::DATA_TYPE_INT64) {
+    return Invalid("option dtype_activation should be int16, int32 or int64");
+  }
+  if (bits < product_bits || bits > BitsOf(type)) {
+    return Invalid("option nbit_activation is ", bits, ", but one product has ",
+                   product_bits, " bits, and dtype_activation holds ",
+                   BitsOf(type));
+  }
+  return absl::OkStatus();
+}
+
+// A default value is no mistake, as when a whole TVM qconfig is written out.
+absl::Status CheckCalibration(const std::vector<Scheme>& schemes,
+                              const v1::Options& options) {
+  const auto is_unused = [&](double Scheme::* value, double by_default,
+                             v1::CalibrateMode mode) {
+    return std::ranges::any_of(schemes,
+                               [&](const Scheme& scheme) {
+                                 return scheme.*value != by_default;
+                               }) &&
+           std::ranges::count(schemes, mode, &Scheme::calibrate_mode) == 0;
+  };
+  if (is_unused(&Scheme::percentile, kDefaultPercentile,
+                v1::CALIBRATE_MODE_PERCENTILE)) {
+    return Invalid("option percentile needs calibrate_mode percentile");
+  }
+  if (is_unused(&Scheme::global_scale, kDefaultGlobalScale,
+                v1::CALIBRATE_MODE_GLOBAL_SCALE)) {
+    return Invalid("option global_scale needs calibrate_mode global_scale");
+  }
+  if (options.has_calibrate_chunk_by() && options.calibrate_chunk_by() < 1 &&
+      options.calibrate_chunk_by() != -1) {
+    return Invalid("option calibrate_chunk_by is ",
+                   options.calibrate_chunk_by(), "; expected -1, or 1 or more");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
-  // Ignoring a newer client's option would return something not asked for.
-  if (!options.unknown_fields().empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown option with field number ",
-                     options.unknown_fields().field(0).number(),
-                     "; is the client newer than this server?"));
+  RETURN_IF_ERROR(CheckKnown(options));
+  RETURN_IF_ERROR(ResolveChecks(options));
+  if (options.preset() == v1::PRESET_TVM) FillIn(FromText(kTvmPreset), options);
+  FillIn(FromText(kDefaultPreset), options);
+  RETURN_IF_ERROR(ResolveFormat(options));
+  if (!options.has_symmetric()) {
+    options.set_symmetric(RulesFor(options).symmetric_only);
   }
-  if (!v1::Target_IsValid(options.target())) {
-    return UnknownValue("target", options.target(), *v1::Target_descriptor());
-  }
-  if (!v1::CalibrateMode_IsValid(options.calibrate_mode())) {
-    return UnknownValue("calibrate_mode", options.calibrate_mode(),
-                        *v1::CalibrateMode_descriptor());
-  }
-  if (!std::isfinite(options.min_sqnr())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("option min_sqnr is ", options.min_sqnr(),
-                     "; expected a finite number of dB, or min_sqnr_off"));
-  }
-  if (options.target() == v1::TARGET_UNSPECIFIED) {
-    options.set_target(v1::TARGET_X86);
-  }
-  if (options.calibrate_mode() == v1::CALIBRATE_MODE_UNSPECIFIED) {
-    options.set_calibrate_mode(v1::CALIBRATE_MODE_MSE);
-  }
-  if (!options.has_min_sqnr() && !options.min_sqnr_off()) {
-    options.set_min_sqnr(kDefaultMinSqnrDb);
+  ASSIGN_OR_RETURN(const std::vector<Scheme> schemes, SchemesOf(options));
+  RETURN_IF_ERROR(ResolveSums(schemes, options));
+  RETURN_IF_ERROR(CheckCalibration(schemes, options));
+  if (options.calibrate_mode() == v1::CALIBRATE_MODE_PERCENTILE) {
+    options.set_percentile(schemes[0].percentile);
+  } else if (options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+    options.set_global_scale(schemes[0].global_scale);
   }
   return options;
 }
 
-absl::StatusOr<std::vector<std::string>> ExcludedNodes(
-    const v1::Options& options, const Model& model) {
-  const auto& named = options.exclude().values();
-  const absl::flat_hash_set<std::string> wanted(named.begin(), named.end());
-  absl::flat_hash_set<std::string> found;
-  std::vector<std::string> excluded;
-  ForEachNode(model.graph, [&](const Node& node) {
-    for (const std::string& origin : node.origins) {
-      if (!wanted.contains(origin)) continue;
-      found.insert(origin);
-      excluded.push_back(node.name);
-      for (const Graph& subgraph : node.subgraphs) {
-        ForEachNode(subgraph,
-                    [&](const Node& inner) { excluded.push_back(inner.name); });
-      }
-    }
-  });
-  for (const std::string& name : named) {
-    if (!found.contains(name)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "option exclude names '", name, "', but the model has no such node"));
+absl::StatusOr<v1::Options> ResolveOptions(const v1::Options& options,
+                                           const v1::Options& planned) {
+  ASSIGN_OR_RETURN(const v1::Options before, ResolveOptions(planned),
+                   _.SetPrepend() << "in the plan, ");
+  v1::Options merged = options;
+  RETURN_IF_ERROR(CheckKnown(merged));
+  v1::Options inherited = OptionsOfPlan(before);
+  for (const OptionField* field : FieldsSetIn(merged)) {
+    const Scope scope = ScopeOf(*field);
+    if ((scope == Scope::kLayer || scope == Scope::kPlan) &&
+        !Agree(*field, merged, before)) {
+      return Invalid("option ", field->name(),
+                     " is not what the plan was made with; leave it out, edit "
+                     "the plan, or calibrate again");
     }
   }
-  return excluded;
+  if (merged.do_simulation() ||
+      (merged.has_format() && merged.format() != before.format())) {
+    for (const OptionField* field : FieldsSetIn(inherited)) {
+      if (ScopeOf(*field) != Scope::kRealize) continue;
+      v1::Options::GetReflection()->ClearField(&inherited, field);
+    }
+  }
+  FillIn(inherited, merged);
+  ASSIGN_OR_RETURN(merged, ResolveOptions(merged));
+  if (RulesFor(merged).kernels != RulesFor(before).kernels) {
+    return Invalid("the plan is for ", v1::Format_Name(before.format()),
+                   ", whose layers are not those of ",
+                   v1::Format_Name(merged.format()), "; calibrate again");
+  }
+  return merged;
+}
+
+absl::StatusOr<v1::Options> ResolveComparisonOptions(v1::Options options) {
+  RETURN_IF_ERROR(CheckKnown(options));
+  for (const OptionField* field : FieldsSetIn(options)) {
+    if (ScopeOf(*field) == Scope::kCheck) continue;
+    return Invalid("option ", field->name(), " does not apply to a comparison");
+  }
+  RETURN_IF_ERROR(ResolveChecks(options));
+  if (options.sqnr_requirement_case() ==
+      v1::Options::SQNR_REQUIREMENT_NOT_SET) {
+    options.set_min_sqnr(FromText(kDefaultPreset).min_sqnr());
+  }
+  return options;
+}
+
+v1::Options OptionsOfPlan(v1::Options options) {
+  for (const OptionField* field : FieldsSetIn(options)) {
+    if (ScopeOf(*field) == Scope::kCheck || ScopeOf(*field) == Scope::kJob) {
+      v1::Options::GetReflection()->ClearField(&options, field);
+    }
+  }
+  return options;
+}
+
+bool NeedsCalibration(const v1::Options& options) {
+  return std::ranges::any_of(*SchemesOf(options), [](const Scheme& scheme) {
+    return scheme.calibrate_mode != v1::CALIBRATE_MODE_GLOBAL_SCALE;
+  });
+}
+
+int64_t OpsetFor(const v1::Options& options) {
+  return std::ranges::any_of(*SchemesOf(options), &Scheme::IsWide)
+             ? kWideIntegerOpset
+             : kMinOpset;
 }
 
 }  // namespace quantd

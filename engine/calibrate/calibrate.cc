@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
+#include "engine/options.h"
 
 namespace quantd {
 namespace {
@@ -19,28 +20,20 @@ struct Collector {
   Statistics statistics ABSL_GUARDED_BY(mutex);
 };
 
-float Magnitude(const Statistics& statistics) {
-  return std::max(-statistics.extremes().low, statistics.extremes().high);
-}
-
-std::string_view Doubt(const Layer& layer,
+std::string_view Doubt(const Layer& layer, const v1::LayerPlan& plan,
                        const StatisticsByTensor& statistics) {
   std::vector<std::string> tensors = layer.Inputs();
-  if (layer.GivesIntegers()) {
-    tensors.insert(tensors.end(), layer.last().outputs.begin(),
-                   layer.last().outputs.end());
-  }
-  std::erase(tensors, "");
+  tensors.insert(tensors.end(), plan.outputs().begin(), plan.outputs().end());
   for (const std::string& tensor : tensors) {
     const Statistics& seen = statistics.at(tensor);
     if (seen.has_non_finite()) return "it met NaN or infinity in calibration";
     if (seen.empty()) return "it met only empty tensors in calibration";
-    if (Magnitude(seen) == 0) return "it met only zeros in calibration";
+    if (seen.magnitude() == 0) return "it met only zeros in calibration";
   }
-  if (layer.node->Is("Concat") &&
+  if (layer.node->Is("Concat") && layer.scheme.fallback &&
       std::ranges::any_of(layer.Inputs(), [&](const std::string& input) {
-        return Magnitude(statistics.at(input)) * kMaxJoinedRangeRatio <
-               Magnitude(statistics.at(layer.output()));
+        return statistics.at(input).magnitude() * kMaxJoinedRangeRatio <
+               statistics.at(layer.output()).magnitude();
       })) {
     return "its inputs differ too much in range to share a scale";
   }
@@ -53,6 +46,7 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const Executor& executor, std::span<const Layer> layers,
     const v1::Plan& plan, const SampleSet& samples,
     const SampleRunner& runner) {
+  if (!NeedsCalibration(plan.options())) return StatisticsByTensor();
   absl::node_hash_map<std::string, Collector> collectors;
   for (const v1::TensorPlan& grid : plan.activations()) collectors[grid.name()];
   for (const Layer& layer : layers) {
@@ -91,12 +85,14 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
 void VetoUncalibrated(const Executor& executor, std::span<const Layer> layers,
                       const v1::Plan& plan,
                       const StatisticsByTensor& statistics, Vetoes& vetoes) {
+  if (statistics.empty()) return;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (plan.layers(i).precision() != v1::PRECISION_INTEGER) continue;
     const std::string& name = layers[i].node->name;
-    const std::string_view doubt = executor.KernelName(name).empty()
-                                       ? "calibration never reached it"
-                                       : Doubt(layers[i], statistics);
+    const std::string_view doubt =
+        executor.KernelName(name).empty()
+            ? "calibration never reached it"
+            : Doubt(layers[i], plan.layers(i), statistics);
     if (!doubt.empty()) vetoes[name] = {std::string(doubt)};
   }
 }

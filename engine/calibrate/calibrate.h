@@ -18,7 +18,8 @@ namespace quantd {
 using StatisticsByTensor = absl::node_hash_map<std::string, Statistics>;
 
 // Runs each sample once, and folds each of the plan's activations into its
-// statistics as it appears. The executor must watch them.
+// statistics as it appears. The executor must watch them. Where no range comes
+// from data, it runs nothing.
 absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const Executor& executor, std::span<const Layer> layers,
     const v1::Plan& plan, const SampleSet& samples, const SampleRunner& runner);

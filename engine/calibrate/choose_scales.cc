@@ -8,13 +8,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "engine/calibrate/kl_threshold.h"
 #include "engine/calibrate/mse_range.h"
+#include "engine/calibrate/percentile_range.h"
+#include "engine/quantize/annotate.h"
 #include "engine/quantize/grids.h"
 
 namespace quantd {
 namespace {
-
-constexpr Bounds kUnlimited = {kEmptyBounds.high, kEmptyBounds.low};
 
 // A channel's own extreme rests on few values, so it gets at least this much
 // room above what was seen.
@@ -48,13 +49,11 @@ Names FindLogits(std::span<const Layer> layers, const v1::Plan& plan) {
 
 // Powers of two that bring the channels to about one range, or none.
 std::vector<float> LevellingFactors(const Statistics& statistics) {
-  const auto magnitude = [](Bounds bounds) {
-    return std::max(-bounds.low, bounds.high);
-  };
   std::vector<float> factors;
   for (const Bounds& channel : statistics.channel_extremes()) {
-    const float share = kChannelHeadroom * magnitude(channel) /
-                        magnitude(statistics.extremes());
+    const float share = kChannelHeadroom *
+                        std::max(-channel.low, channel.high) /
+                        statistics.magnitude();
     factors.push_back(share == 0
                           ? 1
                           : std::clamp(std::exp2(std::ceil(std::log2(share))),
@@ -66,64 +65,105 @@ std::vector<float> LevellingFactors(const Statistics& statistics) {
   return factors;
 }
 
+// Half the width of a range around zero.
+float ThresholdFor(const Scheme& scheme, const Statistics& seen) {
+  float threshold = 0;
+  if (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE) {
+    threshold = MseThreshold(seen, 1 << (scheme.input_bits - 1));
+  } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_PERCENTILE) {
+    threshold = PercentileThreshold(seen, scheme.percentile / 100);
+  } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_KL_DIVERGENCE) {
+    threshold = KlThreshold(seen);
+  }
+  // A percentile of a tensor that is nearly all zeros says nothing.
+  return threshold > 0 ? threshold : seen.magnitude();
+}
+
+Bounds RangeFor(const Scheme& scheme, const Statistics& seen) {
+  Bounds range = {0, 0};
+  if (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE) {
+    range = MseRange(seen, (1 << scheme.input_bits) - 1);
+  } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_PERCENTILE) {
+    range = PercentileRange(seen, scheme.percentile / 100);
+  } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_KL_DIVERGENCE) {
+    const float threshold = KlThreshold(seen);
+    range = {std::max(seen.extremes().low, -threshold),
+             std::min(seen.extremes().high, threshold)};
+  }
+  return range.low < 0 || range.high > 0 ? range : seen.extremes();
+}
+
 class Chooser {
  public:
-  Chooser(const GraphIndex& index, const StatisticsByTensor& statistics,
-          v1::CalibrateMode mode, Names logits, v1::Plan& plan)
-      : index_(index),
+  Chooser(const Network& network, const StatisticsByTensor& statistics,
+          v1::Plan& plan)
+      : network_(network),
         statistics_(statistics),
-        mode_(mode),
-        logits_(std::move(logits)) {
+        schemes_(ActivationSchemes(network.layers, plan)),
+        logits_(FindLogits(network.layers, plan)) {
     for (v1::TensorPlan& grid : *plan.mutable_activations()) {
       grids_[grid.name()] = &grid;
+    }
+    for (const v1::LayerPlan& layer : plan.layers()) {
+      read_.insert(layer.inputs().begin(), layer.inputs().end());
     }
   }
 
   // Layers must come in running order.
-  void Choose(const Layer& layer, bool read_as_integers, v1::LayerPlan& plan) {
-    if (plan.precision() != v1::PRECISION_INTEGER) {
-      for (v1::TensorPlan& grid : *plan.mutable_weights()) {
-        FitWeightGrid(*index_.Constant(grid.name()), nullptr, grid);
-      }
-      return;
-    }
-    for (const std::string& input : layer.Inputs()) {
+  void Choose(const Layer& layer, v1::LayerPlan& plan) {
+    for (const std::string& input : plan.inputs()) {
       if (grids_.at(input)->scales().empty()) Fit(input, kUnlimited);
     }
-    const v1::TensorPlan& input = *grids_.at(layer.Inputs()[0]);
-    for (v1::TensorPlan& grid : *plan.mutable_weights()) {
-      const Tensor* bias = index_.Constant(layer.Bias());
-      const Accumulation accumulation{
-          bias ? bias->values<float>() : std::span<const float>(),
-          input.scales(0)};
-      FitWeightGrid(*index_.Constant(grid.name()), &accumulation, grid);
+    const v1::TensorPlan* input =
+        plan.inputs().empty() ? nullptr : grids_.at(plan.inputs(0));
+    for (int i = 0; i < plan.weights_size(); ++i) {
+      ChooseWeightScales(network_, layer, i, input, *plan.mutable_weights(i));
     }
-    if (layer.role == Role::kMovement) {
-      for (const std::string& output : layer.node->outputs) {
-        if (output.empty()) continue;
-        *grids_.at(output) = input;
+    for (const std::string& output : plan.outputs()) {
+      if (layer.role == Role::kMovement) {
+        *grids_.at(output) = *input;
         grids_.at(output)->set_name(output);
+      } else if (!CanLevel(layer) || !Level(layer, plan)) {
+        Fit(output, layer.activation
+                        ? *MatchClamp(network_.index, *layer.activation)
+                        : kUnlimited);
       }
-    } else if (layer.GivesIntegers() &&
-               (read_as_integers || !Level(layer, plan))) {
-      Fit(layer.output(), layer.activation
-                              ? *MatchClamp(index_, *layer.activation)
-                              : kUnlimited);
     }
   }
 
  private:
   void Fit(const std::string& tensor, Bounds limits) {
     v1::TensorPlan& grid = *grids_.at(tensor);
-    const Statistics& seen = statistics_.at(tensor);
-    Bounds range = seen.extremes();
-    if (mode_ == v1::CALIBRATE_MODE_MSE) {
-      range = logits_.contains(tensor)
-                  ? Bounds{std::max(range.low * kLogitHeadroom, limits.low),
-                           std::min(range.high * kLogitHeadroom, limits.high)}
-                  : MseRange(seen, grid.max() - grid.min());
+    const Scheme& scheme = *schemes_.at(tensor);
+    Bounds range;
+    if (scheme.calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+      range.high = static_cast<float>(scheme.global_scale);
+      range.low = -range.high;
+    } else if (const Statistics& seen = statistics_.at(tensor);
+               scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE &&
+               logits_.contains(tensor)) {
+      range = {seen.extremes().low * kLogitHeadroom,
+               seen.extremes().high * kLogitHeadroom};
+    } else {
+      range = scheme.symmetric ? Bounds{0, ThresholdFor(scheme, seen)}
+                               : RangeFor(scheme, seen);
     }
-    FitGrid(range, limits, grid);
+    if (scheme.symmetric) {
+      FitSymmetricGrid(std::max(-range.low, range.high), grid);
+    } else {
+      FitGrid(
+          {std::max(range.low, limits.low), std::min(range.high, limits.high)},
+          limits, grid);
+    }
+  }
+
+  // Levelling sets a range by extremes, so it is not for who asks for another.
+  bool CanLevel(const Layer& layer) const {
+    const Scheme& scheme = layer.scheme;
+    return !read_.contains(layer.output()) && scheme.per_channel &&
+           !scheme.symmetric &&
+           (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE ||
+            scheme.calibrate_mode == v1::CALIBRATE_MODE_MINMAX);
   }
 
   // A convolution must round its output even if only float layers read it.
@@ -145,30 +185,34 @@ class Chooser {
     return true;
   }
 
-  const GraphIndex& index_;
+  const Network& network_;
   const StatisticsByTensor& statistics_;
-  const v1::CalibrateMode mode_;
+  const absl::flat_hash_map<std::string, const Scheme*> schemes_;
   const Names logits_;
+  Names read_;  // By an integer layer.
   absl::flat_hash_map<std::string, v1::TensorPlan*> grids_;
 };
 
 }  // namespace
 
-void ChooseScales(const GraphIndex& index, std::span<const Layer> layers,
-                  const StatisticsByTensor& statistics, v1::CalibrateMode mode,
+void ChooseScales(const Network& network, const StatisticsByTensor& statistics,
                   v1::Plan& plan) {
-  Names read_as_integers;
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (plan.layers(i).precision() != v1::PRECISION_INTEGER) continue;
-    for (const std::string& input : layers[i].Inputs()) {
-      read_as_integers.insert(input);
-    }
+  Chooser chooser(network, statistics, plan);
+  for (size_t i = 0; i < network.layers.size(); ++i) {
+    chooser.Choose(network.layers[i], *plan.mutable_layers(i));
   }
-  Chooser chooser(index, statistics, mode, FindLogits(layers, plan), plan);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    chooser.Choose(layers[i], read_as_integers.contains(layers[i].output()),
-                   *plan.mutable_layers(i));
-  }
+}
+
+void ChooseWeightScales(const Network& network, const Layer& layer, int which,
+                        const v1::TensorPlan* input, v1::TensorPlan& grid) {
+  const WeightInput& weights = layer.weights[which];
+  const Tensor* bias = network.index.Constant(layer.Bias(), DType::kFloat32);
+  const Accumulation sums{
+      weights.channel_axis,
+      bias ? bias->values<float>() : std::span<const float>(), input,
+      layer.scheme.sum_bits};
+  FitWeightGrid(*network.index.Constant(layer.node->inputs[weights.position]),
+                layer.scheme.weight_scale, input ? &sums : nullptr, grid);
 }
 
 }  // namespace quantd

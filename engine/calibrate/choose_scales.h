@@ -1,19 +1,20 @@
 #ifndef QUANTD_ENGINE_CALIBRATE_CHOOSE_SCALES_H_
 #define QUANTD_ENGINE_CALIBRATE_CHOOSE_SCALES_H_
 
-#include <span>
-
 #include "engine/calibrate/calibrate.h"
-#include "engine/quantize/layers.h"
-#include "quantd/v1/options.pb.h"
+#include "engine/quantize/network.h"
 #include "quantd/v1/plan.pb.h"
 
 namespace quantd {
 
 // Finishes an annotated plan: gives every grid its scales and zero point.
-void ChooseScales(const GraphIndex& index, std::span<const Layer> layers,
-                  const StatisticsByTensor& statistics, v1::CalibrateMode mode,
+void ChooseScales(const Network& network, const StatisticsByTensor& statistics,
                   v1::Plan& plan);
+
+// Gives one of a layer's weight grids its scales. `input` is the grid of the
+// first activation that the layer reads, or null if it computes in float.
+void ChooseWeightScales(const Network& network, const Layer& layer, int which,
+                        const v1::TensorPlan* input, v1::TensorPlan& grid);
 
 }  // namespace quantd
 

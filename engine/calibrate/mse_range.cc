@@ -18,13 +18,17 @@ constexpr int kRounds = 3;
 // so that a candidate range costs a constant time.
 class Side {
  public:
-  Side(const Statistics& statistics, int direction, double extreme)
-      : width_(statistics.bin_width()), extreme_(extreme), sums_(1) {
+  Side(const Statistics& statistics, int direction)
+      : width_(statistics.bin_width()),
+        extreme_(std::max(direction < 0 ? -statistics.extremes().low
+                                        : statistics.extremes().high,
+                          0.0F)),
+        sums_(1) {
     const int first = Statistics::kBinsPerSide - (direction < 0 ? 1 : 0);
     for (int bin = 0; bin < Statistics::kBinsPerSide; ++bin) {
       const auto count =
           static_cast<double>(statistics.bins()[first + (direction * bin)]);
-      const double x = std::min((bin + 0.5) * width_, extreme);
+      const double x = std::min((bin + 0.5) * width_, extreme_);
       const Sums& before = sums_.back();
       sums_.push_back({before.count + count, before.x + (count * x),
                        before.squares + (count * x * x)});
@@ -63,17 +67,15 @@ class Side {
   std::vector<Sums> sums_;
 };
 
-// The best end for one side, with the other side's end fixed.
-double BestEnd(const Side& side, const Side& other, double other_end,
-               int steps) {
-  double best = side.extreme();
+// The end, up to `extreme`, for which error(end) is least.
+template <typename Error>
+double BestEnd(double extreme, Error error) {
+  double best = extreme;
   double least = std::numeric_limits<double>::infinity();
-  double end = side.extreme();
+  double end = extreme;
   for (int i = 0; i < kCandidates; ++i, end *= kShrink) {
-    const double step = (end + other_end) / steps;
-    const double error = side.Error(end, step) + other.Error(other_end, step);
-    if (error < least) {
-      least = error;
+    if (const double candidate = error(end); candidate < least) {
+      least = candidate;
       best = end;
     }
   }
@@ -84,17 +86,30 @@ double BestEnd(const Side& side, const Side& other, double other_end,
 
 Bounds MseRange(const Statistics& statistics, int steps) {
   if (statistics.bins().empty()) return {0, 0};
-  const Side negative(statistics, -1,
-                      std::max(-statistics.extremes().low, 0.0F));
-  const Side positive(statistics, 1,
-                      std::max(statistics.extremes().high, 0.0F));
+  const Side negative(statistics, -1);
+  const Side positive(statistics, 1);
+  const auto error = [&](double below, double above) {
+    const double step = (below + above) / steps;
+    return negative.Error(below, step) + positive.Error(above, step);
+  };
   double below = negative.extreme();
   double above = positive.extreme();
   for (int round = 0; round < kRounds; ++round) {
-    above = BestEnd(positive, negative, below, steps);
-    below = BestEnd(negative, positive, above, steps);
+    above = BestEnd(positive.extreme(),
+                    [&](double end) { return error(below, end); });
+    below = BestEnd(negative.extreme(),
+                    [&](double end) { return error(end, above); });
   }
   return {static_cast<float>(-below), static_cast<float>(above)};
+}
+
+float MseThreshold(const Statistics& statistics, int steps) {
+  if (statistics.bins().empty()) return 0;
+  const Side negative(statistics, -1);
+  const Side positive(statistics, 1);
+  return static_cast<float>(BestEnd(statistics.magnitude(), [&](double end) {
+    return negative.Error(end, end / steps) + positive.Error(end, end / steps);
+  }));
 }
 
 }  // namespace quantd

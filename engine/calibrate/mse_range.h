@@ -9,6 +9,9 @@ namespace quantd {
 // clipping and rounding together. It holds zero and lies within the extremes.
 Bounds MseRange(const Statistics& statistics, int steps);
 
+// The same for a grid with `steps` steps on each side of zero.
+float MseThreshold(const Statistics& statistics, int steps);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_CALIBRATE_MSE_RANGE_H_

@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_CALIBRATE_STATISTICS_H_
 #define QUANTD_ENGINE_CALIBRATE_STATISTICS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <span>
@@ -33,6 +34,7 @@ class Statistics {
   bool has_non_finite() const { return has_non_finite_; }
   bool empty() const { return extremes_.low > extremes_.high; }
   Bounds extremes() const { return extremes_; }
+  float magnitude() const { return std::max(-extremes_.low, extremes_.high); }
   const std::vector<Bounds>& channel_extremes() const { return channels_; }
 
   // Exact zeros are in no bin: every grid holds them without error.

@@ -13,14 +13,14 @@
 #include "common/sha256.h"
 #include "engine/data/value_checks.h"
 #include "engine/evaluate/difference.h"
+#include "engine/invalid.h"
 #include "engine/runtime/slices.h"
 
 namespace quantd {
 namespace {
 
-using Batches = google::protobuf::RepeatedPtrField<v1::Batch>;
-
 constexpr size_t kHeldOutOneIn = 8;
+constexpr int kRandomBatches = 5;
 constexpr int64_t kProbeRows = 3;
 // Rows that are independent differ only by the order of float sums.
 constexpr double kIndependentSqnrDb = 50;
@@ -191,12 +191,69 @@ Datasets HoldOut(const Sorted& all) {
           v1::EVALUATION_SOURCE_HELD_OUT};
 }
 
-void WarnOfExtraTensors(const v1::QuantizeModelRequest& request,
+// Evaluates on as many again. A dynamic axis gets the size 1 if the model runs
+// so, and else one that suits images.
+Datasets DrawAtRandom(const DataSources& sources, std::span<const Port> inputs,
+                      const BlobOpener& open_blob, const StockModel& original) {
+  const auto draw = std::make_shared<Draw>(1, sources.random_ranges);
+  const int count =
+      static_cast<int>(sources.random_batches.value_or(kRandomBatches));
+  const auto samples_from = [&](int first) {
+    std::vector<SampleLocation> locations(count, {.draw = draw});
+    for (SampleLocation& location : locations) location.index = first++;
+    return SampleSet(inputs, open_blob, std::move(locations));
+  };
+  Datasets datasets{samples_from(0), samples_from(count),
+                    v1::EVALUATION_SOURCE_RANDOM};
+  for (const int64_t size : {1, 32, 224}) {
+    draw->open_size = size;
+    const absl::StatusOr<Sample> sample = datasets.calibration.Load(0);
+    if (!sample.ok() || original.Run(sample->inputs).ok()) break;
+  }
+  return datasets;
+}
+
+void WarnOfRandomData(const DataSources& sources, Datasets& datasets) {
+  if (sources.needs_calibration && sources.calibration.empty()) {
+    datasets.warnings.emplace_back(
+        "The ranges come from random numbers, which are nothing like real "
+        "inputs. The model serves to measure size and speed; calibrate on real "
+        "data before you use its answers.");
+  }
+  if (datasets.evaluation_source == v1::EVALUATION_SOURCE_RANDOM) {
+    datasets.warnings.emplace_back(
+        "The figures come from random inputs. They show that the model runs, "
+        "and little of its accuracy on real ones.");
+  }
+}
+
+absl::Status CheckSources(const DataSources& sources,
+                          std::span<const Port> inputs) {
+  if (sources.calibration.empty() && sources.needs_calibration &&
+      !sources.random_batches) {
+    return Invalid("there is no calibration data; give at least one batch");
+  }
+  if (sources.random_batches &&
+      (!sources.calibration.empty() ||
+       (!sources.needs_calibration && !sources.evaluation.empty()))) {
+    return Invalid(
+        "option random_batches is set, but the request has all the data that "
+        "it needs");
+  }
+  for (const Port& input : inputs) {
+    if (input.type.element != DType::kUnknown) continue;
+    return Invalid(
+        "input '", input.name,
+        "' is a sequence, map or optional; only tensors can be sent");
+  }
+  return absl::OkStatus();
+}
+
+void WarnOfExtraTensors(const DataSources& sources,
                         std::span<const Port> inputs,
                         std::vector<std::string>& warnings) {
   std::set<std::string> extra;
-  for (const Batches* batches :
-       {&request.calibration(), &request.evaluation()}) {
+  for (const Batches* batches : {&sources.calibration, &sources.evaluation}) {
     for (const v1::Batch& batch : *batches) {
       for (const auto& [name, tensor] : batch.inputs()) extra.insert(name);
     }
@@ -212,33 +269,29 @@ void WarnOfExtraTensors(const v1::QuantizeModelRequest& request,
 
 }  // namespace
 
-absl::StatusOr<Datasets> LoadDatasets(const v1::QuantizeModelRequest& request,
+absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                       const BlobOpener& open_blob,
                                       const Model& model,
                                       const StockModel& original,
                                       const SampleRunner& runner) {
-  if (request.calibration().empty()) {
-    return absl::InvalidArgumentError(
-        "there is no calibration data; give at least one batch");
-  }
   const std::vector<Port>& inputs = model.graph.inputs;
-  for (const Port& input : inputs) {
-    if (input.type.element == DType::kUnknown) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "input '", input.name,
-          "' is a sequence, map or optional; only tensors can be sent"));
-    }
-  }
+  RETURN_IF_ERROR(CheckSources(sources, inputs));
   const GraphIndex index(model);
   Cutter cutter(inputs, open_blob, original);
-  ASSIGN_OR_RETURN(const Sorted calibration,
-                   CheckAndSort(cutter.Cut(request.calibration()),
-                                "calibration", index, runner));
-  Datasets datasets = HoldOut(calibration);
-  if (!request.evaluation().empty()) {
+  Sorted calibration{SampleSet(inputs, open_blob, {})};
+  Datasets datasets{calibration.samples, calibration.samples};
+  if (!sources.calibration.empty()) {
+    ASSIGN_OR_RETURN(calibration, CheckAndSort(cutter.Cut(sources.calibration),
+                                               "calibration", index, runner));
+    datasets = HoldOut(calibration);
+  } else if (sources.needs_calibration || sources.evaluation.empty()) {
+    datasets = DrawAtRandom(sources, inputs, open_blob, original);
+    calibration.samples = datasets.calibration;
+  }
+  if (!sources.evaluation.empty()) {
     ASSIGN_OR_RETURN(const Sorted evaluation,
-                     CheckAndSort(cutter.Cut(request.evaluation()),
-                                  "evaluation", index, runner));
+                     CheckAndSort(cutter.Cut(sources.evaluation), "evaluation",
+                                  index, runner));
     datasets = {calibration.samples, evaluation.samples,
                 v1::EVALUATION_SOURCE_PROVIDED};
     const auto repeated =
@@ -252,7 +305,8 @@ absl::StatusOr<Datasets> LoadDatasets(const v1::QuantizeModelRequest& request,
                        "the figures may be too good."));
     }
   }
-  WarnOfExtraTensors(request, inputs, datasets.warnings);
+  WarnOfRandomData(sources, datasets);
+  WarnOfExtraTensors(sources, inputs, datasets.warnings);
   return datasets;
 }
 

@@ -1,6 +1,8 @@
 #ifndef QUANTD_ENGINE_DATA_DATASETS_H_
 #define QUANTD_ENGINE_DATA_DATASETS_H_
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,11 +22,23 @@ struct Datasets {
   std::vector<std::string> warnings;
 };
 
-// Checks every batch of the request, and cuts the batches into samples where
-// the original model shows that their rows are independent. Without evaluation
-// batches, holds out an eighth of the samples. Which those are, and the order
-// of both sets, depend on the samples' content alone.
-absl::StatusOr<Datasets> LoadDatasets(const v1::QuantizeModelRequest& request,
+using Batches = google::protobuf::RepeatedPtrField<v1::Batch>;
+
+// Where a job's samples come from.
+struct DataSources {
+  const Batches& calibration;
+  const Batches& evaluation;
+  std::optional<uint32_t> random_batches;  // As in the options.
+  bool needs_calibration;
+  std::map<std::string, Bounds> random_ranges;  // As in Draw.
+};
+
+// Checks every batch, and cuts the batches into samples where the original
+// model shows that their rows are independent. Without evaluation batches,
+// holds out an eighth of the samples. Which those are, and the order of both
+// sets, depend on the samples' content alone. What is neither given nor needed
+// is random.
+absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                       const BlobOpener& open_blob,
                                       const Model& model,
                                       const StockModel& original,

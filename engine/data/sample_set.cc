@@ -7,15 +7,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "engine/data/random_input.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 bool Fits(const Shape& shape, const std::optional<Shape>& declared) {
   return !declared ||
@@ -61,6 +58,7 @@ bool HasDynamicFirstAxis(const Port& input) {
 
 std::string SampleSet::NameOf(size_t index) const {
   const SampleLocation& location = locations_[index];
+  if (location.draw) return absl::StrCat("random batch ", location.index);
   std::string name = location.batch->name();
   if (name.empty()) name = absl::StrCat("batch ", location.index);
   if (location.first_row) {
@@ -96,6 +94,13 @@ absl::StatusOr<Tensor> SampleSet::Read(const v1::Tensor& tensor) const {
 
 absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
                                             const Port& input) const {
+  if (const Draw* draw = location.draw.get()) {
+    const auto range = draw->ranges.find(input.name);
+    return RandomInput(
+        input, draw->open_size,
+        range == draw->ranges.end() ? Bounds{0, 1} : range->second,
+        (location.index * inputs_.size()) + (&input - inputs_.data()));
+  }
   const v1::Tensor* given = FindInput(*location.batch, inputs_, input);
   if (!given) {
     return Invalid("is missing; the batch has ", NamesIn(*location.batch));
@@ -149,7 +154,7 @@ absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
                      _.SetPrepend() << "input '" << input.name << "' ");
     sample.inputs.push_back({std::move(tensor)});
   }
-  if (location.batch->has_labels()) {
+  if (location.batch && location.batch->has_labels()) {
     ASSIGN_OR_RETURN(sample.labels, ReadLabels(location),
                      _.SetPrepend() << "the label tensor ");
   }

@@ -2,6 +2,8 @@
 #define QUANTD_ENGINE_DATA_SAMPLE_SET_H_
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/blob_opener.h"
+#include "engine/graph/match.h"
 #include "engine/graph/model.h"
 #include "engine/runtime/value.h"
 #include "quantd/v1/data.pb.h"
@@ -21,15 +24,22 @@ struct Sample {
   std::vector<int64_t> labels;
 };
 
+// How inputs are drawn at random.
+struct Draw {
+  int64_t open_size = 1;  // Of a dynamic axis other than the first.
+  std::map<std::string, Bounds> ranges;  // By input. Else [0, 1).
+};
+
 // Where a sample is in the request.
 struct SampleLocation {
-  const v1::Batch* batch;
-  int index;  // Of the batch, to name one that has no name.
+  const v1::Batch* batch;  // Null for a random one, whose seed is `index`.
+  int index;               // Of the batch, to name one that has no name.
   // Unset for the whole batch. Else the rows taken from every input whose first
   // axis is dynamic and has `batch_rows` rows.
   std::optional<int64_t> first_row;
   int64_t rows = 1;
   int64_t batch_rows = 0;
+  std::shared_ptr<const Draw> draw;
 };
 
 // The batch's tensor for one of the model's inputs, or null.

@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/quantize/layers.h"
+#include "engine/quantize/rules.h"
 
 namespace quantd {
 namespace {
@@ -41,7 +41,7 @@ bool IsMask(const GraphIndex& index, const std::string& input) {
       if (is_in(kEndsMask) || is_attention || !seen.insert(reader).second) {
         continue;
       }
-      if (!is_in(kCarriesMask) && RoleOf(*reader) != Role::kMovement) {
+      if (!is_in(kCarriesMask) && Rules().RoleOf(*reader) != Role::kMovement) {
         return false;
       }
       pending.insert(pending.end(), reader->outputs.begin(),

@@ -159,6 +159,24 @@ Difference Compare(const Value& expected, const Value& actual) {
                         actual.Plain().values<float>());
 }
 
+bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,
+              double atol, double rtol) {
+  const auto is_close = [&](double wanted, double got) {
+    return wanted == got || (std::isnan(wanted) && std::isnan(got)) ||
+           (std::isfinite(got) &&
+            std::abs(wanted - got) <= atol + (rtol * std::abs(got)));
+  };
+  return std::ranges::equal(
+      expected, actual, [&](const Tensor& wanted, const Tensor& got) {
+        if (wanted.type() != got.type() || wanted.shape() != got.shape())
+          return false;
+        if (!IsFloat(wanted.type())) return wanted.bytes() == got.bytes();
+        return std::ranges::equal(
+            Cast(wanted, DType::kFloat64)->values<double>(),
+            Cast(got, DType::kFloat64)->values<double>(), is_close);
+      });
+}
+
 int64_t ClassCount(const Tensor& scores) {
   // The first of several axes counts samples, however many there are.
   for (int axis = scores.rank() - 1;

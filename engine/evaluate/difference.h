@@ -33,6 +33,12 @@ struct Difference {
   int64_t agreeing_rows = 0;
 };
 
+// Adds up two maps of differences, or of any other sums.
+template <typename Map>
+void AddEach(const Map& more, Map& total) {
+  for (const auto& [key, sums] : more) total[key] += sums;
+}
+
 // Compares element by element. What one side has beyond the other is all error.
 // A masked element, hugely negative on both sides, is left out: it would drown
 // every real error. An integer or a string is either right or wholly wrong.
@@ -41,6 +47,11 @@ Difference Compare(std::span<const Tensor> expected,
 
 // The same for two float32 values inside a model, without the rows.
 Difference Compare(const Value& expected, const Value& actual);
+
+// TVM's check: whether shapes and types agree, integers are equal, and floats
+// are within atol + rtol * |actual|.
+bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,
+              double atol, double rtol);
 
 // The classes that a tensor of scores picks: where each row along its last axis
 // longer than 1 is largest. Empty if it has no such rows.

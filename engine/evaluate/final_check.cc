@@ -13,6 +13,8 @@
 namespace quantd {
 namespace {
 
+constexpr double kDefaultTolerance = 0.01;
+
 // How one output does as class scores.
 struct Hits {
   int64_t labels = 0;  // Those for which the output had one row each.
@@ -28,11 +30,13 @@ struct Tally {
     hits.by_original += other.hits.by_original;
     hits.by_delivered += other.hits.by_delivered;
     hits.out_of_range += other.hits.out_of_range;
+    close += other.close;
     return *this;
   }
 
   Difference difference;
   Hits hits;
+  int64_t close = 0;  // Samples within the tolerances.
 };
 
 Hits CountHits(std::span<const int64_t> labels,
@@ -133,23 +137,26 @@ absl::Status CheckOutputs(const StockModel& original,
     std::vector<Tally> tallies;
     bool labelled = false;
   };
+  const v1::Options& options = report.options();
+  v1::ToleranceReport& tolerance = *report.mutable_tolerance();
+  tolerance.set_atol(options.has_atol() ? options.atol() : kDefaultTolerance);
+  tolerance.set_rtol(options.has_rtol() ? options.rtol() : kDefaultTolerance);
+  tolerance.set_tensors(samples.size() * outputs.size());
   Result total{std::vector<Tally>(outputs.size())};
   RETURN_IF_ERROR(runner.MapReduce(
       samples,
       [&](const Sample& sample) -> absl::StatusOr<Result> {
         ASSIGN_OR_RETURN(const Outputs expected, original.Run(sample.inputs));
-        const absl::StatusOr<Outputs> outcome = delivered.Run(sample.inputs);
-        if (!outcome.ok()) {
-          return absl::InternalError(
-              absl::StrCat("the quantized model fails in ONNX Runtime: ",
-                           outcome.status().message()));
-        }
-        const Outputs& actual = *outcome;
+        ASSIGN_OR_RETURN(const Outputs actual, delivered.Run(sample.inputs));
         Result result{.labelled = !sample.labels.empty()};
         for (size_t i = 0; i < outputs.size(); ++i) {
           result.tallies.push_back(
               {Compare(expected[i], actual[i]),
-               CountHits(sample.labels, expected[i], actual[i])});
+               CountHits(sample.labels, expected[i], actual[i]),
+               AllClose(expected[i], actual[i], tolerance.atol(),
+                        tolerance.rtol())
+                   ? 1
+                   : 0});
         }
         return result;
       },
@@ -162,28 +169,11 @@ absl::Status CheckOutputs(const StockModel& original,
   for (size_t i = 0; i < outputs.size(); ++i) {
     RETURN_IF_ERROR(
         ReportOutput(outputs[i].name, total.tallies[i].difference, report));
+    tolerance.set_passed_tensors(tolerance.passed_tensors() +
+                                 total.tallies[i].close);
   }
   if (total.labelled) ReportAccuracy(outputs, total.tallies, report);
   return absl::OkStatus();
-}
-
-v1::Verdict Judge(const v1::Report& report) {
-  const v1::OutputReport& worst = *std::ranges::min_element(
-      report.outputs(), {}, &v1::OutputReport::sqnr_db);
-  const std::string figure =
-      absl::StrFormat("The worst output, '%s', has an SQNR of %.1f dB",
-                      worst.name(), worst.sqnr_db());
-  const v1::Options& options = report.options();
-  v1::Verdict verdict;
-  verdict.set_passed(!options.has_min_sqnr() ||
-                     worst.sqnr_db() >= options.min_sqnr());
-  verdict.set_summary(
-      options.has_min_sqnr()
-          ? absl::StrFormat("%s, which %s the required %g dB.", figure,
-                            verdict.passed() ? "meets" : "misses",
-                            options.min_sqnr())
-          : absl::StrCat(figure, "; none was required."));
-  return verdict;
 }
 
 }  // namespace quantd

@@ -11,15 +11,12 @@
 namespace quantd {
 
 // Runs both models on the samples, and adds the outputs' figures, the top-1
-// accuracy and any warnings to the report.
+// accuracy, the check of tolerances and any warnings to the report.
 absl::Status CheckOutputs(const StockModel& original,
                           const StockModel& delivered,
                           std::span<const Port> outputs,
                           const SampleSet& samples, const SampleRunner& runner,
                           v1::Report& report);
-
-// Holds the report's outputs to the requirements in its options.
-v1::Verdict Judge(const v1::Report& report);
 
 }  // namespace quantd
 

@@ -3,17 +3,17 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "engine/graph/self_contained.h"
+#include "engine/graph/node_list.h"
 
 namespace quantd {
 namespace {
 
 constexpr size_t kMaxOptimizedNodes = 20'000;
 
-OrtSession::Mode ModeFor(const Model& model) {
-  return StockModel::IsOptimized(model) ? OrtSession::Mode::kStock
-                                        : OrtSession::Mode::kAsWritten;
-}
+// Asking for the optimized graph takes two more copies of the weights.
+constexpr size_t kMaxListedBytes = 512 << 20;
+
+using Mode = OrtSession::Mode;
 
 // The runtime has three ways of saying that it lacks an operator.
 bool Lacks(std::string_view message, const Node& node) {
@@ -53,6 +53,28 @@ StockModel::StockModel(OrtSession session, const Model& model)
   }
 }
 
+absl::StatusOr<StockModel> StockModel::Load(const ModelFiles& files,
+                                            const Model& model, Mode mode,
+                                            bool list_nodes) {
+  if (!IsOptimized(model)) mode = Mode::kAsWritten;
+  list_nodes &=
+      mode != Mode::kAsWritten && files.TotalBytes() <= kMaxListedBytes;
+  SharedBytes optimized;
+  ASSIGN_OR_RETURN(
+      OrtSession session,
+      OrtSession::Load(files, mode, list_nodes ? &optimized : nullptr));
+  StockModel loaded(std::move(session), model);
+  loaded.optimized_nodes_ = ListNodes(optimized.view());
+  return loaded;
+}
+
+void StockModel::Feed(const SelfContainedModel& contained) {
+  for (const auto& [name, tensor] : contained.weights) {
+    input_names_.push_back(name);
+    weights_.push_back({tensor});
+  }
+}
+
 absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
                                                     const Model& imported) {
   ASSIGN_OR_RETURN(const SelfContainedModel contained,
@@ -62,44 +84,69 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
   ForEachNode(imported.graph, [&](const Node& node) {
     quantized |= node.Is("DequantizeLinear");
   });
-  absl::StatusOr<OrtSession> session = OrtSession::Load(
-      {contained.onnx},
-      quantized ? OrtSession::Mode::kAsWritten : ModeFor(imported));
+  absl::StatusOr<StockModel> model =
+      Load({contained.onnx}, imported,
+           quantized ? Mode::kAsWritten : Mode::kStock, /*list_nodes=*/false);
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
-  if (!session.ok()) {
-    session = OrtSession::Load({contained.onnx}, OrtSession::Mode::kAsWritten);
-  }
-  if (!session.ok()) {
-    return ExplainLoadFailure(session.status().message(), imported);
-  }
-  StockModel model(*std::move(session), imported);
-  for (const auto& [name, tensor] : contained.weights) {
-    model.input_names_.push_back(name);
-    model.weights_.push_back({tensor});
-  }
+  if (!model.ok())
+    model = Load({contained.onnx}, imported, Mode::kAsWritten,
+                 /*list_nodes=*/false);
+  if (!model.ok())
+    return ExplainLoadFailure(model.status().message(), imported);
+  model->Feed(contained);
   return model;
 }
 
 absl::StatusOr<StockModel> StockModel::LoadDelivered(const ModelFiles& files,
-                                                     const Model& realized) {
-  absl::StatusOr<OrtSession> session =
-      OrtSession::Load(files, ModeFor(realized));
-  if (!session.ok()) {
+                                                     const Model& realized,
+                                                     Mode mode) {
+  absl::StatusOr<StockModel> model =
+      Load(files, realized, mode, /*list_nodes=*/true);
+  if (!model.ok()) {
     return absl::InternalError(
         absl::StrCat("the quantized model does not load in ONNX Runtime: ",
-                     session.status().message()));
+                     model.status().message()));
   }
-  return StockModel(*std::move(session), realized);
+  model->is_delivered_ = true;
+  return model;
+}
+
+absl::StatusOr<StockModel> StockModel::LoadCandidate(const ModelFiles& files,
+                                                     const Model& imported,
+                                                     const Model& reference) {
+  ASSIGN_OR_RETURN(const SelfContainedModel contained,
+                   MakeSelfContained(files));
+  absl::StatusOr<StockModel> model =
+      Load({contained.onnx}, imported, Mode::kStock, /*list_nodes=*/true);
+  if (!model.ok())
+    return ExplainLoadFailure(model.status().message(), imported);
+  std::ranges::transform(reference.graph.inputs, model->input_names_.begin(),
+                         &Port::name);
+  model->Feed(contained);
+  const std::vector<Port>& outputs = imported.graph.outputs;
+  for (const Port& output : reference.graph.outputs) {
+    model->output_order_.push_back(
+        std::ranges::find(outputs, output.name, &Port::name) - outputs.begin());
+  }
+  return model;
 }
 
 absl::StatusOr<Outputs> StockModel::Run(std::vector<Value> inputs) const {
   inputs.insert(inputs.end(), weights_.begin(), weights_.end());
-  ASSIGN_OR_RETURN(const std::vector<Value> values,
-                   session_.Run(input_names_, inputs));
+  const absl::StatusOr<std::vector<Value>> values =
+      session_.Run(input_names_, inputs);
+  if (!values.ok() && is_delivered_) {
+    return absl::InternalError(
+        absl::StrCat("the quantized model fails in ONNX Runtime: ",
+                     values.status().message()));
+  }
+  RETURN_IF_ERROR(values.status());
   Outputs outputs;
-  for (const Value& value : values) {
-    ASSIGN_OR_RETURN(outputs.emplace_back(), TensorsIn(value));
+  for (size_t i = 0; i < values->size(); ++i) {
+    ASSIGN_OR_RETURN(
+        outputs.emplace_back(),
+        TensorsIn((*values)[output_order_.empty() ? i : output_order_[i]]));
   }
   return outputs;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/graph/model.h"
+#include "engine/graph/self_contained.h"
 #include "engine/model_files.h"
 #include "engine/runtime/ort_session.h"
 
@@ -28,18 +29,38 @@ class StockModel {
   // fault, from `imported`.
   static absl::StatusOr<StockModel> LoadOriginal(const ModelFiles& files,
                                                  const Model& imported);
-  // The very bytes that will be returned.
+  // The very bytes that will be returned. Their failures are internal errors.
   static absl::StatusOr<StockModel> LoadDelivered(const ModelFiles& files,
-                                                  const Model& realized);
+                                                  const Model& realized,
+                                                  OrtSession::Mode mode);
+
+  // A user's model that is to be measured against `reference`. It then takes
+  // and gives values in that model's order. Their interfaces must agree.
+  static absl::StatusOr<StockModel> LoadCandidate(const ModelFiles& files,
+                                                  const Model& imported,
+                                                  const Model& reference);
 
   absl::StatusOr<Outputs> Run(std::vector<Value> inputs) const;
+
+  // The nodes that the runtime made of a delivered model or a candidate. Empty
+  // if it fused nothing, or if the model is too large to ask.
+  const std::vector<Node>& optimized_nodes() const { return optimized_nodes_; }
 
  private:
   StockModel(OrtSession session, const Model& model);
 
+  static absl::StatusOr<StockModel> Load(const ModelFiles& files,
+                                         const Model& model,
+                                         OrtSession::Mode mode,
+                                         bool list_nodes);
+  void Feed(const SelfContainedModel& contained);
+
   OrtSession session_;
   std::vector<std::string> input_names_;
   std::vector<Value> weights_;  // Fed after the inputs.
+  std::vector<size_t> output_order_;
+  std::vector<Node> optimized_nodes_;
+  bool is_delivered_ = false;
 };
 
 }  // namespace quantd

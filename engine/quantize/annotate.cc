@@ -1,91 +1,138 @@
 #include "engine/quantize/annotate.h"
 
 #include <algorithm>
-#include <array>
-#include <string>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/quantize/grids.h"
+#include "engine/quantize/partition.h"
+#include "engine/runtime/split_weights.h"
 
 namespace quantd {
 namespace {
 
-constexpr int kFullWeightLimit = 127;
+int LimitOf(int bits) { return (1 << (bits - 1)) - 1; }
 
-struct TargetRules {
-  v1::Target target;
-  // The largest weight that a kernel which adds products in pairs may get.
-  int paired_weight_limit;
-};
-
-// Without VNNI, x86 adds two u8 x s8 products in a saturating int16, and
-// 2 * 255 * 64 is the most that fits. Activations are uint8, since ONNX Runtime
-// does not fuse signed ones that have several readers.
-constexpr auto kTargets = std::to_array<TargetRules>({{v1::TARGET_X86, 64}});
-
-bool IsDepthwise(const Node& node, const Tensor& weights) {
+bool IsDepthwise(const Node& node, const Shape& weights) {
   const auto groups = node.Get<int64_t>("group", 1);
-  return node.Is("Conv") && groups > 1 && weights.shape()[0] == groups &&
-         weights.shape()[1] == 1;
+  return node.Is("Conv") && groups > 1 && weights[0] == groups &&
+         weights[1] == 1;
 }
 
-void SetUint8(v1::TensorPlan& grid) {
-  grid.set_type(v1::DATA_TYPE_UINT8);
-  grid.set_max(255);
+// Whether the kernel adds these weights' products in pairs, in 16 bits.
+bool AddsInPairs(const GraphIndex& index, const Layer& layer) {
+  const Node& node = *layer.node;
+  if (layer.role != Role::kProduct) return false;
+  const Tensor* weights = index.Constant(node.inputs[1]);
+  return weights && !IsDepthwise(node, weights->shape());
 }
 
 v1::TensorPlan AnnotateWeights(const GraphIndex& index, const Layer& layer,
-                               const WeightInput& input,
-                               v1::Precision precision,
-                               const TargetRules& rules) {
+                               const WeightInput& input, bool integer,
+                               const Rules& rules) {
+  const Scheme& scheme = layer.scheme;
   v1::TensorPlan grid;
   grid.set_name(layer.node->inputs[input.position]);
-  if (input.channel_axis) grid.set_axis(*input.channel_axis);
-  const bool integer = precision == v1::PRECISION_INTEGER;
-  if (integer && input.position == 0) {
-    // Kernels want the left operand unsigned, and u8 x u8 never saturates.
-    SetUint8(grid);
-    grid.set_min(1);
-    grid.set_zero_point(128);
-    return grid;
+  if (input.channel_axis && scheme.per_channel) {
+    grid.set_axis(*input.channel_axis);
   }
-  const bool paired =
-      integer && !IsDepthwise(*layer.node, *index.Constant(grid.name()));
-  grid.set_type(v1::DATA_TYPE_INT8);
-  grid.set_max(paired ? rules.paired_weight_limit : kFullWeightLimit);
-  grid.set_min(-grid.max());
+  const int bits = scheme.weight_bits.value_or(8);
+  const bool at_risk = integer && rules.may_saturate && !scheme.IsWide() &&
+                       AddsInPairs(index, layer);
+  // u8 x u8 never saturates, and kernels want a left operand like activations.
+  const bool as_unsigned =
+      integer && !IsSigned(scheme.input_type) &&
+      (input.position == 0 || (at_risk && scheme.weight_bits == 8 &&
+                               rules.kernels == Kernels::kOnnxRuntime));
+  SpanSymmetric(
+      scheme.weight_type.value_or(SmallestType(bits, !as_unsigned)),
+      at_risk && !scheme.weight_bits ? kMaxUnsaturatedWeight : LimitOf(bits),
+      grid);
   return grid;
 }
 
 }  // namespace
 
-void Annotate(const GraphIndex& index, std::span<const Layer> layers,
-              v1::Target target, v1::Plan& plan) {
-  const TargetRules& rules =
-      *std::ranges::find(kTargets, target, &TargetRules::target);
-  absl::flat_hash_set<std::string> annotated = {""};
-  const auto add_activation = [&](const std::string& name) {
-    if (!annotated.insert(name).second) return;
-    v1::TensorPlan& grid = *plan.add_activations();
-    grid.set_name(name);
-    SetUint8(grid);
-  };
-  for (size_t i = 0; i < layers.size(); ++i) {
+absl::flat_hash_map<std::string, const Scheme*> ActivationSchemes(
+    std::span<const Layer> layers, const v1::Plan& plan) {
+  absl::flat_hash_map<std::string, const Scheme*> schemes;
+  for (size_t i = layers.size(); i-- > 0;) {
+    if (!IsInteger(plan.layers(i))) continue;
     const Layer& layer = layers[i];
-    v1::LayerPlan& layer_plan = *plan.mutable_layers(i);
-    const v1::Precision precision = layer_plan.precision();
-    if (precision == v1::PRECISION_INTEGER) {
-      std::ranges::for_each(layer.Inputs(), add_activation);
-      if (layer.GivesIntegers()) {
-        std::ranges::for_each(layer.last().outputs, add_activation);
+    const Scheme* wanted = &layer.scheme;
+    for (const std::string& output : layer.last().outputs) {
+      const Scheme* read = schemes.try_emplace(output, wanted).first->second;
+      if (layer.role == Role::kMovement && read->priority >= wanted->priority) {
+        wanted = read;
       }
-    } else if (precision != v1::PRECISION_WEIGHTS_ONLY) {
-      continue;
     }
-    for (const WeightInput& input : layer.weights) {
-      *layer_plan.add_weights() =
-          AnnotateWeights(index, layer, input, precision, rules);
+    for (const std::string& input : layer.Inputs()) {
+      const Scheme*& scheme = schemes[input];
+      if (!scheme || wanted->priority > scheme->priority) scheme = wanted;
     }
   }
+  return schemes;
+}
+
+void Annotate(const GraphIndex& index, std::span<const Layer> layers,
+              const Rules& rules, v1::Plan& plan) {
+  const auto schemes = ActivationSchemes(layers, plan);
+  absl::flat_hash_set<std::string> read;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!IsInteger(plan.layers(i))) continue;
+    for (const std::string& input : layers[i].Inputs()) read.insert(input);
+  }
+  absl::flat_hash_set<std::string> annotated;
+  const auto add_grid = [&](const std::string& name) {
+    if (!annotated.insert(name).second) return;
+    const Scheme& scheme = *schemes.at(name);
+    v1::TensorPlan& grid = *plan.add_activations();
+    grid.set_name(name);
+    if (scheme.symmetric) {
+      SpanSymmetric(scheme.input_type, LimitOf(scheme.input_bits), grid);
+    } else {
+      SpanBits(scheme.input_type, scheme.input_bits, grid);
+    }
+  };
+
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Layer& layer = layers[i];
+    v1::LayerPlan& decided = *plan.mutable_layers(i);
+    const bool integer = IsInteger(decided);
+    if (!integer && decided.precision() != v1::PRECISION_WEIGHTS_ONLY) continue;
+    for (const WeightInput& input : layer.weights) {
+      *decided.add_weights() =
+          AnnotateWeights(index, layer, input, integer, rules);
+    }
+    if (!integer) continue;
+    for (const std::string& input : layer.Inputs()) decided.add_inputs(input);
+    for (const std::string& output : layer.last().outputs) {
+      const bool rounds =
+          layer.rounding == Output::kRounded ||
+          (layer.rounding == Output::kOnDemand && read.contains(output));
+      if (rounds && !output.empty()) decided.add_outputs(output);
+    }
+    std::ranges::for_each(decided.inputs(), add_grid);
+    std::ranges::for_each(decided.outputs(), add_grid);
+  }
+}
+
+bool CanSaturate(const GraphIndex& index, std::span<const Layer> layers,
+                 const v1::Plan& plan) {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const v1::LayerPlan& decided = plan.layers(i);
+    if (!IsInteger(decided) || layers[i].role != Role::kProduct) continue;
+    if (layers[i].scheme.IsWide()) continue;
+    // The right operand is a signed activation, or else the weights.
+    if (!index.Constant(layers[i].node->inputs[1])) {
+      if (IsSigned(layers[i].scheme.input_type)) return true;
+    } else if (const v1::TensorPlan& grid = decided.weights(0);
+               AddsInPairs(index, layers[i]) &&
+               grid.type() == v1::DATA_TYPE_INT8 &&
+               std::max(grid.max(), -grid.min()) > kMaxUnsaturatedWeight) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace quantd

@@ -16,7 +16,8 @@ constexpr int kMaxDistance = 16;
 
 // The runtime moves Q and DQ across these, or merges them into the node.
 bool IsTransparent(const Node& node) {
-  return RoleOf(node) == Role::kMovement || node.Is("Relu") || node.Is("Clip");
+  return Rules().RoleOf(node) == Role::kMovement || node.Is("Relu") ||
+         node.Is("Clip");
 }
 
 bool ComesFromDequantize(const GraphIndex& index, const std::string& value) {
@@ -41,7 +42,7 @@ bool LeadsToQuantize(const GraphIndex& index, const Node* node) {
 
 void GuardFloatNode(Editor& editor, const Node& node) {
   // For other operators the integer kernel gives the same result, faster.
-  const bool would_differ = RoleOf(node) == Role::kProduct ||
+  const bool would_differ = Rules().RoleOf(node) == Role::kProduct ||
                             node.Is("ConvTranspose") || node.Is("Softmax") ||
                             node.Is("AveragePool") || node.Is("Resize");
   const std::string& input = node.Input(0);

@@ -1,20 +1,19 @@
 #include "engine/quantize/grids.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
+
+#include "engine/graph/tensor_cast.h"
 
 namespace quantd {
 namespace {
 
 // Keeps the product of two scales a normal float.
 constexpr float kMinScale = 1e-18F;
-// Half of int32's range: the rest is for rounding, which adds up to 255 / 2 for
-// each weight, and for kernels that subtract the zero point's share last.
-constexpr double kAccumulatorBudget = 1 << 30;
-constexpr double kLargestInput = 255;
 
 AxisView ChannelsOf(const Tensor& weights, const v1::TensorPlan& grid) {
   return {weights.shape(),
@@ -27,7 +26,7 @@ void ForEachRun(const Tensor& weights, const AxisView& view, Visitor visit) {
   const std::span<const float> values = weights.values<float>();
   size_t offset = 0;
   for (int64_t outer = 0; outer < view.outer; ++outer) {
-    for (int64_t channel = 0; channel < view.length; ++channel) {
+    for (int channel = 0; channel < view.length; ++channel) {
       visit(channel, offset, values.subspan(offset, view.inner));
       offset += view.inner;
     }
@@ -41,11 +40,115 @@ float RoundSmallToEven(float value) {
   return (value + kShift) - kShift;
 }
 
-float FactorAt(std::span<const float> factors, size_t channel) {
-  return factors.empty() ? 1 : factors[channel];
+template <typename T>
+Tensor RoundWeights(const Tensor& weights, const v1::TensorPlan& grid,
+                    std::span<const float> factors) {
+  Tensor quantized = Tensor::Allocate(DTypeOf<T>(), weights.shape());
+  T* target = quantized.mutable_values<T>().data();
+  const int zero_point = grid.zero_point();
+  const auto low = static_cast<float>(grid.min() - zero_point);
+  const auto high = static_cast<float>(grid.max() - zero_point);
+  ForEachRun(weights, ChannelsOf(weights, grid),
+             [&](int channel, size_t offset, auto run) {
+               const float scale = grid.scales(channel) *
+                                   (factors.empty() ? 1 : factors[channel]);
+               for (const float weight : run) {
+                 const float steps =
+                     RoundSmallToEven(std::clamp(weight / scale, low, high));
+                 target[offset++] =
+                     static_cast<T>(static_cast<int>(steps) + zero_point);
+               }
+             });
+  return quantized;
+}
+
+// The least scale for each channel at which no sum overflows. Half the range is
+// left for rounding, which can double a weight, and for kernels that subtract
+// the zero point's share last.
+std::vector<double> SafeScales(const Tensor& weights,
+                               const Accumulation& sums) {
+  const AxisView view(weights.shape(), sums.channel_axis);
+  std::vector<double> scales(view.length);
+  ForEachRun(weights, view, [&](int channel, size_t, auto run) {
+    for (const float weight : run) scales[channel] += std::abs(weight);
+  });
+  const v1::TensorPlan& input = *sums.input;
+  const double largest_input =
+      std::max({input.max(), -input.min(), input.max() - input.zero_point(),
+                input.zero_point() - input.min()});
+  for (size_t channel = 0; channel < scales.size(); ++channel) {
+    double reach = largest_input * scales[channel];
+    if (channel < sums.bias.size()) {
+      reach += std::abs(sums.bias[channel]) / input.scales(0);
+    }
+    scales[channel] = std::ldexp(reach, 2 - sums.bits);
+  }
+  return scales;
 }
 
 }  // namespace
+
+bool IsGridType(v1::DataType type) {
+  return type >= v1::DATA_TYPE_UINT8 && type <= v1::DATA_TYPE_INT32;
+}
+
+bool IsSigned(v1::DataType type) {
+  return type != v1::DATA_TYPE_UINT8 && type != v1::DATA_TYPE_UINT16;
+}
+
+int BitsOf(v1::DataType type) { return BitWidth(static_cast<DType>(type)); }
+
+v1::DataType SmallestType(int64_t bits, bool is_signed) {
+  if (bits <= 8) return is_signed ? v1::DATA_TYPE_INT8 : v1::DATA_TYPE_UINT8;
+  return is_signed ? v1::DATA_TYPE_INT16 : v1::DATA_TYPE_UINT16;
+}
+
+IntegerRange RangeOf(v1::DataType type) {
+  const int64_t count = int64_t{1} << BitsOf(type);
+  return IsSigned(type) ? IntegerRange{-count / 2, (count / 2) - 1}
+                        : IntegerRange{0, count - 1};
+}
+
+int BitsOf(const v1::TensorPlan& grid) {
+  return std::max<int>(
+      2, std::bit_width(static_cast<uint32_t>(grid.max() - grid.min() - 1)));
+}
+
+Bounds EndsOf(const v1::TensorPlan& grid) {
+  return {(grid.min() - grid.zero_point()) * grid.scales(0),
+          (grid.max() - grid.zero_point()) * grid.scales(0)};
+}
+
+IntegerRange UsedRange(const v1::TensorPlan& grid, Bounds clamp) {
+  const auto integer = [&](float real) {
+    return static_cast<int64_t>(std::clamp<double>(
+        std::nearbyint(real / grid.scales(0)) + grid.zero_point(), grid.min(),
+        grid.max()));
+  };
+  return {integer(clamp.low), integer(clamp.high)};
+}
+
+void SpanBits(v1::DataType type, int bits, v1::TensorPlan& grid) {
+  grid.set_type(type);
+  grid.set_min(IsSigned(type) ? -(1 << (bits - 1)) : 0);
+  grid.set_max(grid.min() + (1 << bits) - 1);
+}
+
+void SpanSymmetric(v1::DataType type, int limit, v1::TensorPlan& grid) {
+  grid.set_type(type);
+  grid.set_zero_point(IsSigned(type) ? 0 : 1 << (BitsOf(type) - 1));
+  grid.set_min(grid.zero_point() - limit);
+  grid.set_max(grid.zero_point() + limit);
+}
+
+v1::TensorPlan Shifted(v1::TensorPlan grid, v1::DataType type, int zero_point) {
+  const int shift = zero_point - grid.zero_point();
+  grid.set_type(type);
+  grid.set_zero_point(zero_point);
+  grid.set_min(grid.min() + shift);
+  grid.set_max(grid.max() + shift);
+  return grid;
+}
 
 void FitGrid(Bounds range, Bounds limits, v1::TensorPlan& grid) {
   const double low = std::min(range.low, 0.0F);
@@ -62,67 +165,89 @@ void FitGrid(Bounds range, Bounds limits, v1::TensorPlan& grid) {
   grid.set_zero_point(grid.min() + below);
 }
 
-bool GridLiesWithin(const v1::TensorPlan& grid, Bounds bounds) {
-  const float scale = grid.scales(0) * (1 - 1e-6F);  // It was rounded.
-  return (grid.min() - grid.zero_point()) * scale >= bounds.low &&
-         (grid.max() - grid.zero_point()) * scale <= bounds.high;
+void FitSymmetricGrid(float threshold, v1::TensorPlan& grid) {
+  grid.clear_scales();
+  grid.add_scales(std::max(std::ldexp(threshold, 1 - BitsOf(grid)), kMinScale));
 }
 
-void FitWeightGrid(const Tensor& weights, const Accumulation* accumulation,
-                   v1::TensorPlan& grid) {
+bool GridLiesWithin(const v1::TensorPlan& grid, Bounds bounds) {
+  constexpr float kSlack = 1 - 1e-6F;  // The scale was rounded.
+  const Bounds ends = EndsOf(grid);
+  return ends.low * kSlack >= bounds.low && ends.high * kSlack <= bounds.high;
+}
+
+void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
+                   const Accumulation* accumulation, v1::TensorPlan& grid) {
   const AxisView view = ChannelsOf(weights, grid);
   std::vector<float> largest(view.length);
-  std::vector<double> total(view.length);
-  ForEachRun(weights, view, [&](int64_t channel, size_t, auto run) {
+  ForEachRun(weights, view, [&](int channel, size_t, auto run) {
     for (const float weight : run) {
       largest[channel] = std::max(largest[channel], std::abs(weight));
-      total[channel] += std::abs(weight);
     }
   });
+  std::vector<double> safe(view.length);
+  if (accumulation && accumulation->channel_axis) {
+    safe = SafeScales(weights, *accumulation);
+    if (!grid.has_axis()) safe = {std::ranges::max(safe)};
+  }
+  const bool fits = method == v1::WEIGHT_SCALE_FIT;
+  const int steps =
+      fits ? grid.max() - grid.zero_point() : 1 << (BitsOf(grid) - 1);
   grid.clear_scales();
   for (int64_t channel = 0; channel < view.length; ++channel) {
-    double scale = largest[channel] / (grid.max() - grid.zero_point());
-    if (accumulation && grid.has_axis()) {
-      double reach = kLargestInput * total[channel];
-      if (!accumulation->bias.empty()) {
-        reach +=
-            std::abs(accumulation->bias[channel]) / accumulation->input_scale;
-      }
-      scale = std::max(scale, reach / kAccumulatorBudget);
-    }
+    const float threshold =
+        largest[channel] == 0 && !fits ? 1 : largest[channel];
+    double scale = std::max<double>(threshold / steps, safe[channel]);
+    if (method == v1::WEIGHT_SCALE_POWER2)
+      scale = std::exp2(std::ceil(std::log2(scale)));
     grid.add_scales(std::max(static_cast<float>(scale), kMinScale));
   }
 }
 
 Tensor QuantizeWeights(const Tensor& weights, const v1::TensorPlan& grid,
                        std::span<const float> factors) {
-  Tensor quantized =
-      Tensor::Allocate(static_cast<DType>(grid.type()), weights.shape());
-  uint8_t* target = quantized.mutable_values<uint8_t>().data();
-  const int zero_point = grid.zero_point();
-  const auto low = static_cast<float>(grid.min() - zero_point);
-  const auto high = static_cast<float>(grid.max() - zero_point);
-  const float* scales = grid.scales().data();
-  ForEachRun(weights, ChannelsOf(weights, grid),
-             [&](int64_t channel, size_t offset, auto run) {
-               const float scale = scales[channel] * FactorAt(factors, channel);
-               for (const float weight : run) {
-                 const float steps =
-                     RoundSmallToEven(std::clamp(weight / scale, low, high));
-                 target[offset++] =
-                     static_cast<uint8_t>(static_cast<int>(steps) + zero_point);
-               }
-             });
-  return quantized;
+  switch (grid.type()) {
+    case v1::DATA_TYPE_INT8:
+      return RoundWeights<int8_t>(weights, grid, factors);
+    case v1::DATA_TYPE_UINT8:
+      return RoundWeights<uint8_t>(weights, grid, factors);
+    default:
+      return *Cast(RoundWeights<int32_t>(weights, grid, factors),
+                   static_cast<DType>(grid.type()));
+  }
 }
 
-Tensor QuantizeBias(const Tensor& bias, std::span<const float> scales,
-                    std::span<const float> factors) {
+Tensor DequantizeWeights(const Tensor& integers, const v1::TensorPlan& grid) {
+  Tensor floats = *Cast(integers, DType::kFloat32);
+  float* target = floats.mutable_values<float>().data();
+  ForEachRun(floats, ChannelsOf(floats, grid),
+             [&](int channel, size_t offset, auto run) {
+               for (const float integer : run) {
+                 target[offset++] =
+                     (integer - grid.zero_point()) * grid.scales(channel);
+               }
+             });
+  return floats;
+}
+
+Shape AlongAxis(int64_t count, int axis, int rank) {
+  Shape shape(rank - axis, 1);
+  shape[0] = count;
+  return shape;
+}
+
+std::vector<float> BiasScales(const v1::TensorPlan& input,
+                              const v1::TensorPlan& weights) {
+  std::vector<float> scales(weights.scales().begin(), weights.scales().end());
+  for (float& scale : scales) scale *= input.scales(0);
+  return scales;
+}
+
+Tensor QuantizeBias(const Tensor& bias, std::span<const float> scales) {
   constexpr double kLimit = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> integers;
   for (const double value : bias.values<float>()) {
-    const size_t channel = integers.size();
-    const double steps = value / FactorAt(factors, channel) / scales[channel];
+    const double steps = value / scales[integers.size() % scales.size()];
     integers.push_back(static_cast<int32_t>(
         std::nearbyint(std::clamp(steps, -kLimit, kLimit))));
   }

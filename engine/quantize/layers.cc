@@ -1,7 +1,6 @@
 #include "engine/quantize/layers.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <string_view>
 #include <utility>
@@ -14,37 +13,6 @@ namespace quantd {
 namespace {
 
 using enum Role;
-
-// Softmax has an integer kernel too, but is left out on purpose: its input is
-// where attention masks arrive, and they must never set a range.
-constexpr auto kRoles = std::to_array<std::pair<std::string_view, Role>>({
-    {"Conv", kProduct},
-    {"Gemm", kProduct},
-    {"MatMul", kProduct},
-    {"ConvTranspose", kStorage},
-    {"GRU", kStorage},
-    {"LSTM", kStorage},
-    {"RNN", kStorage},
-    {"Add", kArithmetic},
-    {"AveragePool", kArithmetic},
-    {"Concat", kArithmetic},
-    {"GlobalAveragePool", kArithmetic},
-    {"LeakyRelu", kArithmetic},
-    {"Mul", kArithmetic},
-    {"Sigmoid", kArithmetic},
-    {"DepthToSpace", kMovement},
-    {"Expand", kMovement},
-    {"Flatten", kMovement},
-    {"Gather", kMovement},
-    {"MaxPool", kMovement},
-    {"Reshape", kMovement},
-    {"Resize", kMovement},
-    {"Slice", kMovement},
-    {"Split", kMovement},
-    {"Squeeze", kMovement},
-    {"Transpose", kMovement},
-    {"Unsqueeze", kMovement},
-});
 
 // Smaller tables are more likely exact lookups, such as anchors, than learned
 // embeddings, and would save little.
@@ -75,6 +43,53 @@ void DescribeStorage(const GraphIndex& index, Layer& layer) {
     const Tensor* weights =
         index.Constant(node.Input(position), DType::kFloat32);
     if (weights && weights->rank() > 2) layer.weights.push_back({position, 1});
+  }
+}
+
+void DescribeTransposedConv(const GraphIndex& index, Layer& layer) {
+  const Tensor* weights = index.Constant(layer.node->Input(1), DType::kFloat32);
+  if (!weights || weights->rank() < 3) {
+    layer.obstacle = "its weights are computed at run time";
+    return;
+  }
+  layer.activations = {0};
+  // In groups, axis 1 counts the output channels of one group only.
+  layer.weights = {{1, layer.node->Get<int64_t>("group", 1) == 1
+                           ? std::optional(1)
+                           : std::nullopt}};
+}
+
+// The edge from the convolution stays bare, and the other one is rounded.
+void DescribeResidual(const GraphIndex& index, Layer& layer) {
+  const std::vector<std::string>& inputs = layer.node->inputs;
+  for (const int position : {0, 1}) {
+    const std::string& skip = inputs[1 - position];
+    if (PrivateProducer(index, inputs[position], "Conv") &&
+        !index.Constant(skip) && skip != inputs[position]) {
+      layer.activations = {1 - position};
+      return;
+    }
+  }
+  layer.obstacle = "it is no residual connection after a convolution";
+}
+
+// In the integer format a constant may be added, or be a factor.
+void DescribeConstantOperand(const GraphIndex& index, Layer& layer) {
+  const Node& node = *layer.node;
+  const Node* next = index.SoleConsumer(node.outputs[0]);
+  if (node.Is("Add") && next && next->Is("Softmax")) {
+    layer.obstacle = "it may add an attention mask, which no grid can hold";
+  }
+  for (const int position : std::vector(layer.activations)) {
+    const Tensor* constant =
+        index.Constant(node.inputs[position], DType::kFloat32);
+    if (!constant) continue;
+    if (node.Is("Concat") || !AllFinite(*constant)) {
+      layer.obstacle = "it has a constant that no rule covers";
+    } else if (node.Is("Mul")) {
+      layer.weights = {{position, std::nullopt}};
+    }
+    std::erase(layer.activations, position);
   }
 }
 
@@ -127,7 +142,8 @@ void DescribeProduct(const GraphIndex& index, Layer& layer) {
 }
 
 // Settings for which the runtime's integer kernel is missing or differs.
-bool HasIntegerForm(const Node& node) {
+bool HasIntegerForm(const GraphIndex& index, const Node& node) {
+  if (node.Is("Clip")) return MatchClamp(index, node).has_value();
   if (node.Is("MaxPool")) return node.outputs.size() == 1;
   if (node.Is("AveragePool")) {
     return !node.attributes.contains("dilations") &&
@@ -150,20 +166,35 @@ void AddActivation(const GraphIndex& index, Layer& layer) {
   }
 }
 
-Layer MakeLayer(const GraphIndex& index, const Node& node) {
-  Layer layer{&node, IsEmbedding(index, node) ? kStorage : RoleOf(node)};
+Output OutputOf(const Node& node, Role role, const Rules& rules) {
+  if (role != kProduct)
+    return role == kResidual ? Output::kFloat : Output::kRounded;
+  return node.Is("Gemm") || node.Is("MatMul") ? rules.matmul_output
+                                              : rules.conv_output;
+}
+
+Layer MakeLayer(const GraphIndex& index, const Node& node, const Rules& rules) {
+  const Role role = IsEmbedding(index, node) ? kStorage : rules.RoleOf(node);
+  Layer layer{&node, role, OutputOf(node, role, rules)};
   layer.prequantized = ReadsDequantized(index, node);
-  if (layer.role == kProduct) {
+  if (role == kProduct && node.Is("ConvTranspose")) {
+    DescribeTransposedConv(index, layer);
+  } else if (role == kProduct) {
     DescribeProduct(index, layer);
-  } else if (layer.role == kStorage) {
+  } else if (role == kResidual) {
+    DescribeResidual(index, layer);
+  } else if (role == kStorage) {
     DescribeStorage(index, layer);
-  } else if (layer.role == kFloat || !HasIntegerForm(node)) {
+  } else if (role == kFloat || !HasIntegerForm(index, node)) {
     layer.obstacle = node.Is("Softmax")
                          ? "a softmax is too sensitive for 8 bits"
                          : kNoKernel;
   } else {
-    layer.activations.resize(layer.role == kMovement ? 1 : node.inputs.size());
+    layer.activations.resize(role == kMovement ? 1 : node.inputs.size());
     std::iota(layer.activations.begin(), layer.activations.end(), 0);
+    if (role == kArithmetic && rules.kernels == Kernels::kIntegerFormat) {
+      DescribeConstantOperand(index, layer);
+    }
   }
   for (const WeightInput& input : layer.weights) {
     const Tensor& weights = *index.Constant(node.inputs[input.position]);
@@ -173,19 +204,13 @@ Layer MakeLayer(const GraphIndex& index, const Node& node) {
       break;
     }
   }
-  if (layer.role == kProduct || layer.role == kArithmetic) {
+  if (role == kProduct || role == kArithmetic) {
     AddActivation(index, layer);
   }
   return layer;
 }
 
 }  // namespace
-
-Role RoleOf(const Node& node) {
-  const auto found = std::ranges::find_if(
-      kRoles, [&](const auto& entry) { return node.Is(entry.first); });
-  return found == kRoles.end() ? kFloat : found->second;
-}
 
 const Node& Layer::last() const { return *Nodes().back(); }
 
@@ -208,7 +233,7 @@ const std::string& Layer::Bias() const {
   return bias_add ? OtherInput(*bias_add, node->outputs[0]) : node->Input(2);
 }
 
-std::vector<Layer> FindLayers(const GraphIndex& index) {
+std::vector<Layer> FindLayers(const GraphIndex& index, const Rules& rules) {
   std::vector<Layer> layers;
   absl::flat_hash_set<const Node*> taken;
   for (const Node* node : index.Nodes()) {
@@ -219,7 +244,7 @@ std::vector<Layer> FindLayers(const GraphIndex& index) {
     }
     const DType type = index.TypeOf(node->outputs[0]).element;
     if (type != DType::kUnknown && !IsFloat(type)) continue;
-    Layer& layer = layers.emplace_back(MakeLayer(index, *node));
+    Layer& layer = layers.emplace_back(MakeLayer(index, *node, rules));
     if (type != DType::kUnknown && type != DType::kFloat32) {
       layer = {.node = node, .obstacle = "it computes in " + DTypeName(type)};
     }

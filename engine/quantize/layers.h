@@ -7,20 +7,10 @@
 #include <vector>
 
 #include "engine/graph/graph_index.h"
+#include "engine/quantize/rules.h"
+#include "engine/quantize/scheme.h"
 
 namespace quantd {
-
-// What quantization can do for an operator.
-enum class Role {
-  kProduct,     // Conv, Gemm, MatMul: worth quantizing for its own sake.
-  kStorage,     // Has weights worth storing in 8 bits, but no integer kernel.
-  kArithmetic,  // Has an integer kernel, of use between integer layers.
-  kMovement,    // Only moves elements, so its output keeps its input's grid.
-  kFloat,
-};
-
-// The role that the operator has by its type alone.
-Role RoleOf(const Node& node);
 
 struct WeightInput {
   int position;
@@ -37,24 +27,22 @@ struct Layer {
   // The constant bias, or empty.
   const std::string& Bias() const;
 
-  // Whether the integer kernel gives integers, and so needs a grid for its
-  // output. That of a matrix product can give floats.
-  bool GivesIntegers() const {
-    return role != Role::kProduct || node->Is("Conv");
-  }
+  bool GivesIntegers() const { return rounding != Output::kFloat; }
 
   const Node* node = nullptr;
   Role role = Role::kFloat;
-  std::vector<int> activations;  // Positions among the node's inputs.
+  Output rounding = Output::kRounded;  // Of its output, if it is integer.
+  std::vector<int> activations;        // Positions among the node's inputs.
   std::vector<WeightInput> weights;
   const Node* bias_add = nullptr;    // After a MatMul.
   const Node* activation = nullptr;  // Only a clamp, if it gives integers.
   bool prequantized = false;
   std::string obstacle;  // Why it can never be integer. Empty if it can.
+  Scheme scheme;         // The default, until a Selection has been applied.
 };
 
 // In running order. Nodes that do not compute on floats belong to no layer.
-std::vector<Layer> FindLayers(const GraphIndex& index);
+std::vector<Layer> FindLayers(const GraphIndex& index, const Rules& rules);
 
 }  // namespace quantd
 

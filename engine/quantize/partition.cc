@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/graph/match.h"
 
 namespace quantd {
 namespace {
-
-constexpr uint32_t kPlanFormatVersion = 1;
 
 using Names = absl::flat_hash_set<std::string>;
 
@@ -16,12 +15,9 @@ void KeepFloat(v1::LayerPlan& plan, std::string_view reason) {
   plan.set_reason(reason);
 }
 
-bool IsInteger(const v1::LayerPlan& plan) {
-  return plan.precision() == v1::PRECISION_INTEGER;
-}
-
 // The best that the layer could have, whatever its neighbours do.
-v1::LayerPlan BestCase(const Layer& layer, const Vetoes& vetoes) {
+v1::LayerPlan BestCase(const Layer& layer, const Rules& rules,
+                       const Vetoes& vetoes) {
   v1::LayerPlan plan;
   plan.set_name(layer.node->name);
   plan.set_op_type(layer.node->op);
@@ -33,14 +29,18 @@ v1::LayerPlan BestCase(const Layer& layer, const Vetoes& vetoes) {
     plan.set_reason("the model has its own Q/DQ here");
   } else if (vetoed || !layer.obstacle.empty()) {
     KeepFloat(plan, vetoed ? veto->second.reason : layer.obstacle);
-    if (!layer.weights.empty() && !(vetoed && veto->second.spares_weights)) {
+    const bool stores = rules.stores_weights ||
+                        layer.scheme.precision == v1::PRECISION_WEIGHTS_ONLY;
+    if (stores && !layer.weights.empty() &&
+        !(vetoed && veto->second.spares_weights)) {
       plan.set_precision(v1::PRECISION_WEIGHTS_ONLY);
     }
   }
   return plan;
 }
 
-void RequireIntegerInputs(std::span<const Layer> layers, v1::Plan& plan) {
+void RequireIntegerInputs(std::span<const Layer> layers, bool rounds_floats,
+                          v1::Plan& plan) {
   Names read_as_integers;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].role != Role::kProduct || !IsInteger(plan.layers(i))) {
@@ -51,19 +51,26 @@ void RequireIntegerInputs(std::span<const Layer> layers, v1::Plan& plan) {
     }
   }
   Names integers;
+  Names convolved;
   const auto is_integer = [&](const std::string& value) {
     return integers.contains(value);
   };
   const auto has_grid = [&](const std::string& value) {
-    return is_integer(value) || read_as_integers.contains(value);
+    return rounds_floats || is_integer(value) ||
+           read_as_integers.contains(value);
   };
   for (size_t i = 0; i < layers.size(); ++i) {
     const Layer& layer = layers[i];
     if (!IsInteger(plan.layers(i))) continue;
     const std::vector<std::string> inputs = layer.Inputs();
-    if (layer.role != Role::kProduct &&
-        !(std::ranges::any_of(inputs, is_integer) &&
-          std::ranges::all_of(inputs, has_grid))) {
+    if (layer.node->Is("Conv")) convolved.insert(layer.output());
+    if (layer.role == Role::kResidual) {
+      if (!convolved.contains(OtherInput(*layer.node, inputs[0]))) {
+        KeepFloat(*plan.mutable_layers(i), "its convolution is float");
+      }
+    } else if (layer.role != Role::kProduct &&
+               !(std::ranges::any_of(inputs, is_integer) &&
+                 std::ranges::all_of(inputs, has_grid))) {
       KeepFloat(*plan.mutable_layers(i), "an input is float");
     } else if (layer.GivesIntegers()) {
       integers.insert(layer.last().outputs.begin(), layer.last().outputs.end());
@@ -76,7 +83,7 @@ void RequireIntegerReaders(std::span<const Layer> layers, v1::Plan& plan) {
   for (size_t i = layers.size(); i-- > 0;) {
     const Layer& layer = layers[i];
     if (!IsInteger(plan.layers(i))) continue;
-    if (layer.role != Role::kProduct &&
+    if (layer.role != Role::kProduct && layer.role != Role::kResidual &&
         std::ranges::none_of(layer.last().outputs,
                              [&](const std::string& output) {
                                return wanted.contains(output);
@@ -90,31 +97,17 @@ void RequireIntegerReaders(std::span<const Layer> layers, v1::Plan& plan) {
 
 }  // namespace
 
-v1::Plan Partition(std::span<const Layer> layers, const Vetoes& vetoes) {
+v1::Plan Partition(std::span<const Layer> layers, const Rules& rules,
+                   const Vetoes& vetoes) {
   v1::Plan plan;
-  plan.set_format_version(kPlanFormatVersion);
-  for (const Layer& layer : layers) {
-    *plan.add_layers() = BestCase(layer, vetoes);
-  }
-  RequireIntegerInputs(layers, plan);
-  RequireIntegerReaders(layers, plan);
-  return plan;
-}
 
-Vetoes Exclude(std::span<const Layer> layers,
-               std::span<const std::string> nodes) {
-  const Names excluded(nodes.begin(), nodes.end());
-  Vetoes vetoes;
   for (const Layer& layer : layers) {
-    for (const Node* node : layer.Nodes()) {
-      if (std::ranges::any_of(node->origins, [&](const std::string& origin) {
-            return excluded.contains(origin);
-          })) {
-        vetoes[layer.node->name] = {"it was excluded", /*spares_weights=*/true};
-      }
-    }
+    *plan.add_layers() = BestCase(layer, rules, vetoes);
   }
-  return vetoes;
+  const bool integer_format = rules.kernels == Kernels::kIntegerFormat;
+  RequireIntegerInputs(layers, /*rounds_floats=*/integer_format, plan);
+  if (!integer_format) RequireIntegerReaders(layers, plan);
+  return plan;
 }
 
 }  // namespace quantd

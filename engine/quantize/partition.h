@@ -18,18 +18,24 @@ struct Veto {
 };
 using Vetoes = std::map<std::string, Veto>;  // By the layer's name.
 
+inline bool IsInteger(const v1::LayerPlan& plan) {
+  return plan.precision() == v1::PRECISION_INTEGER;
+}
+// Also if only its weights are.
+inline bool IsQuantized(const v1::LayerPlan& plan) {
+  return IsInteger(plan) || plan.precision() == v1::PRECISION_WEIGHTS_ONLY;
+}
+
 // Starts a plan by giving each layer a precision; plan.layers(i) is layers[i].
 //
 // Every product that can be integer is. Any other layer is integer only where
 // its inputs are integers anyway and its output leads to a product: elsewhere
 // it would add error and gain nothing. That rule alone keeps masks, box
-// decoding and outputs of mixed range in float. More vetoes never make another
+// decoding and outputs of mixed range in float. The integer format instead
+// stays in integers for as long as it can. More vetoes never make another
 // layer integer, so statistics gathered for one plan serve every stricter one.
-v1::Plan Partition(std::span<const Layer> layers, const Vetoes& vetoes);
-
-// Vetoes the layers that hold one of the user's nodes named.
-Vetoes Exclude(std::span<const Layer> layers,
-               std::span<const std::string> nodes);
+v1::Plan Partition(std::span<const Layer> layers, const Rules& rules,
+                   const Vetoes& vetoes);
 
 }  // namespace quantd
 

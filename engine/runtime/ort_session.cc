@@ -1,6 +1,8 @@
 #include "engine/runtime/ort_session.h"
 
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <exception>
@@ -8,7 +10,10 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 
 namespace quantd {
 namespace {
@@ -111,6 +116,9 @@ Ort::SessionOptions OptionsFor(const ModelFiles& files, OrtSession::Mode mode) {
   if (mode == OrtSession::Mode::kAsWritten) {
     options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   }
+  if (mode == OrtSession::Mode::kStockOnArm) {
+    options.AddConfigEntry("session.qdqisint8allowed", "1");
+  }
   for (const auto& [location, bytes] : files.external_data) {
     options.AddExternalInitializersFromFilesInMemory(
         {location}, {const_cast<char*>(bytes.view().data())}, {bytes.size()});
@@ -120,16 +128,29 @@ Ort::SessionOptions OptionsFor(const ModelFiles& files, OrtSession::Mode mode) {
 
 }  // namespace
 
-absl::StatusOr<OrtSession> OrtSession::Load(const ModelFiles& files,
-                                            Mode mode) {
-  return Catching([&] {
-    OrtSession loaded;
-    loaded.session_ = std::make_shared<Ort::Session>(
-        Environment(), files.onnx.view().data(), files.onnx.size(),
-        OptionsFor(files, mode));
-    loaded.output_names_ = loaded.session_->GetOutputNames();
-    return loaded;
-  });
+absl::StatusOr<OrtSession> OrtSession::Load(const ModelFiles& files, Mode mode,
+                                            SharedBytes* optimized) {
+  // The runtime writes its graph only to a path, so it gets one to memory.
+  const int file = optimized ? memfd_create("optimized", MFD_CLOEXEC) : -1;
+  const absl::Cleanup closer = [file] {
+    if (file >= 0) close(file);
+  };
+  const std::string path = absl::StrCat("/proc/self/fd/", file);
+  ASSIGN_OR_RETURN(OrtSession session, Catching([&] {
+                     Ort::SessionOptions options = OptionsFor(files, mode);
+                     if (optimized)
+                       options.SetOptimizedModelFilePath(path.c_str());
+                     OrtSession loaded;
+                     loaded.session_ = std::make_shared<Ort::Session>(
+                         Environment(), files.onnx.view().data(),
+                         files.onnx.size(), options);
+                     loaded.output_names_ = loaded.session_->GetOutputNames();
+                     return loaded;
+                   }));
+  if (optimized) {
+    ASSIGN_OR_RETURN(*optimized, SharedBytes::MapFile(path));
+  }
+  return session;
 }
 
 absl::StatusOr<std::vector<Value>> OrtSession::Run(

@@ -22,12 +22,15 @@ namespace quantd {
 class OrtSession {
  public:
   enum class Mode {
-    kStock,      // The default settings: what users get.
-    kAsWritten,  // No fusions, and no memory kept between runs.
+    kStock,       // The default settings: what users get.
+    kStockOnArm,  // The same, but keeping int8 activations, as on Arm.
+    kAsWritten,   // No fusions, and no memory kept between runs.
   };
 
-  // Any external tensor must be in `files`.
-  static absl::StatusOr<OrtSession> Load(const ModelFiles& files, Mode mode);
+  // Any external tensor must be in `files`. `optimized`, if given, receives the
+  // serialized model that the runtime runs, which must be under 2 GiB.
+  static absl::StatusOr<OrtSession> Load(const ModelFiles& files, Mode mode,
+                                         SharedBytes* optimized = nullptr);
 
   // Takes plain layouts. An empty value is not fed. Gives all the outputs.
   absl::StatusOr<std::vector<Value>> Run(std::span<const std::string> names,

@@ -16,9 +16,6 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr Bounds kUnlimited = {-kInfinity, kInfinity};
-
 v1::TensorPlan Uint8Grid(Bounds range, Bounds limits = kUnlimited) {
   v1::TensorPlan grid;
   grid.set_max(255);
@@ -33,7 +30,7 @@ v1::TensorPlan WeightGrid(const Tensor& weights, int axis,
   grid.set_axis(axis);
   grid.set_min(-64);
   grid.set_max(64);
-  FitWeightGrid(weights, accumulation, grid);
+  FitWeightGrid(weights, v1::WEIGHT_SCALE_FIT, accumulation, grid);
   return grid;
 }
 
@@ -77,7 +74,7 @@ TEST(StatisticsTest, CountsAsADirectHistogramWouldInAnyOrder) {
 }
 
 TEST(StatisticsTest, NoticesWhatIsNotFiniteButTakesTheLargestFloat) {
-  for (const float value : {kInfinity, -kInfinity, std::nanf(""),
+  for (const float value : {kUnlimited.high, -kUnlimited.high, std::nanf(""),
                             std::numeric_limits<float>::lowest()}) {
     Statistics statistics;
     statistics.Add(std::vector{1.0F, value, 2.0F});
@@ -95,7 +92,7 @@ TEST(MseRangeTest, IsAsGoodAsASearchOnTheValuesThemselves) {
     std::ranges::transform(values, values.begin(), distribution);
     Statistics statistics;
     statistics.Add(values);
-    double least = kInfinity;
+    double least = kUnlimited.high;
     for (int low = 12; low <= 20; ++low) {
       for (int high = 12; high <= 20; ++high) {
         least = std::min(
@@ -139,13 +136,14 @@ TEST(GridTest, WeightsRoundTiesToEvenInEachChannel) {
 TEST(GridTest, ABiasBesideFaintWeightsFitsInt32WithRoomForTheSum) {
   const Tensor weights = Tensor::Of<float>({2, 2}, {1e-9, -1e-9, 1, -1});
   const Tensor bias = Tensor::Vector<float>({5, 5});
-  const Accumulation accumulation{bias.values<float>(), 0.01F};
+  const v1::TensorPlan input = Uint8Grid({0, 2.55F});
+  const Accumulation accumulation{0, bias.values<float>(), &input, 32};
   const v1::TensorPlan grid = WeightGrid(weights, 0, &accumulation);
   EXPECT_FLOAT_EQ(grid.scales(1),
                   1.0F / 64);  // A healthy channel is left alone.
   const std::vector<float> scales = {grid.scales(0) * 0.01F,
                                      grid.scales(1) * 0.01F};
-  const int32_t integer = QuantizeBias(bias, scales, {}).values<int32_t>()[0];
+  const int32_t integer = QuantizeBias(bias, scales).values<int32_t>()[0];
   EXPECT_NEAR(integer * scales[0], 5, 1e-5);
   EXPECT_LT(integer, std::numeric_limits<int32_t>::max() - (2 * 255 * 64));
 }

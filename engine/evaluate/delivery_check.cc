@@ -1,0 +1,73 @@
+#include "engine/evaluate/delivery_check.h"
+
+#include <optional>
+#include <string_view>
+
+#include "absl/status/status_macros.h"
+#include "engine/evaluate/final_check.h"
+#include "engine/evaluate/fusion.h"
+#include "engine/evaluate/latency.h"
+#include "engine/runtime/cpu.h"
+
+namespace quantd {
+namespace {
+
+using Mode = OrtSession::Mode;
+
+// Why ONNX Runtime's kernels on this CPU would misjudge the model, or empty.
+std::string_view ReasonToRunAsWritten(const v1::Options& options,
+                                      bool can_saturate) {
+  if (options.format() != v1::FORMAT_QDQ) return "";
+  if (RulesFor(options).kernels != Kernels::kOnnxRuntime) {
+    return "The target's runtime does not run here, so Q and DQ were evaluated "
+           "exactly, as they are written.";
+  }
+  if (options.target() != v1::TARGET_X86 && can_saturate && CpuSaturates()) {
+    return "This CPU has no VNNI and would saturate where the target's does "
+           "not, so Q and DQ were evaluated exactly, as they are written.";
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::Status CheckDelivery(const StockModel& original, const ModelFiles& files,
+                           const Model& realized, bool can_saturate,
+                           const Job& job) {
+  v1::Report& report = job.report;
+  const v1::Options& options = report.options();
+  if (!StockModel::IsOptimized(realized)) {
+    report.add_warnings(
+        "The graph is so large that it was checked without ONNX Runtime's "
+        "fusions.");
+  }
+  report.set_exact_evaluation(ReasonToRunAsWritten(options, can_saturate));
+  const bool exact = !report.exact_evaluation().empty();
+  const bool for_runtime = RulesFor(options).kernels == Kernels::kOnnxRuntime;
+
+  std::optional<StockModel> stock;
+  if (!exact || for_runtime || options.repeat() > 0) {
+    ASSIGN_OR_RETURN(
+        stock, StockModel::LoadDelivered(files, realized,
+                                         options.target() == v1::TARGET_ARM64
+                                             ? Mode::kStockOnArm
+                                             : Mode::kStock));
+  }
+  std::optional<StockModel> as_written;
+  if (exact) {
+    ASSIGN_OR_RETURN(as_written, StockModel::LoadDelivered(files, realized,
+                                                           Mode::kAsWritten));
+  }
+  RETURN_IF_ERROR(CheckOutputs(original, exact ? *as_written : *stock,
+                               realized.graph.outputs, job.data.evaluation,
+                               job.runner, report));
+  if (for_runtime && options.format() == v1::FORMAT_QDQ) {
+    ReportFusion(stock->optimized_nodes(), report);
+  }
+  // Unasked, a time on the wrong runtime or CPU would only mislead.
+  return !exact || options.repeat() > 0
+             ? MeasureLatency(original, *stock, job.data.evaluation, report)
+             : absl::OkStatus();
+}
+
+}  // namespace quantd

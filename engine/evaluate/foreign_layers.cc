@@ -1,0 +1,120 @@
+#include "engine/evaluate/foreign_layers.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "engine/evaluate/fusion.h"
+#include "engine/evaluate/twin_run.h"
+#include "engine/graph/match.h"
+#include "engine/quantize/rules.h"
+
+namespace quantd {
+namespace {
+
+// Tools differ in which node of a layer's tail gets the float model's name. So
+// the last float of the tail is compared with the last such name in it.
+std::optional<std::pair<std::string, std::string>> FindTwin(
+    const GraphIndex& reference, const GraphIndex& candidate,
+    const Node& layer) {
+  std::string value;
+  std::string twin;
+  bool is_float = !IsIntegerKernel(layer);
+  for (const Node* node = &layer; node;) {
+    const std::string& output = node->outputs[0];
+    if (node->Is("QuantizeLinear")) is_float = false;
+    if (node->Is("DequantizeLinear")) is_float = true;
+    if (reference.Producer(output)) twin = output;
+    if (is_float) value = output;
+    node = candidate.SoleConsumer(output);
+    if (node && !node->Is("Relu") && !node->Is("Clip") &&
+        !node->Is("QuantizeLinear") && !node->Is("DequantizeLinear")) {
+      break;
+    }
+  }
+  if (value.empty() || twin.empty()) return std::nullopt;
+  return std::pair(value, twin);
+}
+
+bool ReadsStoredWeights(const GraphIndex& index, const Node& node) {
+  const Node* scaled = index.Producer(node.Input(1));
+  if (scaled && scaled->Is("Mul")) scaled = index.Producer(scaled->inputs[0]);
+  const Tensor* stored =
+      scaled && (scaled->Is("Cast") || scaled->Is("DequantizeLinear"))
+          ? index.Constant(scaled->inputs[0])
+          : nullptr;
+  return stored && !IsFloat(stored->type());
+}
+
+v1::Precision PrecisionOf(const GraphIndex& index, const Node& node) {
+  Node data_only = node;
+  data_only.inputs.resize(1);
+  if (IsIntegerKernel(node) || ReadsDequantized(index, data_only)) {
+    return v1::PRECISION_INTEGER;
+  }
+  return ReadsStoredWeights(index, node) ? v1::PRECISION_WEIGHTS_ONLY
+                                         : v1::PRECISION_FLOAT;
+}
+
+}  // namespace
+
+void AnalyseForeignLayers(const Model& reference, const Model& candidate,
+                          const SampleSet& samples, const SampleRunner& runner,
+                          v1::Report& report) {
+  const GraphIndex before(reference);
+  const GraphIndex after(candidate);
+  Twins twins;
+  std::vector<std::string> values;  // By row.
+  absl::flat_hash_set<std::string> watched;
+  for (const Node* node : after.Nodes()) {
+    if (Rules().RoleOf(*node) != Role::kProduct && !node->Is("ConvTranspose") &&
+        !IsIntegerKernel(*node)) {
+      continue;
+    }
+    v1::LayerReport& row = *report.add_layers();
+    row.set_name(node->name);
+    row.set_op_type(node->op);
+    row.set_precision(PrecisionOf(after, *node));
+    values.emplace_back();
+    if (const auto pair = FindTwin(before, after, *node)) {
+      twins.insert(*pair);
+      watched.insert({pair->first, pair->second});
+      values.back() = pair->first;
+    }
+  }
+  if (twins.empty()) return;
+
+  const Executor first(reference, watched);
+  const Executor second(candidate, watched);
+  TwinDifferences total;
+  const absl::Status status = runner.MapReduce(
+      samples.First(kAnalysedSamples),
+      [&](const Sample& sample) {
+        std::vector<Value> reordered;
+        reordered.reserve(sample.inputs.size());
+        for (const Port& input : candidate.graph.inputs) {
+          const std::vector<Port>& ports = reference.graph.inputs;
+          reordered.push_back(
+              sample.inputs[std::ranges::find(ports, input.name, &Port::name) -
+                            ports.begin()]);
+        }
+        return RunTwins(first, sample.inputs, second, reordered, twins);
+      },
+      [&](const TwinDifferences& differences) { AddEach(differences, total); });
+  // The outputs' figures stand without these.
+  if (!status.ok()) {
+    report.add_warnings(
+        absl::StrCat("The layers were not compared: ", status.message()));
+    return;
+  }
+  for (int i = 0; i < report.layers_size(); ++i) {
+    const auto found = total.find(values[i]);
+    if (found != total.end())
+      report.mutable_layers(i)->set_sqnr_db(found->second.SqnrDb());
+  }
+}
+
+}  // namespace quantd

@@ -1,0 +1,65 @@
+#include "engine/evaluate/job_facts.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/version.h"
+#include "engine/quantize/annotate.h"
+#include "engine/runtime/cpu.h"
+#include "engine/runtime/dnnl_kernels.h"
+
+namespace quantd {
+namespace {
+
+constexpr uint32_t kReportFormatVersion = 1;
+
+}  // namespace
+
+void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
+  report.set_format_version(kReportFormatVersion);
+  v1::SampleCounts& samples = *report.mutable_samples();
+  samples.set_calibration(calibrated ? data.calibration.size() : 0);
+  samples.set_evaluation(data.evaluation.size());
+  samples.set_evaluation_source(data.evaluation_source);
+  report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
+
+  v1::Environment& environment = *report.mutable_environment();
+  environment.set_quantd_version(Version());
+  environment.set_onnxruntime_version(OnnxRuntimeVersion());
+  environment.set_onednn_version(OneDnnVersion());
+  environment.set_cpu_isa(OneDnnIsa());
+  environment.set_cpu_name(CpuName());
+}
+
+void WarnOfPlan(const Network& network, const v1::Plan& plan,
+                v1::Report& report) {
+  if (std::ranges::none_of(plan.layers(), IsQuantized)) {
+    report.add_warnings(
+        "Nothing was quantized. Each layer's row gives its reason.");
+  }
+  const auto random =
+      std::ranges::find_if(plan.layers(), [](const v1::LayerPlan& layer) {
+        return layer.op_type().starts_with("Random") ||
+               layer.op_type() == "Bernoulli";
+      });
+  if (random != plan.layers().end()) {
+    report.add_warnings(absl::StrCat(
+        "Node '", random->name(),
+        "' draws random numbers, so the figures count its noise as error. Make "
+        "the noise an input to measure the quantization alone."));
+  }
+  if (plan.options().nbit_activation() < 32) {
+    report.add_warnings(absl::StrCat(
+        "So that no sum can overflow ", plan.options().nbit_activation(),
+        " bits, the weights of all but the smallest layers use only a few of "
+        "their integers."));
+  }
+  if (plan.options().format() == v1::FORMAT_QDQ && network.rules.may_saturate &&
+      CanSaturate(network.index, network.layers, plan)) {
+    report.add_warnings(
+        "Some int8 operands go past 64, so the model can saturate on x86 CPUs "
+        "without VNNI.");
+  }
+}
+
+}  // namespace quantd

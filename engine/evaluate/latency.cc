@@ -1,0 +1,83 @@
+#include "engine/evaluate/latency.h"
+
+#include <ctime>
+#include <string>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "engine/runtime/cpu.h"
+
+namespace quantd {
+namespace {
+
+// Without `repeat`, the final check has warmed both models up, and timing stops
+// at whichever of these comes first.
+constexpr uint32_t kDefaultRuns = 10;
+constexpr double kDefaultBudgetMs = 300;
+constexpr uint32_t kDefaultWarmUp = 10;
+
+// A model runs on the calling thread, whose own clock leaves out other jobs.
+double ThreadMilliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return (1e3 * now.tv_sec) + (1e-6 * now.tv_nsec);
+}
+
+absl::StatusOr<double> Milliseconds(const StockModel& model,
+                                    const Sample& sample) {
+  const double start = ThreadMilliseconds();
+  RETURN_IF_ERROR(model.Run(sample.inputs).status());
+  return ThreadMilliseconds() - start;
+}
+
+std::string Summarize(const v1::LatencyReport& latency, v1::Target target) {
+  const double speedup = latency.float_ms() / latency.quantized_ms();
+  const std::string cpu = CpuName();
+  const bool is_target = target == v1::TARGET_UNSPECIFIED ||
+                         target == v1::TARGET_X86 ||
+                         (target == v1::TARGET_X86_VNNI && !CpuSaturates());
+  return absl::StrFormat(
+      "The quantized model is %.2f times %s the float one in ONNX Runtime on "
+      "%s%s.",
+      speedup < 1 ? 1 / speedup : speedup,
+      speedup < 1 ? "SLOWER than" : "as fast as",
+      cpu.empty() ? "the server's CPU" : cpu,
+      is_target ? "" : ", which is not its target");
+}
+
+}  // namespace
+
+absl::Status MeasureLatency(const StockModel& original,
+                            const StockModel& quantized,
+                            const SampleSet& samples, v1::Report& report) {
+  const v1::Options& options = report.options();
+  const bool asked = options.has_repeat();
+  if (asked && options.repeat() == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Sample sample, samples.Load(0));
+  const uint32_t warm_up =
+      options.has_warm_up() ? options.warm_up() : (asked ? kDefaultWarmUp : 0);
+  for (uint32_t run = 0; run < warm_up; ++run) {
+    RETURN_IF_ERROR(original.Run(sample.inputs).status());
+    RETURN_IF_ERROR(quantized.Run(sample.inputs).status());
+  }
+  double before = 0;
+  double after = 0;
+  uint32_t runs = 0;
+  for (; asked ? runs < options.repeat()
+               : runs < kDefaultRuns && before + after < kDefaultBudgetMs;
+       ++runs) {
+    ASSIGN_OR_RETURN(const double float_ms, Milliseconds(original, sample));
+    ASSIGN_OR_RETURN(const double quantized_ms,
+                     Milliseconds(quantized, sample));
+    before += float_ms;
+    after += quantized_ms;
+  }
+  v1::LatencyReport& latency = *report.mutable_latency();
+  latency.set_float_ms(before / runs);
+  latency.set_quantized_ms(after / runs);
+  latency.set_runs(runs);
+  latency.set_summary(Summarize(latency, options.target()));
+  return absl::OkStatus();
+}
+
+}  // namespace quantd

@@ -1,0 +1,18 @@
+#ifndef QUANTD_ENGINE_EVALUATE_LATENCY_H_
+#define QUANTD_ENGINE_EVALUATE_LATENCY_H_
+
+#include "absl/status/status.h"
+#include "engine/data/sample_set.h"
+#include "engine/evaluate/stock_model.h"
+#include "quantd/v1/report.pb.h"
+
+namespace quantd {
+
+// Times both models in turns on the first sample, as the report's options say.
+absl::Status MeasureLatency(const StockModel& original,
+                            const StockModel& quantized,
+                            const SampleSet& samples, v1::Report& report);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_EVALUATE_LATENCY_H_

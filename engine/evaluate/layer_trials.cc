@@ -1,0 +1,162 @@
+#include "engine/evaluate/layer_trials.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "common/sha256.h"
+#include "engine/passes/passes.h"
+#include "engine/quantize/grids.h"
+#include "engine/quantize/realize.h"
+
+namespace quantd {
+namespace {
+
+// A shorter row has no meaningful mean.
+constexpr int64_t kMinRowWidth = 16;
+
+// The layer as a model of its own.
+Model Extract(const GraphIndex& index, const Layer& layer) {
+  Model alone{.opsets = index.model().opsets};
+  for (const std::string& input : OperandsOf(index, layer)) {
+    alone.types[input] = index.TypeOf(input);
+    alone.graph.inputs.push_back({input});
+  }
+  for (const std::string& input : layer.Inputs()) {
+    alone.types[input].element = DType::kFloat32;
+  }
+  for (const Node* node : layer.Nodes()) {
+    alone.graph.nodes.push_back(*node);
+    alone.types[node->outputs[0]] = index.TypeOf(node->outputs[0]);
+    for (const std::string& input : node->inputs) {
+      if (const Tensor* constant = index.Constant(input)) {
+        alone.constants.emplace(input, *constant);
+      }
+    }
+  }
+  alone.graph.outputs = {{layer.output()}};
+  return alone;
+}
+
+// For a matrix product, whose rows are tokens or samples. Each row counts the
+// same, or one huge token would hide the ruin of all the others. A row's mean
+// does not count, since the softmax or normalization that follows removes it.
+Difference CompareRows(const Tensor& expected, const Tensor& actual) {
+  const size_t width = expected.shape().back();
+  std::vector<std::pair<double, double>> powers;  // Signal and noise.
+  for (size_t start = 0; start < expected.values<float>().size();
+       start += width) {
+    const auto wanted = expected.values<float>().subspan(start, width);
+    const auto got = actual.values<float>().subspan(start, width);
+    const double mean =
+        std::accumulate(wanted.begin(), wanted.end(), 0.0) / width;
+    auto& [signal, noise] = powers.emplace_back();
+    for (size_t i = 0; i < width; ++i) {
+      signal += (wanted[i] - mean) * (wanted[i] - mean);
+      noise += static_cast<double>(got[i] - wanted[i]) * (got[i] - wanted[i]);
+    }
+  }
+  if (powers.empty()) return {};
+  // A nearly empty row, as for padding, must not weigh more than a typical one.
+  const auto middle = powers.begin() + (std::ssize(powers) / 2);
+  std::ranges::nth_element(powers, middle);
+  Difference sums;
+  for (const auto& [signal, noise] : powers) {
+    if (signal == 0) continue;
+    const double weight = 1 / std::max(signal, middle->first);
+    sums.signal += signal * weight;
+    sums.noise += noise * weight;
+  }
+  return sums;
+}
+
+}  // namespace
+
+std::vector<std::string> OperandsOf(const GraphIndex& index,
+                                    const Layer& layer) {
+  std::vector<std::string> operands;
+  for (const std::string& input : layer.node->inputs) {
+    if (!input.empty() && !index.Constant(input) &&
+        std::ranges::count(operands, input) == 0) {
+      operands.push_back(input);
+    }
+  }
+  return operands;
+}
+
+std::string TrialKey(const PlanIndex& plan, const v1::LayerPlan& layer) {
+  Sha256 key;
+  key.Update(layer.SerializeAsString());
+  for (const auto* tensors : {&layer.inputs(), &layer.outputs()}) {
+    for (const std::string& tensor : *tensors) {
+      key.Update(plan.activations.at(tensor)->SerializeAsString());
+    }
+  }
+  return key.FinishHex();
+}
+
+struct LayerTrials::Trial {
+  Trial(std::string key, bool by_rows, Model realized)
+      : key(std::move(key)),
+        by_rows(by_rows),
+        model(std::move(realized)),
+        executor(model) {}
+
+  std::string key;
+  bool by_rows;
+  Model model;
+  Executor executor;
+};
+
+LayerTrials::LayerTrials() = default;
+LayerTrials::~LayerTrials() = default;
+
+absl::Status LayerTrials::Add(const Network& network, const Layer& layer,
+                              const PlanIndex& plan) {
+  ASSIGN_OR_RETURN(Model realized,
+                   Realize(Extract(network.index, layer), plan));
+  RemoveDeadCode(realized);
+  for (const Port& input : realized.graph.inputs) operands_.insert(input.name);
+  trials_[layer.output()] = std::make_unique<Trial>(
+      TrialKey(plan, *plan.layers.at(layer.node->name)),
+      layer.node->Is("Gemm") || layer.node->Is("MatMul"), std::move(realized));
+  return absl::OkStatus();
+}
+
+Observer LayerTrials::Observe(Differences& differences) const {
+  return
+      [this, &differences, latest = absl::flat_hash_map<std::string, Value>()](
+          const std::string& name, const Value& value) mutable -> absl::Status {
+        if (const auto found = trials_.find(name); found != trials_.end()) {
+          const Trial& trial = *found->second;
+          std::vector<Value> inputs;
+          inputs.reserve(trial.model.graph.inputs.size());
+          for (const Port& input : trial.model.graph.inputs) {
+            inputs.push_back(latest.at(input.name));
+          }
+          ASSIGN_OR_RETURN(const std::vector<Value> outputs,
+                           trial.executor.Run(inputs));
+          const bool has_rows = trial.by_rows && value.tensor.rank() > 0 &&
+                                value.tensor.shape().back() >= kMinRowWidth;
+          differences[trial.key] +=
+              has_rows ? CompareRows(value.tensor, outputs[0].Plain())
+                       : Compare(value, outputs[0]);
+        }
+        if (operands_.contains(name)) latest[name] = value;
+        return absl::OkStatus();
+      };
+}
+
+v1::Plan ForExecutor(v1::Plan plan) {
+  if (plan.options().format() != v1::FORMAT_QDQ) return plan;
+  const auto make_unsigned = [](v1::TensorPlan& grid) {
+    if (grid.type() == v1::DATA_TYPE_INT8) {
+      grid = Shifted(grid, v1::DATA_TYPE_UINT8, grid.zero_point() + 128);
+    }
+  };
+  std::ranges::for_each(*plan.mutable_activations(), make_unsigned);
+  return plan;
+}
+
+}  // namespace quantd

@@ -1,0 +1,68 @@
+#include "engine/evaluate/range_tally.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "engine/quantize/grids.h"
+
+namespace quantd {
+namespace {
+
+constexpr int kReportedBins = 64;
+
+}  // namespace
+
+RangeTally::RangeTally(const v1::TensorPlan& grid) : grid_(grid) {}
+
+void RangeTally::Add(std::span<const float> values) {
+  const float low = EndsOf(grid_).low - (grid_.scales(0) / 2);
+  const float high = EndsOf(grid_).high + (grid_.scales(0) / 2);
+  const float* data = values.data();
+  uint64_t clipped = 0;
+#pragma omp simd reduction(+ : clipped)
+  for (size_t i = 0; i < values.size(); ++i) {
+    clipped +=
+        static_cast<int>(data[i] < low) | static_cast<int>(data[i] > high);
+  }
+  const absl::MutexLock lock(mutex_);
+  statistics_.Add(values);
+  count_ += values.size();
+  clipped_ += clipped;
+}
+
+bool RangeTally::empty() const {
+  const absl::MutexLock lock(mutex_);
+  return statistics_.empty() || statistics_.has_non_finite();
+}
+
+v1::RangeReport RangeTally::Report() const {
+  const absl::MutexLock lock(mutex_);
+  const Bounds seen = statistics_.extremes();
+  v1::RangeReport report;
+  report.set_tensor(grid_.name());
+  report.set_low(EndsOf(grid_).low);
+  report.set_high(EndsOf(grid_).high);
+  report.set_seen_min(seen.low);
+  report.set_seen_max(seen.high);
+  report.set_clipped_share(static_cast<double>(clipped_) / count_);
+  report.set_zero_share(static_cast<double>(statistics_.zeros()) / count_);
+
+  std::vector<uint64_t> counts(kReportedBins);
+  const double span = static_cast<double>(seen.high) - seen.low;
+  for (int bin = 0; bin < std::ssize(statistics_.bins()); ++bin) {
+    const double centre =
+        (bin - Statistics::kBinsPerSide + 0.5) * statistics_.bin_width();
+    const double position =
+        span > 0 ? (centre - seen.low) / span * kReportedBins : 0;
+    counts[static_cast<int>(std::clamp(position, 0.0, kReportedBins - 1.0))] +=
+        statistics_.bins()[bin];
+  }
+  for (const uint64_t count : counts) {
+    report.add_histogram(
+        std::min<uint64_t>(count, std::numeric_limits<uint32_t>::max()));
+  }
+  return report;
+}
+
+}  // namespace quantd

@@ -1,0 +1,38 @@
+#include "engine/evaluate/sensitivity.h"
+
+#include "absl/status/status_macros.h"
+#include "engine/evaluate/output_probe.h"
+
+namespace quantd {
+namespace {
+
+constexpr size_t kSamples = 8;
+
+void LeaveInFloat(v1::LayerPlan& layer) {
+  if (IsQuantized(layer)) layer.set_precision(v1::PRECISION_FLOAT);
+}
+
+}  // namespace
+
+absl::Status MeasureSensitivity(const Subject& subject, const v1::Plan& plan,
+                                const SampleSet& samples,
+                                std::span<LayerRow> rows) {
+  ASSIGN_OR_RETURN(const OutputProbe probe,
+                   OutputProbe::Record(subject, samples.First(kSamples)));
+  v1::Plan alone = plan;
+  for (v1::LayerPlan& layer : *alone.mutable_layers()) LeaveInFloat(layer);
+  v1::Plan others = plan;
+  for (auto& [index, row] : rows) {
+    if (!row.has_own_sqnr_db()) continue;
+    // The two plans trade this one layer.
+    alone.mutable_layers(index)->Swap(others.mutable_layers(index));
+    ASSIGN_OR_RETURN(const double if_alone, probe.WorstSqnrDb(alone));
+    ASSIGN_OR_RETURN(const double if_float, probe.WorstSqnrDb(others));
+    alone.mutable_layers(index)->Swap(others.mutable_layers(index));
+    row.set_sqnr_db_if_alone(if_alone);
+    row.set_sqnr_db_if_float(if_float);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace quantd

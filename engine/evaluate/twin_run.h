@@ -1,0 +1,33 @@
+#ifndef QUANTD_ENGINE_EVALUATE_TWIN_RUN_H_
+#define QUANTD_ENGINE_EVALUATE_TWIN_RUN_H_
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "engine/data/sample_set.h"
+#include "engine/evaluate/difference.h"
+#include "engine/runtime/executor.h"
+
+namespace quantd {
+
+// How many samples the figures of single layers come from.
+inline constexpr size_t kAnalysedSamples = 16;
+
+// For a value of the second model, its twin in the first.
+using Twins = absl::flat_hash_map<std::string, std::string>;
+using TwinDifferences = absl::flat_hash_map<std::string, Difference>;
+
+// Runs two models, and compares each value of the second with its twin. Inside
+// a loop, the first iteration stands for all. `observer`, if any, also sees the
+// first model's values.
+absl::StatusOr<TwinDifferences> RunTwins(const Executor& first,
+                                         std::vector<Value> first_inputs,
+                                         const Executor& second,
+                                         std::vector<Value> second_inputs,
+                                         const Twins& twins,
+                                         const Observer& observer = {});
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_EVALUATE_TWIN_RUN_H_

@@ -1,0 +1,71 @@
+#include "engine/plan/identity.h"
+
+#include <variant>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/sha256.h"
+#include "engine/plan/plan_file.h"
+
+namespace quantd {
+namespace {
+
+// Sizes, axes and modes. Float attributes may be learned.
+std::vector<std::string> StructuralAttributes(const Node& node) {
+  std::vector<std::string> texts;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* number = std::get_if<int64_t>(&attribute)) {
+      texts.push_back(absl::StrCat(name, "=", *number));
+    } else if (const auto* list = std::get_if<Shape>(&attribute)) {
+      texts.push_back(
+          absl::StrCat(name, "=[", absl::StrJoin(*list, ", "), "]"));
+    } else if (const auto* word = std::get_if<std::string>(&attribute)) {
+      texts.push_back(absl::StrCat(name, "=", absl::CHexEscape(*word)));
+    }
+  }
+  return texts;
+}
+
+}  // namespace
+
+std::string SignatureOf(const GraphIndex& index, const Layer& layer) {
+  std::string signature;
+  for (const Node* node : layer.Nodes()) {
+    std::vector<std::string> inputs = node->inputs;
+    for (std::string& input : inputs) {
+      if (const Tensor* constant = index.Constant(input)) {
+        input = ShapeText(constant->shape());
+      }
+    }
+    const std::vector<std::string> attributes = StructuralAttributes(*node);
+    absl::StrAppend(&signature, node->op, "(", absl::StrJoin(inputs, ", "),
+                    attributes.empty() ? "" : "; ",
+                    absl::StrJoin(attributes, ", "), ") ");
+  }
+  return absl::StrCat(signature, "-> ",
+                      absl::StrJoin(layer.last().outputs, ", "));
+}
+
+std::string WeightsSha256(const GraphIndex& index, const Layer& layer,
+                          int which) {
+  return Sha256Hex(
+      index.Constant(layer.node->inputs[layer.weights[which].position])
+          ->bytes());
+}
+
+void Sign(const Network& network, v1::Plan& plan) {
+  plan.set_format_version(kPlanFormatVersion);
+  for (size_t i = 0; i < network.layers.size(); ++i) {
+    const Layer& layer = network.layers[i];
+    v1::LayerPlan& decided = *plan.mutable_layers(i);
+    decided.set_signature(SignatureOf(network.index, layer));
+    for (int which = 0; which < decided.weights_size(); ++which) {
+      decided.mutable_weights(which)->set_source_sha256(
+          WeightsSha256(network.index, layer, which));
+    }
+  }
+}
+
+}  // namespace quantd

@@ -1,0 +1,25 @@
+// What ties a stored plan to its model.
+#ifndef QUANTD_ENGINE_PLAN_IDENTITY_H_
+#define QUANTD_ENGINE_PLAN_IDENTITY_H_
+
+#include <string>
+
+#include "engine/quantize/network.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+// Such as "Conv(x, [8, 3, 3, 3], [8]; strides=[2, 2]) Relu(a) -> b". It has no
+// name or value of a constant, so training does not change it.
+std::string SignatureOf(const GraphIndex& index, const Layer& layer);
+
+// The digest of one of the layer's float weights.
+std::string WeightsSha256(const GraphIndex& index, const Layer& layer,
+                          int which);
+
+// Adds the version, the signatures and the digests to a new plan.
+void Sign(const Network& network, v1::Plan& plan);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_PLAN_IDENTITY_H_

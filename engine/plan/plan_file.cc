@@ -1,0 +1,71 @@
+#include "engine/plan/plan_file.h"
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "engine/invalid.h"
+#include "google/protobuf/json/json.h"
+
+namespace quantd {
+namespace {
+
+namespace json = google::protobuf::json;
+
+constexpr size_t kMaxPlanBytes = 256 << 20;
+
+// In protobuf's indented JSON, only a number in a list starts a line so.
+bool IsListedNumber(std::string_view text) {
+  return !text.empty() && (absl::ascii_isdigit(text[0]) || text[0] == '-');
+}
+
+std::string JoinNumberLines(std::string_view indented) {
+  std::string joined;
+  bool in_numbers = false;
+  for (const std::string_view line : absl::StrSplit(indented, '\n')) {
+    const std::string_view text = absl::StripLeadingAsciiWhitespace(line);
+    if (IsListedNumber(text) || in_numbers) {
+      absl::StrAppend(&joined, joined.ends_with(',') ? " " : "", text);
+    } else {
+      absl::StrAppend(&joined, joined.empty() ? "" : "\n", line);
+    }
+    in_numbers = IsListedNumber(text);
+  }
+  return joined;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> PlanToJson(const v1::Plan& plan) {
+  json::PrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  RETURN_IF_ERROR(json::MessageToJsonString(plan, &text, options));
+  return JoinNumberLines(text);
+}
+
+absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text) {
+  if (text.size() > kMaxPlanBytes) {
+    return Invalid("it has ", text.size(), " bytes; the limit is ",
+                   kMaxPlanBytes);
+  }
+  v1::Plan plan;
+  const absl::Status strict = json::JsonStringToMessage(text, &plan);
+  // A newer version has new fields, and its number is the better message.
+  if (!strict.ok()) {
+    plan.Clear();
+    json::JsonStringToMessage(text, &plan, {.ignore_unknown_fields = true})
+        .IgnoreError();
+  }
+  if (plan.format_version() > kPlanFormatVersion) {
+    return Invalid("its format_version is ", plan.format_version(),
+                   ", and this server reads up to ", kPlanFormatVersion);
+  }
+  if (!strict.ok()) return Invalid("it is not a plan: ", strict.message());
+  if (plan.format_version() == 0) {
+    return Invalid("it is not a plan: it has no format_version");
+  }
+  return plan;
+}
+
+}  // namespace quantd

@@ -1,0 +1,50 @@
+// How rounding is written in ONNX: as Q and DQ, or as float operators.
+#ifndef QUANTD_ENGINE_QUANTIZE_NOTATION_H_
+#define QUANTD_ENGINE_QUANTIZE_NOTATION_H_
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/graph/editor.h"
+#include "engine/graph/match.h"
+#include "engine/quantize/rules.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+class Notation {
+ public:
+  virtual ~Notation() = default;
+
+  // Nodes, in running order, that define `to` as `from` clamped and rounded to
+  // the grid.
+  virtual std::vector<Node> Round(const std::string& from,
+                                  const v1::TensorPlan& grid, Bounds clamp,
+                                  const std::string& to) = 0;
+
+  // Each of these gives the float value for `reader` to take in place of a
+  // constant. `floats` is the constant, as the grid or the scales see it.
+
+  // For integer arithmetic.
+  virtual std::string Weights(const Node& reader, const Tensor& floats,
+                              const v1::TensorPlan& grid,
+                              std::span<const float> factors) = 0;
+  // For float arithmetic.
+  virtual std::string StoredWeights(const Node& reader, const Tensor& floats,
+                                    const v1::TensorPlan& grid) = 0;
+  virtual std::string Bias(const Node& reader, const std::string& name,
+                           const Tensor& floats,
+                           const std::vector<float>& scales) = 0;
+
+  // Rewrites a Gather from a table that is stored on this grid.
+  virtual void Lookup(const Node& gather, const v1::TensorPlan& grid) = 0;
+};
+
+std::unique_ptr<Notation> MakeQdqNotation(Editor& editor, const Rules& rules);
+std::unique_ptr<Notation> MakeSimulatedNotation(Editor& editor);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_QUANTIZE_NOTATION_H_

@@ -1,0 +1,16 @@
+#ifndef QUANTD_ENGINE_RUNTIME_CPU_H_
+#define QUANTD_ENGINE_RUNTIME_CPU_H_
+
+#include <string>
+
+namespace quantd {
+
+// As the processor names itself. Empty if the system does not say.
+std::string CpuName();
+
+// Whether ONNX Runtime's u8 x s8 kernels saturate here: on x86 without VNNI.
+bool CpuSaturates();
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_RUNTIME_CPU_H_
