@@ -257,13 +257,13 @@ absl::StatusOr<v1::Options> ResolveOptions(const v1::Options& options,
     }
   }
   FillIn(inherited, merged);
-  ASSIGN_OR_RETURN(merged, ResolveOptions(merged));
+  RETURN_IF_ERROR(ResolveFormat(merged));
   if (RulesFor(merged).kernels != RulesFor(before).kernels) {
     return Invalid("the plan is for ", v1::Format_Name(before.format()),
                    ", whose layers are not those of ",
                    v1::Format_Name(merged.format()), "; calibrate again");
   }
-  return merged;
+  return ResolveOptions(merged);
 }
 
 absl::StatusOr<v1::Options> ResolveComparisonOptions(v1::Options options) {

@@ -105,7 +105,7 @@ void Advise(v1::Report& report) {
   if (report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM) {
     advice.emplace_back("Measure on real inputs, with --eval or --calib.");
   }
-  if (!report.verdict().passed() ||
+  if (!report.verdict().passed() || report.options().sensitivity() ||
       std::ranges::any_of(report.outputs(), [](const v1::OutputReport& output) {
         return output.sqnr_db() < kComfortableSqnrDb;
       })) {

@@ -50,9 +50,10 @@ bool ReadsStoredWeights(const GraphIndex& index, const Node& node) {
 }
 
 v1::Precision PrecisionOf(const GraphIndex& index, const Node& node) {
-  Node data_only = node;
-  data_only.inputs.resize(1);
-  if (IsIntegerKernel(node) || ReadsDequantized(index, data_only)) {
+  const auto is_dequantized = [&](size_t position) {
+    return ReadsDequantized(index, {.inputs = {node.Input(position)}});
+  };
+  if (IsIntegerKernel(node) || (is_dequantized(0) && is_dequantized(1))) {
     return v1::PRECISION_INTEGER;
   }
   return ReadsStoredWeights(index, node) ? v1::PRECISION_WEIGHTS_ONLY

@@ -189,3 +189,53 @@ def refusal(quantctl, model, *flags, calibration=None):
     """The message of a run that must end with exit code 2."""
     onnx.save(model, "model.onnx")
     return quantctl.error(save_batches("calibration", calibration or draw(model, 8, 1)), *flags)
+
+
+def read_plan(path="plan.json"):
+    return json.loads(Path(path).read_text())
+
+
+def named(entries, name):
+    (entry,) = [entry for entry in entries if entry["name"] == name]
+    return entry
+
+
+@dataclass
+class Grid:
+    scale: np.float32
+    low: float
+    high: float
+    type: str
+
+
+def grid_of(plan, tensor):
+    grid = named(plan["activations"], tensor)
+    (scale,) = np.float32(grid["scales"])
+    low, high = ((grid.get(end, 0) - grid.get("zero_point", 0)) * scale for end in ("min", "max"))
+    return Grid(scale, low, high, grid["type"].removeprefix("DATA_TYPE_").lower())
+
+
+def small_resnet(**constants):
+    """Three convolutions with a skip, two pools and a classifier."""
+    shapes = {"w0": (16, 3, 3, 3), "w1": (16, 16, 3, 3), "w2": (16, 16, 3, 3), "wf": (10, 16)}
+    biases = {f"b{name[1]}": weights(shape[0], seed=7) / 8 for name, shape in shapes.items()}
+    return build(
+        "(float[N,3,16,16] x) => (float[N,10] y)",
+        """
+        stem = Conv <pads = [1, 1, 1, 1]> (x, w0, b0)
+        stem_relu = Relu(stem)
+        pool = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (stem_relu)
+        block_a = Conv <pads = [1, 1, 1, 1]> (pool, w1, b1)
+        block_relu = Relu(block_a)
+        block_b = Conv <pads = [1, 1, 1, 1]> (block_relu, w2, b2)
+        sum = Add(block_b, pool)
+        sum_relu = Relu(sum)
+        mean = GlobalAveragePool(sum_relu)
+        flat = Flatten(mean)
+        y = Gemm <transB = 1> (flat, wf, bf)
+        """,
+        **(shapes | biases | constants),
+    )
+
+
+PRODUCTS_OF_SMALL_RESNET = ("stem", "block_a", "block_b", "y")

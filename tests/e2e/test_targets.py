@@ -1,0 +1,141 @@
+"""Each target's layout, judged by its own runtime where that runs here."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import INT8, build, draw, flat, nodes_in, quantize, small_resnet, weights
+from graphs import PRODUCTS_OF_SMALL_RESNET as PRODUCTS
+from harness import sqnr_db
+
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
+
+
+def decoder():
+    return build(
+        "(float[N,16,8,8] x) => (float[N,16,16,16] y)",
+        """
+        depthwise = Conv <group = 16, pads = [1, 1, 1, 1]> (x, wd)
+        relu6 = Clip(depthwise, zero, six)
+        left = Conv(relu6, wl)
+        right = Conv(relu6, wr)
+        joined = Concat <axis = 1> (left, right)
+        up = ConvTranspose <strides = [2, 2]> (joined, wu, bu)
+        up_relu = Relu(up)
+        y = Conv(up_relu, wy)
+        """,
+        wd=(16, 1, 3, 3), zero=0.0, six=6.0, wl=(16, 16, 1, 1), wr=(16, 16, 1, 1), wu=(32, 16, 2, 2),
+        bu=weights(16) / 8, wy=(16, 16, 1, 1),
+    )  # fmt: skip
+
+
+def attention():
+    return build(
+        "(float[N,12,32] x) => (float[N,12,32] y)",
+        """
+        q = MatMul(x, wq)
+        biased = Add(q, bq)
+        k = MatMul(x, wk)
+        turned = Transpose <perm = [0, 2, 1]> (k)
+        scores = MatMul(biased, turned)
+        shares = Softmax(scores)
+        mixed = MatMul(shares, x)
+        y = MatMul(mixed, wy)
+        """,
+        wq=weights(32, 32) / 6, bq=weights(32) / 30, wk=(32, 32), wy=(32, 32),
+    )  # fmt: skip
+
+
+def saturating():
+    """Neighbouring weights near 127 meet inputs near 255."""
+    w = np.abs(weights(8, 32, 1, 1)) + 3
+    return build("(float[N,32,4,4] x) => (float[N,8,4,4] y)", "y = Conv(x, w)", w=w)
+
+
+def bright(random, shape):
+    return 1 - random.uniform(0, 1, shape) ** 4
+
+
+def integer_products(result):
+    layers = result.report["layers"]
+    return [row for row in layers if row["precision"] == INT8 and row["op_type"].startswith(("Conv", "Gemm", "MatMul"))]
+
+
+@pytest.mark.parametrize(("target", "activations"), [("x86-vnni", np.uint8), ("arm64", np.int8)])
+def test_targets_that_never_saturate_use_all_eight_bits(quantctl, target, activations):
+    result = quantize(quantctl, small_resnet(), "--target", target, floor=None)
+    assert sqnr_db(flat(result.expected["y"]), flat(result.literal["y"])) > 30
+    assert np.abs(result.constants["w1_quantized"]).max() == 127
+    assert result.constants["pool_zero_point"].dtype == activations
+    assert all(result.layer(name)["runtime_fused"] for name in (*PRODUCTS, "sum"))
+    assert all(result.layer(name)["kernel"].startswith("onednn:int8") for name in PRODUCTS)
+
+
+@pytest.mark.parametrize("target", ["x86", "x86-vnni", "arm64"])
+def test_a_model_that_this_cpu_would_saturate_on_is_evaluated_exactly(quantctl, target):
+    result = quantize(quantctl, saturating(), "--target", target, floor=None, x=bright)
+    saturates = target != "x86" and not HAS_VNNI
+    assert bool(result.report.get("exact_evaluation")) == saturates
+    assert (result.sqnr() < 20) == saturates
+    assert result.report["outputs"][0]["sqnr_db"] > 40
+    assert result.layer("y")["sqnr_db"] > 40
+
+
+@pytest.mark.parametrize("make", [small_resnet, decoder, attention])
+def test_openvino_runs_every_integer_product_in_eight_bits(quantctl, monkeypatch, make):
+    monkeypatch.setenv("CI", "true")  # Turns OpenVINO's telemetry off.
+    import openvino
+
+    model = make()
+    result = quantize(quantctl, model, "--target", "openvino")
+    assert "runtime does not run here" in result.report["exact_evaluation"]
+    batch = draw(model, 1, 2)[0]
+    compiled = openvino.Core().compile_model("int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    assert sqnr_db(result.expected["y"][0], compiled(batch)[0]) > 25
+    executed = [
+        {key: value.astype(str) for key, value in node.get_rt_info().items()}
+        for node in compiled.get_runtime_model().get_ordered_ops()
+    ]
+    kinds = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
+    precisions = [node["runtimePrecision"] for node in executed if node["layerType"] in kinds]
+    assert len(precisions) == len(integer_products(result)) >= 4, [node["layerType"] for node in executed]
+    assert set(precisions) <= {"u8", "i8"}, precisions
+
+
+@pytest.mark.parametrize("make", [small_resnet, decoder, attention])
+def test_tensorrts_documented_rules_hold(quantctl, make):
+    result = quantize(quantctl, make(), "--target", "tensorrt", floor=None)
+    assert sqnr_db(flat(result.expected["y"]), flat(result.literal["y"])) > 25
+    nodes, constants = nodes_in(result.model), result.constants
+    maker = {output: node for node in nodes for output in node.output}
+    assert len(integer_products(result)) >= 4
+    assert not [op for op in result.ops if op.startswith("QLinear") or "Integer" in op or op in ("Cast", "Sum")]
+
+    for node in nodes:
+        readers = [reader for reader in nodes if node.output[0] in reader.input]
+        if node.op_type == "QuantizeLinear":
+            assert [reader.op_type for reader in readers] == ["DequantizeLinear"]
+        if node.op_type != "DequantizeLinear":
+            continue
+        scale, zero_point = constants[node.input[1]], constants[node.input[2]]
+        assert zero_point.dtype == np.int8 and not zero_point.any() and (scale > 0).all()
+        assert {reader.op_type for reader in readers} <= {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add"}
+        if node.input[0] in constants:
+            axis = {"Conv": 0, "Gemm": 0, "ConvTranspose": 1, "MatMul": 1}[readers[0].op_type]
+            assert (node.attribute[0].i, scale.shape) == (axis, (constants[node.input[0]].shape[axis],))
+        else:
+            assert scale.ndim == 0
+
+    for row in integer_products(result):
+        (node,) = [node for node in nodes if node.name == row["name"]]
+        assert [maker[operand].op_type for operand in node.input[:2]] == ["DequantizeLinear"] * 2
+        assert all(constants[bias].dtype == np.float32 for bias in node.input[2:])
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], ["Conv", "DequantizeLinear"]), (["--exclude", "block_b"], ["Conv", "MaxPool"])]
+)
+def test_tensorrt_rounds_only_the_skip_of_an_integer_convolutions_add(quantctl, flags, expected):
+    nodes = nodes_in(quantize(quantctl, small_resnet(), "--target", "tensorrt", *flags, floor=None).model)
+    maker = {node.output[0]: node for node in nodes}
+    assert [maker[operand].op_type for operand in maker["sum"].input] == expected
