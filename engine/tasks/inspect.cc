@@ -1,10 +1,99 @@
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "engine/graph/census.h"
+#include "engine/graph/ports.h"
+#include "engine/preview.h"
+#include "engine/source.h"
+#include "engine/tasks/composites.h"
+#include "engine/tasks/layouts.h"
 #include "engine/tasks/tasks.h"
 
 namespace quantd {
+namespace {
+
+using Positions = absl::flat_hash_map<std::string, size_t>;
+
+v1::PortInfo DescribePort(const GraphIndex& index, const Port& port) {
+  v1::PortInfo info;
+  info.set_name(port.name);
+  info.set_dtype(TypeNameOf(port));
+  if (const auto axes = AxesOf(port)) {
+    info.mutable_shape()->mutable_values()->Assign(axes->begin(), axes->end());
+  }
+  info.set_layout(LayoutOf(index, port));
+  return info;
+}
+
+void DescribePorts(const Model& model, v1::InspectModelResponse& response) {
+  const GraphIndex index(model);
+  for (const Port& input : model.graph.inputs) {
+    *response.add_inputs() = DescribePort(index, input);
+  }
+  for (const Port& output : model.graph.outputs) {
+    *response.add_outputs() = DescribePort(index, output);
+  }
+}
+
+void DescribeCensus(const Census& census, v1::InspectModelResponse& response) {
+  uint64_t total = response.inputs_size();
+  for (const auto& [op, count] : census.operators) {
+    v1::OperatorCount& row = *response.add_operators();
+    row.set_op_type(op);
+    row.set_count(count);
+    total += count;
+  }
+  std::stable_sort(response.mutable_operators()->pointer_begin(),
+                   response.mutable_operators()->pointer_end(),
+                   [](const v1::OperatorCount* a, const v1::OperatorCount* b) {
+                     return a->count() > b->count();
+                   });
+  response.set_total_nodes(total);
+  response.set_parameters(census.parameters);
+}
+
+// `positions` has the nodes of the model before it was prepared.
+void DescribeComposites(const Model& prepared, const Positions& positions,
+                        v1::InspectModelResponse& response) {
+  for (const Composite& composite : FindComposites(GraphIndex(prepared))) {
+    std::map<size_t, std::string> names;
+    for (const Node* node : composite.nodes) {
+      for (const std::string& origin : node->origins) {
+        if (positions.contains(origin)) names[positions.at(origin)] = origin;
+      }
+    }
+    if (names.empty()) continue;  // A rewrite made it.
+    v1::Composite& row = *response.add_composites();
+    row.set_kind(composite.kind);
+    for (const auto& [position, name] : names) row.add_nodes(name);
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<v1::InspectModelResponse> InspectModel(
-    const v1::InspectModelRequest&, const Host&) {
-  return absl::UnimplementedError("InspectModel");
+    const v1::InspectModelRequest& request, const Host& host) {
+  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob));
+  v1::InspectModelResponse response;
+  DescribePorts(source.model, response);
+  ASSIGN_OR_RETURN(const Census census, TakeCensus(source.files));
+  DescribeCensus(census, response);
+
+  Positions positions;
+  ForEachNode(source.model.graph, [&](const Node& node) {
+    positions.emplace(node.name, positions.size());
+  });
+  ASSIGN_OR_RETURN(const std::vector<v1::LayerReport> layers,
+                   PreviewLayers(source.model, request.options()));
+  response.mutable_layers()->Assign(layers.begin(), layers.end());
+  DescribeComposites(source.model, positions, response);
+  return response;
 }
 
 }  // namespace quantd

@@ -1,0 +1,117 @@
+#include "engine/graph/ports.h"
+
+#include <exception>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "engine/graph/export.h"
+#include "engine/graph/onnx_parse.h"
+#include "onnx/shape_inference/implementation.h"
+
+namespace quantd {
+namespace {
+
+// Inference reads the values of small constants only, such as shapes.
+constexpr size_t kMaxReadBytes = 1024;
+
+onnx::ValueInfoProto DeclarationOf(const Port& port) {
+  onnx::ValueInfoProto info;
+  CHECK(info.ParseFromString(port.declaration));
+  return info;
+}
+
+// The model with inputs in place of its weights, which need not be copied then,
+// and without its outputs, whose declared shapes may be stale.
+Model Skeleton(Model model) {
+  model.graph.outputs.clear();
+  absl::erase_if(model.constants, [&](const auto& constant) {
+    const auto& [name, tensor] = constant;
+    if (tensor.bytes().size() <= kMaxReadBytes) return false;
+    onnx::ValueInfoProto info;
+    auto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+    for (const int64_t size : tensor.shape()) {
+      shape.add_dim()->set_dim_value(size);
+    }
+    model.graph.inputs.push_back(
+        {name, {tensor.type()}, info.SerializeAsString()});
+    return true;
+  });
+  return model;
+}
+
+Port PortOf(onnx::ValueInfoProto& info) {
+  Port port{info.name()};
+  if (!info.type().has_tensor_type()) {
+    port.type.container = info.type().SerializeAsString();
+    return port;
+  }
+  auto& tensor = *info.mutable_type()->mutable_tensor_type();
+  port.type.element = static_cast<DType>(tensor.elem_type());
+  if (tensor.has_shape()) {
+    port.type.shape.emplace();
+    for (auto& axis : *tensor.mutable_shape()->mutable_dim()) {
+      if (axis.dim_param().starts_with("unk__")) axis.clear_value();
+      port.type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
+    }
+  }
+  port.declaration = info.SerializeAsString();
+  return port;
+}
+
+}  // namespace
+
+std::string TypeNameOf(const Port& port) {
+  if (port.type.container.empty()) return DTypeName(port.type.element);
+  const onnx::TypeProto type = DeclarationOf(port).type();
+  if (type.has_sequence_type()) return "sequence";
+  if (type.has_map_type()) return "map";
+  return type.has_optional_type() ? "optional" : "unknown";
+}
+
+std::optional<std::vector<std::string>> AxesOf(const Port& port) {
+  const onnx::ValueInfoProto info = DeclarationOf(port);
+  if (!info.type().tensor_type().has_shape()) return std::nullopt;
+  std::vector<std::string> axes;
+  for (const auto& axis : info.type().tensor_type().shape().dim()) {
+    if (axis.has_dim_value() && axis.dim_value() >= 0) {
+      axes.push_back(absl::StrCat(axis.dim_value()));
+    } else {
+      axes.push_back(axis.dim_param().empty() ? "?" : axis.dim_param());
+    }
+  }
+  return axes;
+}
+
+absl::StatusOr<absl::flat_hash_map<std::string, Port>> InferPorts(
+    const Model& model) {
+  ASSIGN_OR_RETURN(const ModelFiles files, ExportModel(Skeleton(model)));
+  onnx::ModelProto proto;
+  CHECK(proto.ParseFromString(files.onnx.view()));
+  // Some exporters write -1 for a dynamic size, which inference would add to.
+  for (onnx::ValueInfoProto& input : *proto.mutable_graph()->mutable_input()) {
+    if (!input.type().tensor_type().has_shape()) continue;
+    auto& shape = *input.mutable_type()->mutable_tensor_type()->mutable_shape();
+    for (auto& axis : *shape.mutable_dim()) {
+      if (axis.dim_value() < 0) axis.clear_value();
+    }
+  }
+  try {
+    onnx::shape_inference::InferShapes(proto);
+  } catch (const std::exception& error) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model's types are inconsistent: ", error.what()));
+  }
+  absl::flat_hash_map<std::string, Port> ports;
+  ForEachGraph(proto, [&](onnx::GraphProto& graph) {
+    for (auto* infos : {graph.mutable_value_info(), graph.mutable_input(),
+                        graph.mutable_output()}) {
+      for (onnx::ValueInfoProto& info : *infos) {
+        if (info.has_type()) ports[info.name()] = PortOf(info);
+      }
+    }
+  });
+  return ports;
+}
+
+}  // namespace quantd

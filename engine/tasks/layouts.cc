@@ -1,0 +1,148 @@
+#include "engine/tasks/layouts.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <numeric>
+#include <queue>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace quantd {
+namespace {
+
+constexpr auto kChannelsFirst = std::to_array<std::string_view>(
+    {"AveragePool", "BatchNormalization", "Conv", "ConvInteger",
+     "ConvTranspose", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool",
+     "InstanceNormalization", "LRN", "MaxPool", "QLinearConv", "SpaceToDepth"});
+constexpr auto kRowsOfFeatures = std::to_array<std::string_view>(
+    {"Flatten", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"});
+// Each axis of the output is the same axis of an input of that rank.
+constexpr auto kKeepingAxes =
+    std::to_array<std::string_view>({"Abs",
+                                     "Add",
+                                     "Cast",
+                                     "Clip",
+                                     "Concat",
+                                     "DequantizeLinear",
+                                     "Div",
+                                     "Dropout",
+                                     "Elu",
+                                     "Erf",
+                                     "Exp",
+                                     "Gelu",
+                                     "HardSigmoid",
+                                     "HardSwish",
+                                     "Identity",
+                                     "LayerNormalization",
+                                     "LeakyRelu",
+                                     "Log",
+                                     "LogSoftmax",
+                                     "Max",
+                                     "Min",
+                                     "Mul",
+                                     "Neg",
+                                     "PRelu",
+                                     "Pad",
+                                     "Pow",
+                                     "QuantizeLinear",
+                                     "Relu",
+                                     "Resize",
+                                     "Round",
+                                     "Sigmoid",
+                                     "Slice",
+                                     "Softmax",
+                                     "Softplus",
+                                     "Split",
+                                     "Sqrt",
+                                     "Sub",
+                                     "Sum",
+                                     "Tanh"});
+
+bool IsOneOf(const Node& node, std::span<const std::string_view> ops) {
+  return std::ranges::any_of(ops, [&](auto op) { return node.Is(op); });
+}
+
+// The layout that a node gives to its data or its result, if any.
+std::string_view LayoutAt(const Node& node, const std::string& value,
+                          size_t rank) {
+  constexpr auto kByRank =
+      std::to_array<std::string_view>({"", "", "NC", "NCW", "NCHW", "NCDHW"});
+  const bool tells = IsOneOf(node, kChannelsFirst) ||
+                     (rank == 2 && IsOneOf(node, kRowsOfFeatures) &&
+                      node.Get<int64_t>("transA", 0) == 0);
+  const bool is_data = value == node.Input(0) || value == node.outputs[0];
+  return tells && is_data && rank < kByRank.size() ? kByRank[rank] : "";
+}
+
+// A value whose axis i is axis `axes[i]` of the port.
+struct Relative {
+  std::string value;
+  Shape axes;
+};
+
+std::vector<Relative> Across(const GraphIndex& index, const Node& node,
+                             const Relative& from) {
+  const size_t rank = from.axes.size();
+  if (node.Is("Transpose")) {
+    Shape identity(rank);
+    std::iota(identity.begin(), identity.end(), 0);
+    const Shape order =
+        node.Get("perm", Shape(identity.rbegin(), identity.rend()));
+    if (!std::ranges::is_permutation(order, identity)) return {};
+    const bool forward = from.value == node.inputs[0];
+    Relative to{forward ? node.outputs[0] : node.inputs[0], Shape(rank)};
+    for (size_t axis = 0; axis < rank; ++axis) {
+      to.axes[forward ? axis : order[axis]] =
+          from.axes[forward ? order[axis] : axis];
+    }
+    return {to};
+  }
+  std::vector<Relative> relatives;
+  if (!IsOneOf(node, kKeepingAxes)) return relatives;
+  for (const auto* values : {&node.outputs, &node.inputs}) {
+    for (const std::string& value : *values) {
+      if (!index.Constant(value) && index.RankOf(value) == rank) {
+        relatives.push_back({value, from.axes});
+      }
+    }
+  }
+  return relatives;
+}
+
+}  // namespace
+
+std::string LayoutOf(const GraphIndex& index, const Port& port) {
+  const size_t rank = index.RankOf(port.name).value_or(
+      port.type.shape ? port.type.shape->size() : 0);
+  Relative start{port.name, Shape(rank)};
+  std::iota(start.axes.begin(), start.axes.end(), 0);
+  std::queue<Relative> pending({start});
+  absl::flat_hash_set<const Node*> crossed;
+  for (; !pending.empty(); pending.pop()) {
+    const Relative& current = pending.front();
+    std::vector<const Node*> nodes = index.Consumers(current.value);
+    if (const Node* producer = index.Producer(current.value)) {
+      nodes.insert(nodes.begin(), producer);
+    }
+    for (const Node* node : nodes) {
+      if (!crossed.insert(node).second) continue;
+      const std::string_view letters = LayoutAt(*node, current.value, rank);
+      if (!letters.empty()) {
+        std::string layout(letters);
+        for (size_t i = 0; i < rank; ++i) layout[current.axes[i]] = letters[i];
+        return layout;
+      }
+      for (Relative& next : Across(index, *node, current)) {
+        pending.push(std::move(next));
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace quantd
