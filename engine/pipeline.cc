@@ -11,6 +11,7 @@
 #include "engine/evaluate/verdict.h"
 #include "engine/graph/export.h"
 #include "engine/instructions.h"
+#include "engine/integer/parts.h"
 #include "engine/options.h"
 #include "engine/passes/passes.h"
 #include "engine/plan/plan_file.h"
@@ -56,14 +57,16 @@ absl::StatusOr<Realized> QuantizeLayers(const Model& prepared,
 }
 
 // Leaves the model without its weights, to make room for a runtime session.
-absl::Status Deliver(Realized& realized, QuantizeResult& result) {
+absl::Status Deliver(Realized& realized, const Datasets& data,
+                     QuantizeResult& result) {
   RemoveDeadCode(realized.model);
   {
     Editor editor(realized.model);
     ExpandGelu(editor);
   }
   ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));
-  // PARTITION_CONVERSIONS HOOK: fill result.parts.
+  ASSIGN_OR_RETURN(result.parts, ExportParts(realized.model, *result.model,
+                                             realized.plan, data.evaluation));
   realized.model.constants.clear();
   ASSIGN_OR_RETURN(std::string json, PlanToJson(realized.plan));
   result.plan.json = SharedBytes(std::move(json));
@@ -108,7 +111,7 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   ASSIGN_OR_RETURN(Realized realized,
                    QuantizeLayers(source.model, selection, asked, job));
   source.model.constants.clear();
-  RETURN_IF_ERROR(Deliver(realized, result));
+  RETURN_IF_ERROR(Deliver(realized, data, result));
   RETURN_IF_ERROR(CheckDelivery(original, *result.model, realized.model,
                                 realized.can_saturate, job));
   clock.End();

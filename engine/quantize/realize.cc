@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "engine/graph/editor.h"
+#include "engine/integer/realize_integer.h"
 #include "engine/passes/passes.h"
 #include "engine/quantize/float_guard.h"
 #include "engine/quantize/grids.h"
@@ -164,9 +165,7 @@ class Realizer {
 }  // namespace
 
 absl::StatusOr<Model> Realize(Model model, const PlanIndex& plan) {
-  if (plan.format == v1::FORMAT_INTEGER) {
-    return absl::UnimplementedError("format integer");  // INTEGER HOOK
-  }
+  if (plan.format == v1::FORMAT_INTEGER) return RealizeInteger(model, plan);
   Realizer(model, plan).Run();
   RemoveDeadCode(model);
   return model;

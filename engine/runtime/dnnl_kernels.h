@@ -18,6 +18,11 @@ enum class Packing { kKeep, kAvoid };
 std::unique_ptr<Kernel> MakeConvKernel(FusedLayer layer, Packing packing);
 // For Gemm and MatMul.
 std::unique_ptr<Kernel> MakeMatMulKernel(FusedLayer layer, Packing packing);
+// For ConvInteger and MatMulInteger, with the inputs that `fallback` takes.
+// That runs any other node, and those of the two that oneDNN cannot.
+std::unique_ptr<Kernel> MakeIntegerKernel(const GraphIndex& index,
+                                          const Node& node, Packing packing,
+                                          std::unique_ptr<Kernel> fallback);
 
 std::string OneDnnVersion();
 // The instruction set in use, such as "avx2".

@@ -64,8 +64,9 @@ void Program::AddSteps(const Graph& graph, const BuildContext& context) {
     step.outputs = SlotsOf(node.outputs, context);
     step.kernel = MakeControlFlowKernel(node, context);
     if (!step.kernel) {
-      step.kernel =
-          MakeOrtKernel(context.index.model(), node, context.sessions);
+      step.kernel = MakeIntegerKernel(
+          context.index, node, context.packing,
+          MakeOrtKernel(context.index.model(), node, context.sessions));
     }
   }
 }

@@ -14,7 +14,8 @@ quantd_add_test(
 target_compile_definitions(
   engine_test PRIVATE QUANTD_ENVIRONMENT="${CMAKE_PREFIX_PATH}")
 
-quantd_add_test(kernel_test SOURCES kernel_test.cc LIBRARIES engine_test_support)
+quantd_add_test(kernel_test SOURCES integer_test.cc kernel_test.cc
+                LIBRARIES engine_test_support)
 # An older instruction set takes other code paths in oneDNN.
 add_test(NAME kernel_test_on_sse41 COMMAND kernel_test)
 set_tests_properties(kernel_test_on_sse41
