@@ -15,9 +15,10 @@ target_link_libraries(
   PRIVATE ICU::uc JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json re2::re2
           libzip::zip)
 
-add_library(quantd_client cpp/client.cc cpp/output.cc cpp/private_server.cc
-                          cpp/request.cc)
-target_link_libraries(quantd_client PUBLIC quantd_client_data PRIVATE quantd_grpc)
+file(GLOB client_sources CONFIGURE_DEPENDS cpp/*.cc)
+add_library(quantd_client ${client_sources})
+target_link_libraries(quantd_client PUBLIC quantd_client_data
+                      PRIVATE quantd_grpc OpenSSL::Crypto)
 
 add_subdirectory(html)
 

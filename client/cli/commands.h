@@ -13,6 +13,13 @@ absl::StatusOr<ExitCode> RunInspect(const InspectFlags& flags);
 absl::StatusOr<ExitCode> RunCompare(const CompareFlags& flags);
 absl::StatusOr<ExitCode> RunSplit(const SplitFlags& flags);
 
+absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags);
+absl::StatusOr<ExitCode> RunJobsGet(const JobFlags& flags);
+// Also `jobs watch`, which asks for no file.
+absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags);
+absl::StatusOr<ExitCode> RunJobsCancel(const JobFlags& flags);
+absl::StatusOr<ExitCode> RunJobsDelete(const JobFlags& flags);
+
 }  // namespace quantd
 
 #endif  // QUANTD_CLIENT_CLI_COMMANDS_H_

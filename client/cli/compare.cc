@@ -36,7 +36,7 @@ absl::StatusOr<ExitCode> RunCompare(const CompareFlags& flags) {
   RETURN_IF_ERROR(session.Upload(blobs));
   progress.Show("compare");
   ASSIGN_OR_RETURN(const v1::CompareModelsResponse answer,
-                   session.client().Compare(request));
+                   session.client().Compare(request, blobs));
   OutputSet outputs;
   RETURN_IF_ERROR(AddReports(answer.report(), flags.report, outputs));
   RETURN_IF_ERROR(outputs.Commit());

@@ -49,6 +49,14 @@ struct DataFlags {
 
 struct ServerFlags {
   std::string address;
+  std::string retry_for;
+  std::string token_file;
+  bool insecure = false;
+  bool tls = false;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_server_name;
 };
 
 struct ReportFlags {
@@ -67,6 +75,8 @@ struct ResultFlags {
 struct QuantizeFlags {
   std::string model;
   std::string plan;
+  std::string request_id;
+  bool detach = false;
   DataFlags data;
   OptionFlags options;
   ResultFlags results;
@@ -93,6 +103,22 @@ struct SplitFlags {
   std::string model;
   std::vector<std::string> after;
   std::string folder;
+  ServerFlags server;
+};
+
+struct JobListFlags {
+  std::string state;
+  int limit = 50;
+  bool all = false;
+  std::string page_token;
+  std::string json;
+  ServerFlags server;
+};
+
+struct JobFlags {
+  std::string id;
+  std::string json;
+  ResultFlags results;
   ServerFlags server;
 };
 

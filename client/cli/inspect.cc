@@ -1,4 +1,3 @@
-#include <iostream>
 #include <map>
 #include <string>
 #include <string_view>
@@ -9,11 +8,11 @@
 #include "client/cli/commands.h"
 #include "client/cli/options.h"
 #include "client/cli/progress.h"
+#include "client/cli/results.h"
 #include "client/cli/sections.h"
 #include "client/cli/session.h"
 #include "client/cli/summary.h"
 #include "client/cli/used_paths.h"
-#include "client/cpp/output.h"
 #include "client/cpp/request.h"
 
 namespace quantd {
@@ -71,7 +70,7 @@ absl::StatusOr<ExitCode> RunInspect(const InspectFlags& flags) {
   UsedPaths used;
   used.AddInput(model);
   used.AddInputs({flags.options.config});
-  RETURN_IF_ERROR(used.AddOutputs({flags.json}));
+  RETURN_IF_ERROR(CheckJsonPath(flags.json, used));
   LocalBlobs blobs;
   ASSIGN_OR_RETURN(*request.mutable_model(), AddModel(model, blobs));
 
@@ -81,15 +80,9 @@ absl::StatusOr<ExitCode> RunInspect(const InspectFlags& flags) {
   RETURN_IF_ERROR(session.Upload(blobs));
   progress.Show("inspect");
   ASSIGN_OR_RETURN(const v1::InspectModelResponse answer,
-                   session.client().Inspect(request));
-  if (!flags.json.empty()) {
-    ASSIGN_OR_RETURN(const std::string json, ToJson(answer));
-    OutputSet outputs;
-    RETURN_IF_ERROR(outputs.AddText(json, flags.json));
-    RETURN_IF_ERROR(outputs.Commit());
-  }
+                   session.client().Inspect(request, blobs));
   progress.Erase();
-  std::cout << Describe(answer) << std::flush;
+  RETURN_IF_ERROR(PrintAnswer(answer, Describe(answer), flags.json));
   return kExitDone;
 }
 

@@ -108,8 +108,41 @@ std::vector<std::string> SpellOut(std::span<char*> arguments) {
 void AddServerFlags(CLI::App& app, ServerFlags& flags) {
   app.option_defaults()->group("Server");
   AddText(app, "--server", "ADDR", flags.address,
-          "HOST:PORT or unix:PATH (default: start a private quantd)")
+          "HOST:PORT or unix:PATH; all but `jobs` can start a private quantd "
+          "instead")
       ->envname("QUANTD_SERVER");
+  AddText(app, "--retry-for", "TIME", flags.retry_for,
+          "How long to wait for a server that is away or busy (default: 60s)")
+      ->envname("QUANTCTL_RETRY_FOR");
+  AddText(app, "--token-file", "FILE", flags.token_file,
+          "A bearer token; QUANTCTL_TOKEN may hold it instead")
+      ->envname("QUANTCTL_TOKEN_FILE");
+  // As an unknown flag, it would be repeated in the error with its value.
+  app.add_option("--token")->group("")->check([](const std::string&) {
+    return "other users can see a command line; give --token-file or "
+           "QUANTCTL_TOKEN";
+  });
+  app.add_flag("--insecure", flags.insecure,
+               "Send the token to another machine without TLS")
+      ->envname("QUANTCTL_INSECURE");
+  app.add_flag("--tls", flags.tls, "Use TLS, as each flag below does too")
+      ->envname("QUANTCTL_TLS");
+  AddText(app, "--tls-ca", "FILE", flags.tls_ca,
+          "Trust these authorities, and not the system's")
+      ->envname("QUANTCTL_TLS_CA");
+  AddText(app, "--tls-cert", "FILE", flags.tls_cert,
+          "This client's certificate, for mutual TLS")
+      ->envname("QUANTCTL_TLS_CERT");
+  AddText(app, "--tls-key", "FILE", flags.tls_key, "Its key")
+      ->envname("QUANTCTL_TLS_KEY");
+  AddText(app, "--tls-server-name", "NAME", flags.tls_server_name,
+          "What the server's certificate names, if not its address")
+      ->envname("QUANTCTL_TLS_SERVER_NAME");
+}
+
+void AddJsonFlag(CLI::App& app, std::string& json) {
+  AddText(app, "--json", "FILE|-", json,
+          "Write the whole answer as JSON; - prints it");
 }
 
 void AddReportFlags(CLI::App& app, ReportFlags& flags) {
@@ -119,8 +152,7 @@ void AddReportFlags(CLI::App& app, ReportFlags& flags) {
 }
 
 void AddResultFlags(CLI::App& app, ResultFlags& flags) {
-  AddText(app, "-o,--output", "OUT.onnx", flags.model, "The quantized model")
-      ->required();
+  AddText(app, "-o,--output", "OUT.onnx", flags.model, "The quantized model");
   AddReportFlags(app, flags.report);
   AddText(app, "--save-plan", "FILE", flags.plan,
           "Write every decision, to edit or to apply again");
@@ -164,6 +196,10 @@ void AddQuantize(CLI::App& parent, Command& chosen) {
   AddText(app, "--plan", "FILE", flags.plan,
           "Apply a saved plan instead of calibrating");
   AddResultFlags(app, flags.results);
+  app.add_flag("--detach", flags.detach,
+               "Print the job's id and leave; -o is then not needed");
+  AddText(app, "--request-id", "ID", flags.request_id,
+          "Names the job: the same command picks it up again");
   AddOptionFlags(app, flags.options, /*all=*/true);
   AddImageFlags(app, flags.data.images);
   AddServerFlags(app, flags.server);
@@ -174,8 +210,7 @@ void AddInspect(CLI::App& parent, Command& chosen) {
       "inspect", "Describe a model, and what quantize would do with it");
   InspectFlags& flags = Bind(app, RunInspect, chosen);
   AddText(app, "MODEL", "", flags.model, "An ONNX model")->required();
-  AddText(app, "--json", "FILE.json", flags.json,
-          "Write it all, with each layer and composite");
+  AddJsonFlag(app, flags.json);
   AddOptionFlags(app, flags.options, /*all=*/true);
   AddServerFlags(app, flags.server);
 }
@@ -216,6 +251,48 @@ void AddSplit(CLI::App& parent, Command& chosen) {
   AddServerFlags(app, flags.server);
 }
 
+void AddJobsList(CLI::App& jobs, Command& chosen) {
+  CLI::App& app = *jobs.add_subcommand("list", "List jobs, the newest first");
+  JobListFlags& flags = Bind(app, RunJobsList, chosen);
+  AddText(app, "--state", "STATE", flags.state,
+          "Only queued, running, completed, failed or cancelled ones");
+  CLI::Option* limit =
+      app.add_option("--limit", flags.limit, "At most so many (default: 50)")
+          ->type_name("N")
+          ->check(CLI::Range(1, 1'000'000).description(""));
+  app.add_flag("--all", flags.all, "No limit")->excludes(limit);
+  AddText(app, "--page-token", "TOKEN", flags.page_token,
+          "Go on where an earlier list ended");
+  AddJsonFlag(app, flags.json);
+  AddServerFlags(app, flags.server);
+}
+
+void AddJobs(CLI::App& parent, Command& chosen) {
+  CLI::App& jobs =
+      *parent.add_subcommand("jobs", "Manage the jobs of a server");
+  jobs.require_subcommand(1);
+  AddJobsList(jobs, chosen);
+  using AddFlags = void (*)(CLI::App&, JobFlags&);
+  const auto add = [&](const char* name, const char* help, auto run,
+                       AddFlags add_flags = nullptr) {
+    CLI::App& app = *jobs.add_subcommand(name, help);
+    JobFlags& flags = Bind(app, run, chosen);
+    AddText(app, "ID", "", flags.id, "The job")->required();
+    if (add_flags != nullptr) add_flags(app, flags);
+    AddServerFlags(app, flags.server);
+  };
+  add("get", "Show a job as it is now", RunJobsGet,
+      [](CLI::App& app, JobFlags& flags) { AddJsonFlag(app, flags.json); });
+  add("watch", "Show a job's progress, and then its summary", RunJobsFetch);
+  add("fetch", "Wait for a job, and write its results", RunJobsFetch,
+      [](CLI::App& app, JobFlags& flags) {
+        AddResultFlags(app, flags.results);
+        app.get_option("--output")->required();
+      });
+  add("cancel", "Stop a job that is queued or running", RunJobsCancel);
+  add("delete", "Forget a job that has ended", RunJobsDelete);
+}
+
 absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
   CLI::App app("The client of quantd, which quantizes ONNX models.",
                "quantctl");
@@ -226,6 +303,7 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
   AddInspect(app, chosen);
   AddCompare(app, chosen);
   AddSplit(app, chosen);
+  AddJobs(app, chosen);
   std::vector<std::string> words = SpellOut({argv + 1, argv + argc});
   std::ranges::reverse(words);  // As CLI11 takes them.
   try {

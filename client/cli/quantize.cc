@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <iostream>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "client/cli/samples.h"
 #include "client/cli/session.h"
 #include "client/cpp/data/errors.h"
+#include "client/cpp/data/text.h"
 #include "client/cpp/request.h"
 
 namespace quantd {
@@ -50,26 +52,55 @@ absl::StatusOr<v1::QuantizeModelRequest> MakeRequest(
   ASSIGN_OR_RETURN(*request.mutable_evaluation(),
                    AddBatches(samples.evaluation, model, blobs));
   *request.mutable_options() = std::move(options);
+  request.set_request_id(Printable(flags.request_id));
   request.set_dump_stages(!flags.results.stages.empty());
   return request;
 }
 
-absl::StatusOr<v1::QuantizeModelResponse> WaitOrCancel(
-    const Session& session, const std::string& job_id) {
-  auto result = session.Wait(job_id);
-  if (!session.interrupted()) return result;
-  RETURN_IF_ERROR(
-      Within("cannot cancel job " + job_id, session.client().Cancel(job_id)));
-  return absl::CancelledError("interrupted; cancelled job " + job_id);
+absl::Status CheckUsage(const QuantizeFlags& flags) {
+  if (flags.data.evaluation == "random") {
+    return BadInput("--eval: quantize draws random data only for --calib; ",
+                    "a file of that name is ./random");
+  }
+  if (flags.detach && flags.server.address.empty()) {
+    return BadInput("--detach needs --server or QUANTD_SERVER: a private ",
+                    "server ends with this command");
+  }
+  if (!flags.detach && flags.results.model.empty()) {
+    return BadInput("--output is required (see --help)");
+  }
+  return absl::OkStatus();
+}
+
+std::string FetchHint(const std::string& job_id) {
+  return "`quantctl jobs fetch " + job_id + " -o OUT.onnx` picks it up";
+}
+
+// An interrupt cancels the job, unless the user has named it to come back to.
+absl::StatusOr<v1::Job> WaitOrCancel(const Session& session,
+                                     const std::string& job_id,
+                                     const QuantizeFlags& flags) {
+  absl::StatusOr<v1::Job> job = session.Wait(job_id);
+  const bool is_remote = !flags.server.address.empty();
+  if (session.interrupted() && (flags.request_id.empty() || !is_remote)) {
+    RETURN_IF_ERROR(Within("cannot cancel job " + job_id,
+                           session.client().Cancel(job_id).status()));
+    return absl::CancelledError("interrupted; cancelled job " + job_id);
+  }
+  if (is_remote &&
+      (absl::IsUnavailable(job.status()) || absl::IsCancelled(job.status()))) {
+    return absl::Status(
+        job.status().code(),
+        absl::StrCat(job.status().message(), "; the job goes on, and ",
+                     FetchHint(job_id)));
+  }
+  return job;
 }
 
 }  // namespace
 
 absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
-  if (flags.data.evaluation == "random") {
-    return BadInput("--eval: quantize draws random data only for --calib; ",
-                    "a file of that name is ./random");
-  }
+  RETURN_IF_ERROR(CheckUsage(flags));
   ASSIGN_OR_RETURN(const v1::Options options, ParseOptions(flags.options));
   ASSIGN_OR_RETURN(const LocalModel model, ReadLocalModel(flags.model));
   const UsedPaths inputs = Inputs(flags, model);
@@ -83,11 +114,17 @@ absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
   ASSIGN_OR_RETURN(const Session session,
                    Session::Open(flags.server, progress));
   RETURN_IF_ERROR(session.Upload(blobs));
-  blobs.clear();  // Gives the temporary files' space back.
   ASSIGN_OR_RETURN(const std::string job_id,
-                   session.client().Submit(std::move(request)));
+                   session.client().Submit(std::move(request), blobs));
+  blobs.clear();  // Gives the temporary files' space back.
+  if (flags.detach) {
+    progress.Note("no file is written yet; " + FetchHint(job_id));
+    std::cout << Printable(job_id) << '\n' << std::flush;
+    return kExitDone;
+  }
+  ASSIGN_OR_RETURN(v1::Job job, WaitOrCancel(session, job_id, flags));
   ASSIGN_OR_RETURN(const v1::QuantizeModelResponse result,
-                   WaitOrCancel(session, job_id));
+                   ResultOf(std::move(job)));
   RETURN_IF_ERROR(
       SaveResult(session.client(), result, flags.results, inputs, progress));
   progress.Erase();

@@ -78,6 +78,26 @@ absl::Status AddModelAndParts(const Client& client,
 
 }  // namespace
 
+absl::Status CheckJsonPath(const std::string& json, UsedPaths used) {
+  return json == "-" ? absl::OkStatus() : used.AddOutputs({json});
+}
+
+absl::Status PrintAnswer(const google::protobuf::Message& message,
+                         std::string_view text, const std::string& json) {
+  std::string encoded;
+  if (!json.empty()) {
+    ASSIGN_OR_RETURN(encoded, ToJson(message));
+  }
+  if (!json.empty() && json != "-") {
+    OutputSet outputs;
+    RETURN_IF_ERROR(outputs.AddText(encoded, json));
+    RETURN_IF_ERROR(outputs.Commit());
+  }
+  std::cout << (json == "-" ? encoded : text) << std::flush;
+  return std::cout ? absl::OkStatus()
+                   : absl::DataLossError("cannot write to standard output");
+}
+
 fs::path PlanWeightsPath(const std::string& plan) {
   return plan.empty() ? plan : plan + ".weights";
 }
@@ -114,7 +134,7 @@ absl::Status SaveResult(const Client& client,
                         const v1::QuantizeModelResponse& result,
                         const ResultFlags& flags, const UsedPaths& inputs,
                         ProgressDisplay& progress) {
-  progress.Show("download");
+  if (!flags.model.empty()) progress.Show("download");
   OutputSet outputs;
   if (!flags.stages.empty()) {
     RETURN_IF_ERROR(AddStages(client, result, flags.stages, inputs, outputs));

@@ -1,9 +1,10 @@
-// The files that reports and the results of jobs become.
+// The files and the text that the server's answers become.
 #ifndef QUANTD_CLIENT_CLI_RESULTS_H_
 #define QUANTD_CLIENT_CLI_RESULTS_H_
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "client/cli/exit_code.h"
@@ -14,6 +15,12 @@
 #include "client/cpp/output.h"
 
 namespace quantd {
+
+// The value of --json is a file, "-" for standard output, or empty.
+absl::Status CheckJsonPath(const std::string& json, UsedPaths used);
+// Prints `text`, unless the message as JSON takes its place.
+absl::Status PrintAnswer(const google::protobuf::Message& message,
+                         std::string_view text, const std::string& json);
 
 // The side file of a plan.
 std::filesystem::path PlanWeightsPath(const std::string& plan);

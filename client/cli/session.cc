@@ -1,33 +1,97 @@
 #include "client/cli/session.h"
 
+#include <cstdlib>
+#include <string_view>
+
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/summary.h"
+#include "client/cpp/data/errors.h"
+#include "client/cpp/data/text.h"
 
 namespace quantd {
+namespace {
+
+constexpr char kTokenVariable[] = "QUANTCTL_TOKEN";
+constexpr uint64_t kMaxCredentialBytes = 16 << 20;
+
+// Messages name the flag and not the path, which could be a secret given in
+// place of its file.
+absl::StatusOr<std::string> ReadCredential(std::string_view flag,
+                                           const std::string& path) {
+  if (path.empty()) return "";
+  ASSIGN_OR_RETURN(const SharedBytes bytes,
+                   Within(flag, MapInput(path, kMaxCredentialBytes)));
+  std::string text = DecodeTextFile(bytes.view());
+  absl::StripAsciiWhitespace(&text);
+  if (text.empty()) return BadInput(flag, ": the file is empty");
+  return text;
+}
+
+absl::StatusOr<ClientOptions> RemoteOptions(const ServerFlags& flags) {
+  ClientOptions options{.address = flags.address,
+                        .allow_plaintext_token = flags.insecure};
+  ASSIGN_OR_RETURN(options.token,
+                   ReadCredential("--token-file", flags.token_file));
+  if (const char* token = std::getenv(kTokenVariable);
+      token != nullptr && options.token.empty()) {
+    options.token = absl::StripAsciiWhitespace(token);
+  }
+  if (flags.tls ||
+      !(flags.tls_ca + flags.tls_cert + flags.tls_key + flags.tls_server_name)
+           .empty()) {
+    TlsOptions& tls =
+        options.tls.emplace(TlsOptions{.server_name = flags.tls_server_name});
+    ASSIGN_OR_RETURN(tls.authorities, ReadCredential("--tls-ca", flags.tls_ca));
+    ASSIGN_OR_RETURN(tls.certificate,
+                     ReadCredential("--tls-cert", flags.tls_cert));
+    ASSIGN_OR_RETURN(tls.key, ReadCredential("--tls-key", flags.tls_key));
+  }
+  if (!flags.retry_for.empty()) {
+    if (!absl::ParseDuration(flags.retry_for, &options.patience) ||
+        options.patience < absl::ZeroDuration()) {
+      return BadInput(
+          "--retry-for: expected a time such as 90s or 10m, but got ",
+          Quoted(flags.retry_for));
+    }
+    options.first_patience = options.patience;
+  }
+  return options;
+}
+
+}  // namespace
 
 absl::StatusOr<Session> Session::Open(const ServerFlags& flags,
                                       ProgressDisplay& progress) {
-  Session session(progress);
-  session.stop_ = StopOnInterrupt();
-  if (flags.address.empty()) {
-    ASSIGN_OR_RETURN(session.server_, PrivateServer::Start());
+  const bool is_private = flags.address.empty();
+  if (is_private) unsetenv(kTokenVariable);  // It is for another server.
+  const std::stop_token stop = StopOnInterrupt();
+  ClientOptions options;
+  std::unique_ptr<PrivateServer> server;
+  if (is_private) {
+    ASSIGN_OR_RETURN(server, PrivateServer::Start());
+    options.address = server->address();
+    options.patience = absl::ZeroDuration();  // Nobody would restart it.
+  } else {
+    ASSIGN_OR_RETURN(options, RemoteOptions(flags));
   }
-  session.client_ = std::make_unique<Client>(
-      session.server_ ? session.server_->address() : flags.address,
-      session.stop_);
-  return session;
+  options.stop = stop;
+  options.on_retry = [&progress](std::string_view cause) {
+    progress.Note(absl::StrCat("trying again: ", cause));
+  };
+  ASSIGN_OR_RETURN(Client client, Client::Create(std::move(options)));
+  return Session(progress, stop, std::move(server), std::move(client));
 }
 
 absl::Status Session::Upload(const LocalBlobs& blobs) const {
-  return client_->Upload(blobs, [&](uint64_t done, uint64_t total) {
+  return client_.Upload(blobs, [&](uint64_t done, uint64_t total) {
     progress_->Show("upload", done, total);
   });
 }
 
-absl::StatusOr<v1::QuantizeModelResponse> Session::Wait(
-    const std::string& job_id) const {
-  return client_->Wait(job_id, [&](const v1::Job& job) {
+absl::StatusOr<v1::Job> Session::Wait(const std::string& job_id) const {
+  return client_.Wait(job_id, [&](const v1::Job& job) {
     const v1::Progress& now = job.progress();
     if (job.state() == v1::JOB_STATE_QUEUED) {
       progress_->Show("queued");

@@ -3,6 +3,8 @@
 
 #include <memory>
 #include <stop_token>
+#include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
@@ -19,21 +21,25 @@ class Session {
   static absl::StatusOr<Session> Open(const ServerFlags& flags,
                                       ProgressDisplay& progress);
 
-  const Client& client() const { return *client_; }
+  const Client& client() const { return client_; }
   bool interrupted() const { return stop_.stop_requested(); }
 
   // These two show their progress.
   absl::Status Upload(const LocalBlobs& blobs) const;
-  absl::StatusOr<v1::QuantizeModelResponse> Wait(
-      const std::string& job_id) const;
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id) const;
 
  private:
-  explicit Session(ProgressDisplay& progress) : progress_(&progress) {}
+  Session(ProgressDisplay& progress, std::stop_token stop,
+          std::unique_ptr<PrivateServer> server, Client client)
+      : progress_(&progress),
+        stop_(std::move(stop)),
+        server_(std::move(server)),
+        client_(std::move(client)) {}
 
   ProgressDisplay* progress_;
   std::stop_token stop_;
   std::unique_ptr<PrivateServer> server_;
-  std::unique_ptr<Client> client_;
+  Client client_;
 };
 
 }  // namespace quantd

@@ -95,7 +95,7 @@ absl::StatusOr<ExitCode> RunSplit(const SplitFlags& flags) {
   RETURN_IF_ERROR(session.Upload(blobs));
   progress.Show("split");
   ASSIGN_OR_RETURN(const v1::SplitModelResponse answer,
-                   session.client().Split(request));
+                   session.client().Split(request, blobs));
   progress.Show("download");
   ASSIGN_OR_RETURN(const std::vector<fs::path> paths,
                    SavePieces(session.client(), answer, flags.folder));

@@ -4,63 +4,72 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <stop_token>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/client_options.h"
 #include "client/cpp/data/file.h"
 #include "client/cpp/request.h"
 #include "quantd/v1/service.pb.h"
 
 namespace quantd {
 
-// A connection to a quantd server. Errors carry the server's status code.
+class Connection;
+
+// Calls a quantd server. Each call carries on through a restart of the server,
+// and waits when it is asked to. Errors have the server's status code.
 // Thread-safe.
 class Client {
  public:
   using ByteProgress = std::function<void(uint64_t done, uint64_t total)>;
   using JobProgress = std::function<void(const v1::Job&)>;
 
-  // `address` is HOST:PORT or unix:PATH. Nothing is sent before the first call.
-  // A request to `stop` ends uploads, downloads and waits with Cancelled.
-  explicit Client(std::string address, std::stop_token stop = {});
-  ~Client();
+  // Nothing is sent before the first call.
+  static absl::StatusOr<Client> Create(ClientOptions options);
 
   // Sends the blobs that the server lacks, resuming any that it has in part.
   absl::Status Upload(const LocalBlobs& blobs,
                       const ByteProgress& on_progress = nullptr) const;
 
-  // Returns the job's id.
-  absl::StatusOr<std::string> Submit(v1::QuantizeModelRequest request) const;
+  // These four upload `blobs` if the server turns out to lack one.
 
-  // Waits for a job's result, or its error. Ending the wait leaves the job be.
-  absl::StatusOr<v1::QuantizeModelResponse> Wait(
-      const std::string& job_id,
-      const JobProgress& on_progress = nullptr) const;
-
-  absl::Status Cancel(const std::string& job_id) const;
-
-  // These wait for their answer.
+  // Returns the job's id. A request without a `request_id` gets a random one,
+  // so that sending it again cannot make a second job.
+  absl::StatusOr<std::string> Submit(v1::QuantizeModelRequest request,
+                                     const LocalBlobs& blobs) const;
   absl::StatusOr<v1::InspectModelResponse> Inspect(
-      const v1::InspectModelRequest& request) const;
+      const v1::InspectModelRequest& request, const LocalBlobs& blobs) const;
   absl::StatusOr<v1::CompareModelsResponse> Compare(
-      const v1::CompareModelsRequest& request) const;
+      const v1::CompareModelsRequest& request, const LocalBlobs& blobs) const;
   absl::StatusOr<v1::SplitModelResponse> Split(
-      const v1::SplitModelRequest& request) const;
+      const v1::SplitModelRequest& request, const LocalBlobs& blobs) const;
+
+  // Gives the job once it has ended, in whatever way. Ending the wait leaves
+  // the job be.
+  absl::StatusOr<v1::Job> Wait(const std::string& job_id,
+                               const JobProgress& on_progress = nullptr) const;
+  absl::StatusOr<v1::Job> Get(const std::string& job_id) const;
+  absl::StatusOr<v1::ListJobsResponse> List(
+      const v1::ListJobsRequest& request) const;
+  // Is tried once even after a request to stop.
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id) const;
+  absl::Status Delete(const std::string& job_id) const;
 
   // Gives a blob to `sink`. Only a status of OK says that what the sink got
   // matches the digest.
   absl::Status Download(const v1::Blob& blob, ChunkSink sink) const;
 
  private:
-  struct Connection;
+  explicit Client(std::shared_ptr<const Connection> connection)
+      : connection_(std::move(connection)) {}
 
-  absl::Status UploadOne(const v1::MissingBlob& missing, const FileRange& range,
-                         absl::FunctionRef<void(uint64_t)> on_sent) const;
-
-  std::unique_ptr<Connection> connection_;
+  std::shared_ptr<const Connection> connection_;
 };
+
+// The result of a job that has ended, or its error.
+absl::StatusOr<v1::QuantizeModelResponse> ResultOf(v1::Job job);
 
 }  // namespace quantd
 

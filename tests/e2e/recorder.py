@@ -2,7 +2,10 @@
 
 import hashlib
 import struct
+import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -20,10 +23,34 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
         self.pieces = []
         self.result.report.verdict.passed = True
         self.result.model.onnx.CopyFrom(self.store(b"the result"))
+        self.updates = [{"stage": "STAGE_CALIBRATE", "done": done, "total": 2} for done in range(3)]
+        self.calls = defaultdict(list)  # By method.
+        self.faults = defaultdict(list)
+        self.server = None
+        self.address = self.listen()
+
+    def listen(self, credentials=None):
+        """Serves on a new port, in place of the old one."""
+        if self.server:
+            self.server.stop(None).wait()
         self.server = grpc.server(ThreadPoolExecutor(2))
         service_pb2_grpc.add_QuantizerServicer_to_server(self, self.server)
-        self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
+        free = "127.0.0.1:0"
+        port = self.server.add_secure_port(free, credentials) if credentials else self.server.add_insecure_port(free)
         self.server.start()
+        return f"127.0.0.1:{port}"
+
+    def fail(self, method, code, trailers=None):
+        """Has one more call of a method fail, when it has done a part of its work."""
+        self.faults[method].append((code, trailers or {}))
+
+    def record(self, method, request, context):
+        metadata = dict(context.invocation_metadata())
+        self.calls[method].append(SimpleNamespace(request=request, metadata=metadata, time=time.monotonic()))
+        if self.faults[method]:
+            code, trailers = self.faults[method].pop(0)
+            context.set_trailing_metadata(tuple(trailers.items()))
+            context.abort(code, "as told")
 
     def store(self, content):
         digest = data_pb2.Digest(sha256=hashlib.sha256(content).hexdigest(), size_bytes=len(content))
@@ -57,12 +84,13 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
         return [self.array(batch.labels).tolist() for batch in batches if batch.HasField("labels")]
 
     def FindMissingBlobs(self, request, context):
+        self.record("FindMissingBlobs", request, context)
         held = [(digest, len(self.blobs.get(digest.sha256, b""))) for digest in request.digests]
         missing = [{"digest": digest, "committed_bytes": size} for digest, size in held if size < digest.size_bytes]
         return service_pb2.FindMissingBlobsResponse(missing=missing)
 
     def UploadBlob(self, chunks, context):
-        chunks = list(chunks)
+        chunks = list(chunks)[: 1 if self.faults["UploadBlob"] else None]
         key = chunks[0].digest.sha256
         content = bytearray(self.blobs.get(key, b""))
         for chunk in chunks:
@@ -70,16 +98,18 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
             content += chunk.data
             self.uploaded_bytes += len(chunk.data)
         self.blobs[key] = bytes(content)
+        self.record("UploadBlob", None, context)
         return service_pb2.UploadBlobResponse(committed_bytes=len(content))
 
     def SubmitJob(self, request, context):
         self.request = request.request
+        self.record("SubmitJob", request, context)
         return service_pb2.SubmitJobResponse(job={"id": "job"})
 
     def WatchJob(self, request, context):
-        for done in range(3):
-            progress = {"stage": "STAGE_CALIBRATE", "done": done, "total": 2}
+        for progress in self.updates:
             yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_RUNNING", "progress": progress})
+        self.record("WatchJob", request, context)
         yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_COMPLETED", "result": self.result})
 
     def InspectModel(self, request, context):
@@ -95,6 +125,7 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
         return tasks_pb2.SplitModelResponse(pieces=[{"onnx": self.store(piece)} for piece in self.pieces])
 
     def DownloadBlob(self, request, context):
-        content = self.blobs[request.digest.sha256]
+        content = self.blobs[request.digest.sha256][request.offset :]
         yield service_pb2.DownloadBlobResponse(data=content[:4])
+        self.record("DownloadBlob", request, context)
         yield service_pb2.DownloadBlobResponse(data=content[4:])

@@ -83,7 +83,8 @@ def test_a_killed_worker_fails_one_job(quantctl, own_server, start_long_job):
     assert (jobs(own_server, "failed"), jobs(own_server, "succeeded")) == (1, 1)
 
 
-def test_a_killed_server_fails_the_client(own_server, start_long_job):
+def test_a_killed_server_fails_the_client(own_server, start_long_job, monkeypatch):
+    monkeypatch.setenv("QUANTCTL_RETRY_FOR", "1s")
     process = start_long_job()
     own_server.process.kill()
     assert process.wait(PATIENCE) == 1
