@@ -74,7 +74,7 @@ Lines Size(const v1::Sizes& sizes) {
                       100.0 * sizes.quantized_bytes() / sizes.float_bytes())};
 }
 
-// Such as "int8", or "int8 with int4 weights".
+// Such as "int8", or "int8 with 4-bit weights".
 std::string PrecisionWords(const v1::LayerReport& layer) {
   const uint32_t inputs = layer.input_bits();
   const uint32_t weights = layer.weight_bits();
@@ -84,10 +84,10 @@ std::string PrecisionWords(const v1::LayerReport& layer) {
       if (inputs == 0 || weights == 0 || inputs == weights) {
         return absl::StrCat("int", std::max(inputs, weights));
       }
-      return absl::StrCat("int", inputs, " with int", weights, " weights");
+      return absl::StrCat("int", inputs, " with ", weights, "-bit weights");
     case v1::PRECISION_WEIGHTS_ONLY:
       if (weights == 0) return "with integer weights only";
-      return absl::StrCat("with int", weights, " weights only");
+      return absl::StrCat("with ", weights, "-bit weights only");
     case v1::PRECISION_PREQUANTIZED:
       return "already quantized";
     default:
@@ -137,7 +137,7 @@ Lines Reasons(const LayerList& all, v1::Precision precision) {
     lines.push_back(absl::StrCat(layers.size() == 1
                                      ? LayerName(*layers[0])
                                      : absl::StrJoin(operators, ", "),
-                                 ": ", reason));
+                                 reason.empty() ? "" : ": ", reason));
   }
   Shorten(lines, kMostReasons);
   return lines;
@@ -207,11 +207,17 @@ Lines SensitiveLayers(const v1::Report& report) {
   return lines;
 }
 
-Lines Tolerance(const v1::ToleranceReport& tolerance) {
+Lines Tolerance(const v1::Report& report) {
+  const v1::ToleranceReport& tolerance = report.tolerance();
   if (tolerance.tensors() == 0) return {};
-  return {absl::StrFormat("%d of %d output tensors within atol %g and rtol %g",
-                          tolerance.passed_tensors(), tolerance.tensors(),
-                          tolerance.atol(), tolerance.rtol())};
+  const v1::Options& options = report.options();
+  const bool is_required =
+      (options.has_atol() || options.has_rtol() || options.has_err_rate()) &&
+      options.err_rate() >= 0;
+  return {absl::StrFormat(
+      "%d of %d output tensors within atol %g and rtol %g%s",
+      tolerance.passed_tensors(), tolerance.tensors(), tolerance.atol(),
+      tolerance.rtol(), is_required ? "" : " (not required)")};
 }
 
 Lines Latency(const v1::Report& report) {
@@ -280,7 +286,7 @@ std::string Summary(const v1::Report& report) {
                Lines(verdict.advice().begin(), verdict.advice().end())},
               {"Outputs", Outputs(report)},
               {"Top-1", Accuracy(report)},
-              {"Tolerance", Tolerance(report.tolerance())},
+              {"Tolerance", Tolerance(report)},
               {"Size", Size(report.sizes())},
               {"Latency", Latency(report)}}) +
          PrecisionSections(report.layers()) +

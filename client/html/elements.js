@@ -33,6 +33,8 @@ function svg(selector, attributes = {}, ...children) {
 
 const note = (...children) => html("p.note", {}, children);
 const shortName = (name) => html("span.name.cut", { title: printable(name) }, name);
+const wrappedName = (name) => html("span.name.wrapped", { title: printable(name) },
+  name.split(/(?<=[/.])/).map((part) => [part, html("wbr")]));
 const section = (id, title, explanation, ...children) =>
   html("section", { id }, html("h2", {}, title), note(explanation), children);
 const definitions = (pairs) =>

@@ -24,7 +24,7 @@ function histogramFigure(range) {
   const to = Math.max(range.high, range.seen_max);
   const clipped = range.clipped_share > 0 ? `${percent(range.clipped_share)} clipped` : "none clipped";
   return html("figure", {},
-    html("figcaption", {}, shortName(range.tensor),
+    html("figcaption", {}, wrappedName(range.tensor),
       note(`${rounded(range.low)} to ${rounded(range.high)} · `,
         html(range.clipped_share >= 0.01 ? "b.bad" : "span", {}, clipped),
         range.zero_share >= 0.01 && ` · ${fixed(100 * range.zero_share, 0)}% zeros`)),

@@ -1,6 +1,6 @@
 // The remaining sections, and the page as a whole.
 
-function outputsSection({ outputs, tolerance }) {
+function outputsSection({ outputs, tolerance, options = {} }) {
   if (outputs.length === 0) return null;
   const number = (title, key, cell, worstIsLargest) => ({ title, numeric: true, value: (row) => row[key], cell, worstIsLargest });
   const table = sortableTable([
@@ -11,9 +11,10 @@ function outputsSection({ outputs, tolerance }) {
     number("Largest error", "max_abs_error", rounded, true),
     number("Top-1 agreement", "top1_agreement", percent),
   ], numbered(outputs));
+  const isRequired = ["atol", "rtol", "err_rate"].some((key) => key in options) && !(options.err_rate < 0);
   const within = tolerance?.tensors > 0 &&
     ` ${whole(tolerance.passed_tensors)} of ${counted(tolerance.tensors, "tensor")} came within ` +
-    `atol ${rounded(tolerance.atol)} and rtol ${rounded(tolerance.rtol)}.`;
+    `atol ${rounded(tolerance.atol)} and rtol ${rounded(tolerance.rtol)}${isRequired ? "" : ", which was not required"}.`;
   return section("outputs", "Outputs", ["Against the original model, in ONNX Runtime.", within], table.node);
 }
 

@@ -20,9 +20,11 @@ function verdictSection({ verdict = {}, warnings, exact_evaluation: exact }) {
 const figure = (title, value, detail, tone = "") =>
   html("div", {}, html("h3", {}, title), html(`strong.${tone}`, {}, value), note(detail));
 
+const worstSqnr = (outputs) => (outputs.length > 0 ? least(outputs.map((output) => output.sqnr_db)) : undefined);
+
 function sqnrFigure({ outputs, options = {} }) {
   if (outputs.length === 0) return null;
-  const worst = least(outputs.map((output) => output.sqnr_db));
+  const worst = worstSqnr(outputs);
   const required = options.min_sqnr;
   return figure(outputs.length > 1 ? "SQNR of the worst output" : "SQNR of the output", decibels(worst),
     isShown(required) ? `${rounded(required)} dB required` : "none required", worst < required ? "bad" : "");

@@ -30,9 +30,9 @@ function bytes(count) {
 const enumWord = (value, type) => String(value).toLowerCase().replace(`${type}_`, "");
 
 function precisionWords({ precision, input_bits: inputs, weight_bits: weights }) {
-  if (precision === "PRECISION_WEIGHTS_ONLY") return weights ? `int${weights} weights only` : "weights only";
+  if (precision === "PRECISION_WEIGHTS_ONLY") return weights ? `${weights}-bit weights only` : "weights only";
   if (precision === "PRECISION_PREQUANTIZED") return "already quantized";
   if (precision !== "PRECISION_INTEGER") return "float";
-  if (inputs && weights && inputs !== weights) return `int${inputs}, int${weights} weights`;
+  if (inputs && weights && inputs !== weights) return `int${inputs}, ${weights}-bit weights`;
   return inputs || weights ? `int${inputs || weights}` : "integer";
 }

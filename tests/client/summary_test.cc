@@ -37,7 +37,7 @@ TEST(SummaryTest, ShowsEachPartOfAReport) {
 Outputs       y: SQNR 31.3 dB, cosine 0.9996, largest error 0.25
 Top-1         75.0% -> 62.5% (-12.5 points) on 8 labelled samples
 Size          4.0 MB -> 999.0 kB (25%)
-Layers        1 int8, 1 int8 with int4 weights, 3 float
+Layers        1 int8, 1 int8 with 4-bit weights, 3 float
 Float         1 Erf, 1 Exp: no kernel
               c (Conv): excluded
 Worst layers  b (Gemm): 33.0 dB on its own
@@ -53,6 +53,7 @@ TEST(SummaryTest, SaysWhatIsWrongAndWhatToTry) {
   ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
       R"(verdict { summary: "Bad." advice: "Do this." advice: "Or that." }
          tolerance { atol: 0.01 rtol: 0.5 tensors: 8 passed_tensors: 6 }
+         options { rtol: 0.5 }
          latency { float_ms: 2 quantized_ms: 3 }
          environment { cpu_name: "Some CPU" }
          layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
