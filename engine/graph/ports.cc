@@ -1,11 +1,15 @@
 #include "engine/graph/ports.h"
 
+#include <algorithm>
+#include <cmath>
 #include <exception>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "engine/graph/export.h"
+#include "engine/graph/graph_index.h"
 #include "engine/graph/onnx_parse.h"
 #include "onnx/shape_inference/implementation.h"
 
@@ -40,7 +44,53 @@ Model Skeleton(Model model) {
   return model;
 }
 
-Port PortOf(onnx::ValueInfoProto& info) {
+// Whether ONNX's inference and ONNX Runtime may round a size differently.
+bool HasDisputedSize(const GraphIndex& index, const Node& node) {
+  if (node.Is("Resize")) {
+    const Tensor* scales = index.Constant(node.Input(2));
+    const Node* maker = index.Producer(node.Input(2));
+    if (!scales && maker) scales = maker->Find<Tensor>("value");
+    // A size times a short binary fraction is exact in any precision.
+    return scales &&
+           std::ranges::any_of(scales->values<float>(), [](float scale) {
+             return std::fmod(scale, 1.0F / 256) != 0;
+           });
+  }
+  if (node.Get<int64_t>("ceil_mode", 0) == 0) return false;
+  // They disagree on a last window that starts past the end of the input.
+  const auto largest = [&](std::string_view name, int64_t least) {
+    for (const int64_t value : node.Get<Shape>(name, {})) {
+      least = std::max(least, value);
+    }
+    return least;
+  };
+  return std::ranges::any_of(
+      node.Get<Shape>("kernel_shape", {}), [&](int64_t size) {
+        return largest("strides", 1) + largest("pads", 0) > size;
+      });
+}
+
+// The values whose sizes may follow from a disputed one.
+absl::flat_hash_set<std::string> DisputedValues(const Model& model) {
+  const GraphIndex index(model);
+  absl::flat_hash_set<std::string> disputed;
+  for (const Node& outer : model.graph.nodes) {
+    bool follows = false;
+    const auto visit = [&](const Node& node) {
+      follows |=
+          HasDisputedSize(index, node) ||
+          std::ranges::any_of(node.inputs, [&](const std::string& input) {
+            return !input.empty() && disputed.contains(input);
+          });
+    };
+    visit(outer);
+    for (const Graph& subgraph : outer.subgraphs) ForEachNode(subgraph, visit);
+    if (follows) disputed.insert(outer.outputs.begin(), outer.outputs.end());
+  }
+  return disputed;
+}
+
+Port PortOf(onnx::ValueInfoProto& info, bool is_disputed) {
   Port port{info.name()};
   if (!info.type().has_tensor_type()) {
     port.type.container = info.type().SerializeAsString();
@@ -51,7 +101,10 @@ Port PortOf(onnx::ValueInfoProto& info) {
   if (tensor.has_shape()) {
     port.type.shape.emplace();
     for (auto& axis : *tensor.mutable_shape()->mutable_dim()) {
-      if (axis.dim_param().starts_with("unk__")) axis.clear_value();
+      if (axis.dim_param().starts_with("unk__") ||
+          (is_disputed && axis.has_dim_value())) {
+        axis.clear_value();
+      }
       port.type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
     }
   }
@@ -102,12 +155,14 @@ absl::StatusOr<absl::flat_hash_map<std::string, Port>> InferPorts(
     return absl::InvalidArgumentError(
         absl::StrCat("the model's types are inconsistent: ", error.what()));
   }
+  const absl::flat_hash_set<std::string> disputed = DisputedValues(model);
   absl::flat_hash_map<std::string, Port> ports;
   ForEachGraph(proto, [&](onnx::GraphProto& graph) {
     for (auto* infos : {graph.mutable_value_info(), graph.mutable_input(),
                         graph.mutable_output()}) {
       for (onnx::ValueInfoProto& info : *infos) {
-        if (info.has_type()) ports[info.name()] = PortOf(info);
+        if (!info.has_type()) continue;
+        ports[info.name()] = PortOf(info, disputed.contains(info.name()));
       }
     }
   });

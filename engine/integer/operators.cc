@@ -18,8 +18,8 @@ namespace {
 
 // Leaves int64 room for sums and rounding.
 constexpr double kMaxConstant = 0x1p59;
-// A constant addend is rounded this many times more finely than its neighbours.
-constexpr float kAddendRefinement = 256;
+// What will be rounded again is first rounded this many times more finely.
+constexpr int kRefinement = 256;
 
 absl::Status NoIntegerForm() {
   return absl::InvalidArgumentError("it has no integer form");
@@ -69,7 +69,11 @@ class Lowering {
       return ClampTo(emitter_, x, *bounds);
     }
     if (node_.Is("MaxPool")) return MaxPool(emitter_, node_, x);
-    if (node_.Is("AveragePool")) return AveragePool(emitter_, node_, x);
+    if (node_.Is("AveragePool")) {
+      const v1::TensorPlan* output = layer_.output_grid;
+      const bool keeps_scale = output && output->scales(0) == x.scales[0];
+      return AveragePool(emitter_, node_, x, keeps_scale ? 1 : kRefinement);
+    }
     if (node_.Is("GlobalAveragePool")) {
       return GlobalAveragePool(emitter_, index_.TypeOf(node_.inputs[0]).shape,
                                x);
@@ -280,8 +284,8 @@ class Lowering {
     if (std::ranges::count(layer_.inputs, false,
                            &std::optional<Integers>::has_value) > 0) {
       const v1::TensorPlan* output = layer_.output_grid;
-      const float wanted = std::min(scale, output ? output->scales(0) : scale) /
-                           kAddendRefinement;
+      const float wanted =
+          std::min(scale, output ? output->scales(0) : scale) / kRefinement;
       while (scale > wanted) scale /= 2;
     }
     const auto needed = [&] {
@@ -382,7 +386,7 @@ absl::StatusOr<std::vector<Integers>> ComputeInIntegers(
   Lowering lowering(emitter, index, arithmetic, layer);
   const Node& node = *layer.layer.node;
   if (layer.layer.role == Role::kMovement && layer.inputs[0] &&
-      !node.op.ends_with("Pool") && !node.Is("DepthToSpace") &&
+      !node.Is("MaxPool") && !node.Is("DepthToSpace") &&
       !MatchClamp(index, node)) {
     return lowering.Move();
   }

@@ -64,7 +64,7 @@ class Partitioner {
   // conversion next to it.
   bool MovesFloats(const Node& node) const {
     const bool moves = plan_.rules.RoleOf(node) == Role::kMovement &&
-                       !node.op.ends_with("Pool") && !node.Is("Relu") &&
+                       !node.Is("MaxPool") && !node.Is("Relu") &&
                        !node.Is("Clip");
     return (moves || node.Is("Identity")) && HoldsFloats()(node.outputs[0]);
   }

@@ -129,11 +129,14 @@ Integers MaxPool(Emitter& emitter, const Node& node, Integers x) {
 }
 
 absl::StatusOr<Integers> AveragePool(Emitter& emitter, const Node& node,
-                                     Integers x) {
+                                     Integers x, int64_t refinement) {
   const Window window(node);
   const std::string new_axis = emitter.List({1});
   x.name = emitter.Emit("Unsqueeze", {x.name, new_axis});
-  ASSIGN_OR_RETURN(const Integers sum, SumWindows(emitter, window, x));
+  ASSIGN_OR_RETURN(Integers sum, SumWindows(emitter, window, x));
+  sum = emitter.Cast(
+      sum, Widened(sum.type, Interval::Within(sum.range.high * refinement)));
+  sum.name = emitter.Apply("Mul", sum.name, sum.type, {refinement});
 
   std::string counts;
   if (node.Get<int64_t>("count_include_pad", 0) != 0 ||
@@ -153,8 +156,9 @@ absl::StatusOr<Integers> AveragePool(Emitter& emitter, const Node& node,
   x.name = emitter.Emit("Squeeze",
                         {emitter.Emit("Div", {sum.name, counts}), new_axis});
   x.type = sum.type;
-  x.range = {std::min<int64_t>(x.range.low, 0),
-             std::max<int64_t>(x.range.high, 0)};
+  x.range = {std::min<int64_t>(x.range.low, 0) * refinement,
+             std::max<int64_t>(x.range.high, 0) * refinement};
+  x.scales[0] /= static_cast<float>(refinement);
   return x;
 }
 

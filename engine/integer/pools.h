@@ -11,9 +11,9 @@ namespace quantd {
 
 Integers MaxPool(Emitter& emitter, const Node& node, Integers x);
 
-// At the input's scale, rounded toward zero.
+// Rounded toward zero, at the input's scale divided by `refinement`.
 absl::StatusOr<Integers> AveragePool(Emitter& emitter, const Node& node,
-                                     Integers x);
+                                     Integers x, int64_t refinement);
 
 // The sum, with the division in its scale. `shape` is the input's.
 Integers GlobalAveragePool(Emitter& emitter, const std::optional<Shape>& shape,

@@ -1,7 +1,6 @@
 #include "engine/integer/realize_integer.h"
 
 #include <algorithm>
-#include <iterator>
 #include <list>
 #include <string>
 #include <utility>
@@ -172,14 +171,8 @@ class Realizer {
       if (value.empty()) continue;
       Integers& result = results[i];
       if (layer.activation) {
-        const auto bounds = MatchClamp(index_, *layer.activation);
-        if (!bounds) {
-          // The next layer that reads it rounds it, as it does any float.
-          Dequantize(result, layer.activation->inputs[0]);
-          emitted.push_back(*layer.activation);
-          continue;
-        }
-        result = ClampTo(emitter_, std::move(result), *bounds);
+        result = ClampTo(emitter_, std::move(result),
+                         MatchClamp(index_, *layer.activation).value());
       }
       if (const v1::TensorPlan* grid = GridOfOutput(layer, value)) {
         ASSIGN_OR_RETURN(result, Rescale(emitter_, result, grid->scales(0),
@@ -202,7 +195,7 @@ class Realizer {
     });
     if (main != emitted.end()) {
       main->name = node.name;
-    } else if (!emitted.empty()) {
+    } else {
       emitted.back().name = node.name;
     }
   }

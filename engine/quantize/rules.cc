@@ -53,7 +53,7 @@ constexpr auto kRoles = std::to_array<OperatorRoles>({
     {"LSTM",              {kStorage,    kStorage,    kFloat,    kFloat}},
     {"RNN",               {kStorage,    kStorage,    kFloat,    kFloat}},
     {"Add",               {kArithmetic, kArithmetic, kResidual, kArithmetic}},
-    {"AveragePool",       {kArithmetic, kArithmetic, kFloat,    kMovement}},
+    {"AveragePool",       {kArithmetic, kArithmetic, kFloat,    kArithmetic}},
     {"Concat",            {kArithmetic, kArithmetic, kFloat,    kArithmetic}},
     {"GlobalAveragePool", {kArithmetic, kArithmetic, kFloat,    kArithmetic}},
     {"LeakyRelu",         {kArithmetic, kFloat,      kFloat,    kFloat}},

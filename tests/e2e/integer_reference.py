@@ -103,6 +103,11 @@ class Reference:
             return [Fixed(np.minimum(np.maximum(x.integers, low), high), x.scale)]
         if op == "GlobalAveragePool":
             return [Fixed(x.integers.sum((2, 3), keepdims=True), x.scale / F32(x.integers[0, 0].size))]
-        # The hundredths undo float32's error in a mean that is whole, before it is truncated.
         results = in_float(node, x.integers.astype(F32), *others)
-        return [Fixed(exact(result + 0.02 * np.sign(result)), x.scale) for result in results]
+        if op != "AveragePool":
+            return [Fixed(exact(result), x.scale) for result in results]
+        # Any count within a 3x3 window divides this, so it undoes float32's error in the mean.
+        multiple = 36
+        means = np.rint(results[0].astype(np.float64) * multiple)
+        finer = 1 if F32(self.grids[node.output[0]]["scales"][0]) == x.scale else 256
+        return [Fixed(exact(means * finer / multiple), x.scale / F32(finer))]

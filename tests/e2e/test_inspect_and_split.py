@@ -136,6 +136,19 @@ def test_captures_outputs_and_taken_names(quantctl):
 
 
 @pytest.mark.parametrize(
+    "operator",
+    [
+        "Resize(x, , scales)",
+        "MaxPool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (x)",
+    ],
+)
+def test_a_size_that_onnx_infers_wrongly_is_not_declared(quantctl, operator):
+    body = f"a = {operator}  r = Relu(a)  y = Neg(r)"
+    model = build("(float[1,1,5,10] x) => (float[?,?,?,?] y)", body, scales=np.float32([1, 1, 1, 2.3]))
+    checked_pieces(quantctl, model, "relu:0")
+
+
+@pytest.mark.parametrize(
     ("cuts", "message"),
     [
         (["relu:3"], "relu:3 matches nothing: the model has 3 such operators"),
