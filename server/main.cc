@@ -1,3 +1,4 @@
+#include "engine/admission.h"
 #include "engine/pipeline.h"
 #include "engine/tasks/tasks.h"
 #include "server/command_line.h"
@@ -9,5 +10,8 @@ int main(int argc, char** argv) {
                                 .inspect = quantd::InspectModel,
                                 .compare = quantd::CompareModels,
                                 .split = quantd::SplitModel,
+                                .admit_quantize = quantd::AdmitQuantize,
+                                .admit_compare = quantd::AdmitCompare,
+                                .admit_split = quantd::AdmitSplit,
                             });
 }

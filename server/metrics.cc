@@ -1,19 +1,17 @@
 #include "server/metrics.h"
 
+#include <algorithm>
+#include <array>
 #include <exception>
-#include <memory>
-#include <string>
-#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/version.h"
 #include "google/protobuf/util/time_util.h"
-#include "prometheus/text_serializer.h"
-#include "quantd/v1/service.pb.h"
+#include "server/errors.h"
 
 namespace quantd {
 namespace {
@@ -26,56 +24,87 @@ constexpr char kInvalid[] = "invalid";
 constexpr char kFailed[] = "failed";
 constexpr char kCancelled[] = "cancelled";
 
+constexpr std::array kRefusals = {"queue_full", "too_many_calls",
+                                  "memory_limit", "disk_full",
+                                  "unauthenticated"};
+
 const char* Outcome(const v1::Job& job) {
   if (job.state() == v1::JOB_STATE_CANCELLED) return kCancelled;
   if (job.state() == v1::JOB_STATE_COMPLETED) {
-    return job.result().has_model() ? kSucceeded : kRequirementMissed;
+    return job.verdict().passed() ? kSucceeded : kRequirementMissed;
   }
-  const auto code = static_cast<absl::StatusCode>(job.error().code());
-  return code == absl::StatusCode::kInvalidArgument ? kInvalid : kFailed;
+  return absl::IsInvalidArgument(ToStatus(job.error())) ? kInvalid : kFailed;
 }
 
 Histogram::BucketBoundaries SecondsBuckets() {
   return {0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000};
 }
 
-template <typename Builder>
-auto& Register(Builder builder, prometheus::Registry& registry,
-               const std::string& name, const std::string& help) {
-  return builder.Name(name).Help(help).Register(registry);
-}
+class Page final : public prometheus::Collectable {
+ public:
+  Page(const prometheus::Registry& registry, std::function<void()> refresh)
+      : registry_(registry), refresh_(std::move(refresh)) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    refresh_();
+    return registry_.Collect();
+  }
+
+ private:
+  const prometheus::Registry& registry_;
+  const std::function<void()> refresh_;
+};
 
 }  // namespace
 
 Metrics::Metrics()
-    : registry_(std::make_shared<prometheus::Registry>()),
-      jobs_(Register(prometheus::BuildCounter(), *registry_,
-                     "quantd_jobs_total", "Jobs that have ended, by outcome.")),
-      rpcs_(Register(prometheus::BuildCounter(), *registry_,
-                     "quantd_rpcs_total",
-                     "Calls that have ended, by method and status code.")),
-      stage_durations_(Register(prometheus::BuildHistogram(), *registry_,
-                                "quantd_stage_duration_seconds",
-                                "Time in each stage of completed jobs.")),
-      queue_wait_(Register(prometheus::BuildHistogram(), *registry_,
-                           "quantd_queue_wait_seconds",
-                           "Time from a job's submission to its start.")
-                      .Add({}, SecondsBuckets())),
-      queue_depth_(Register(prometheus::BuildGauge(), *registry_,
-                            "quantd_queue_depth", "Jobs waiting for a worker.")
+    : queue_depth(AddGauge("quantd_queue_depth", "Jobs waiting for a worker.")),
+      workers(AddGauge("quantd_workers", "Workers in the pool.")),
+      busy_workers(AddGauge("quantd_busy_workers", "Workers running a job.")),
+      open_calls(AddGauge("quantd_open_calls", "Calls in progress.")),
+      memory_reserved_bytes(AddGauge("quantd_memory_reserved_bytes",
+                                     "The estimates of the running jobs.")),
+      memory_budget_bytes(
+          AddGauge("quantd_memory_budget_bytes", "What those may add up to.")),
+      store_bytes(AddGauge("quantd_store_bytes",
+                           "Blobs and uploads after the last collection.")),
+      store_budget_bytes(
+          AddGauge("quantd_store_budget_bytes", "The disk budget.")),
+      disk_free_bytes(AddGauge("quantd_disk_free_bytes",
+                               "Free space on the data folder's disk.")),
+      gc_last_success(AddGauge("quantd_gc_last_success_timestamp_seconds",
+                               "When the last garbage collection ended.")),
+      gc_removed_bytes(AddCounters("quantd_gc_removed_bytes_total",
+                                   "Blobs and uploads that were collected.")
+                           .Add({})),
+      worker_crashes(AddCounters("quantd_worker_crashes_total",
+                                 "Worker processes that ended unasked.")
+                         .Add({})),
+      job_retries(AddCounters("quantd_job_retries_total",
+                              "Starts of jobs that had started before.")
+                      .Add({})),
+      cache_hits(AddCounters("quantd_cache_hits_total",
+                             "Jobs answered with an earlier result.")
+                     .Add({})),
+      queue_errors(AddCounters("quantd_queue_errors_total",
+                               "Calls to SQLite or Temporal that failed.")
                        .Add({})),
-      workers_(Register(prometheus::BuildGauge(), *registry_, "quantd_workers",
-                        "Workers in the pool.")
-                   .Add({})),
-      busy_workers_(Register(prometheus::BuildGauge(), *registry_,
-                             "quantd_busy_workers", "Workers running a job.")
-                        .Add({})),
-      worker_crashes_(Register(prometheus::BuildCounter(), *registry_,
-                               "quantd_worker_crashes_total",
-                               "Worker processes that ended unasked.")
-                          .Add({})) {
-  Register(prometheus::BuildGauge(), *registry_, "quantd_build_info",
-           "Always 1. The label gives the release.")
+      jobs_(AddCounters("quantd_jobs_total",
+                        "Jobs that have ended, by outcome.")),
+      rpcs_(AddCounters("quantd_rpcs_total",
+                        "Calls that have ended, by method and status code.")),
+      refusals_(AddCounters("quantd_refusals_total",
+                            "Calls that met a limit or had no valid token.")),
+      stage_durations_(AddHistograms("quantd_stage_duration_seconds",
+                                     "Time in each stage of completed jobs.")),
+      queue_wait_(
+          AddHistograms("quantd_queue_wait_seconds",
+                        "Time from a job's submission to its first start.")
+              .Add({}, SecondsBuckets())) {
+  prometheus::BuildGauge()
+      .Name("quantd_build_info")
+      .Help("Always 1. The label gives the release.")
+      .Register(registry_)
       .Add({{"version", std::string(Version())}})
       .Set(1);
   // A series must exist at 0 for rate() to see its first event.
@@ -83,12 +112,14 @@ Metrics::Metrics()
        {kSucceeded, kRequirementMissed, kInvalid, kFailed, kCancelled}) {
     jobs_.Add({{"outcome", outcome}});
   }
+  for (const char* reason : kRefusals) refusals_.Add({{"reason", reason}});
   for (int stage = v1::Stage_MIN + 1; stage <= v1::Stage_MAX; ++stage) {
     StageDuration(static_cast<v1::Stage>(stage));
   }
 }
 
-absl::StatusOr<int> Metrics::Serve(const std::string& address) {
+absl::StatusOr<int> Metrics::Serve(const std::string& address,
+                                   std::function<void()> refresh) {
   try {
     exposer_ = std::make_unique<prometheus::Exposer>(address);
   } catch (const std::exception&) {  // Its text only guesses at the cause too.
@@ -96,15 +127,13 @@ absl::StatusOr<int> Metrics::Serve(const std::string& address) {
         absl::StrCat("cannot serve metrics on ", address,
                      ": the port is taken, or the address is not this host's"));
   }
-  exposer_->RegisterCollectable(registry_);
+  page_ = std::make_shared<Page>(registry_, std::move(refresh));
+  exposer_->RegisterCollectable(page_);
   return exposer_->GetListeningPorts().front();
 }
 
-std::string Metrics::ToText() const {
-  return prometheus::TextSerializer().Serialize(registry_->Collect());
-}
-
 void Metrics::JobStarted(const v1::Job& job) {
+  if (job.attempts() > 1) return job_retries.Increment();
   queue_wait_.Observe(1e-6 *
                       google::protobuf::util::TimeUtil::DurationToMicroseconds(
                           job.start_time() - job.create_time()));
@@ -112,16 +141,46 @@ void Metrics::JobStarted(const v1::Job& job) {
 
 void Metrics::JobEnded(const v1::Job& job) {
   jobs_.Add({{"outcome", Outcome(job)}}).Increment();
-  for (const v1::StageTime& time : job.result().report().stages()) {
+  if (job.cached()) cache_hits.Increment();
+}
+
+void Metrics::RefusedAsInvalid() {
+  jobs_.Add({{"outcome", kInvalid}}).Increment();
+}
+
+void Metrics::StagesRan(const v1::Report& report) {
+  for (const v1::StageTime& time : report.stages()) {
     StageDuration(time.stage()).Observe(time.seconds());
   }
 }
 
-void Metrics::RpcEnded(std::string_view method, absl::StatusCode code) {
+void Metrics::RpcEnded(std::string_view method, const absl::Status& status) {
   rpcs_
       .Add({{"method", std::string(method)},
-            {"code", absl::StatusCodeToString(code)}})
+            {"code", absl::StatusCodeToString(status.code())}})
       .Increment();
+  const std::string reason = absl::IsUnauthenticated(status)
+                                 ? "unauthenticated"
+                                 : absl::AsciiStrToLower(ReasonOf(status));
+  if (std::ranges::count(kRefusals, reason) > 0) {
+    refusals_.Add({{"reason", reason}}).Increment();
+  }
+}
+
+prometheus::Gauge& Metrics::AddGauge(const std::string& name,
+                                     const std::string& help) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry_).Add(
+      {});
+}
+
+prometheus::Family<prometheus::Counter>& Metrics::AddCounters(
+    const std::string& name, const std::string& help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry_);
+}
+
+prometheus::Family<Histogram>& Metrics::AddHistograms(const std::string& name,
+                                                      const std::string& help) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry_);
 }
 
 Histogram& Metrics::StageDuration(v1::Stage stage) {

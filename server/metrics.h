@@ -1,7 +1,7 @@
 #ifndef QUANTD_SERVER_METRICS_H_
 #define QUANTD_SERVER_METRICS_H_
 
-#include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,37 +19,57 @@
 namespace quantd {
 
 // Everything that the server measures. Dashboards and alerts depend on the
-// names, which docs/operations.md lists. Thread-safe.
+// names, which docs/operations.md lists. No label names a tenant. Thread-safe.
 class Metrics {
+ private:
+  prometheus::Registry registry_;  // First, since the other members live in it.
+
  public:
   Metrics();
 
-  // Serves /metrics at HOST:PORT from now on, and returns the port.
-  absl::StatusOr<int> Serve(const std::string& address);
-
-  // What a scrape would return.
-  std::string ToText() const;
+  // Serves /metrics at HOST:PORT, and returns the port. `refresh` runs before
+  // each scrape, until StopServing.
+  absl::StatusOr<int> Serve(const std::string& address,
+                            std::function<void()> refresh);
+  void StopServing() { exposer_.reset(); }
 
   void JobStarted(const v1::Job& job);
   void JobEnded(const v1::Job& job);
-  void RpcEnded(std::string_view method, absl::StatusCode code);
-  void SetQueueDepth(size_t jobs) { queue_depth_.Set(jobs); }
-  void SetWorkers(int workers) { workers_.Set(workers); }
-  void AddBusyWorkers(int change) { busy_workers_.Increment(change); }
-  void WorkerCrashed() { worker_crashes_.Increment(); }
+  // Counts as a job that ended so, as it would have without the check.
+  void RefusedAsInvalid();
+  void StagesRan(const v1::Report& report);
+  void RpcEnded(std::string_view method, const absl::Status& status);
+
+  prometheus::Gauge& queue_depth;
+  prometheus::Gauge& workers;
+  prometheus::Gauge& busy_workers;
+  prometheus::Gauge& open_calls;
+  prometheus::Gauge& memory_reserved_bytes;
+  prometheus::Gauge& memory_budget_bytes;
+  prometheus::Gauge& store_bytes;
+  prometheus::Gauge& store_budget_bytes;
+  prometheus::Gauge& disk_free_bytes;
+  prometheus::Gauge& gc_last_success;
+  prometheus::Counter& gc_removed_bytes;
+  prometheus::Counter& worker_crashes;
+  prometheus::Counter& job_retries;
+  prometheus::Counter& cache_hits;
+  prometheus::Counter& queue_errors;
 
  private:
+  prometheus::Gauge& AddGauge(const std::string& name, const std::string& help);
+  prometheus::Family<prometheus::Counter>& AddCounters(const std::string& name,
+                                                       const std::string& help);
+  prometheus::Family<prometheus::Histogram>& AddHistograms(
+      const std::string& name, const std::string& help);
   prometheus::Histogram& StageDuration(v1::Stage stage);
 
-  const std::shared_ptr<prometheus::Registry> registry_;
   prometheus::Family<prometheus::Counter>& jobs_;
   prometheus::Family<prometheus::Counter>& rpcs_;
+  prometheus::Family<prometheus::Counter>& refusals_;
   prometheus::Family<prometheus::Histogram>& stage_durations_;
   prometheus::Histogram& queue_wait_;
-  prometheus::Gauge& queue_depth_;
-  prometheus::Gauge& workers_;
-  prometheus::Gauge& busy_workers_;
-  prometheus::Counter& worker_crashes_;
+  std::shared_ptr<prometheus::Collectable> page_;
   std::unique_ptr<prometheus::Exposer> exposer_;
 };
 

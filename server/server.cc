@@ -1,86 +1,189 @@
 #include "server/server.h"
 
-#include <cstddef>
-#include <memory>
-#include <string>
 #include <string_view>
+#include <utility>
 
+#include "absl/log/log.h"
 #include "absl/memory/memory.h"
-#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "server/jobs/memory_job_queue.h"
-#include "server/rpc/rpc_server.h"
+#include "absl/time/clock.h"
+#include "server/address.h"
+#include "server/jobs/collector.h"
+#include "server/jobs/sqlite_job_queue.h"
 #include "server/store/data_folder.h"
-#include "server/worker/worker_pool.h"
+#include "server/temporal/temporal_job_queue.h"
 
 namespace quantd {
 namespace {
 
-// Both libraries would guess at a missing part, and a bare port would listen
-// beyond loopback.
-absl::StatusOr<std::string> HostOf(std::string_view flag,
-                                   std::string_view address) {
-  const size_t colon = address.rfind(':');
-  int port = 0;
-  if (colon == std::string_view::npos || colon == 0 ||
-      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 0 ||
-      port > 65535) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(flag, ": expected HOST:PORT, got '", address, "'"));
+// Work that would take longer than this is no light work.
+constexpr absl::Duration kLightWorkLimit = absl::Minutes(2);
+// Time for the caller of a job that has just ended to start its downloads.
+constexpr absl::Duration kLinger = absl::Seconds(1);
+
+absl::Status CheckAddresses(const ServerOptions& options) {
+  if (!options.metrics_listen.empty()) {
+    RETURN_IF_ERROR(
+        CheckHostAndPort("--metrics-listen", options.metrics_listen));
   }
-  return std::string(address.substr(0, colon));
+  if (!options.health_listen.empty()) {
+    RETURN_IF_ERROR(CheckHostAndPort("--health-listen", options.health_listen));
+  }
+  const RpcOptions& rpc = options.rpc;
+  if (options.role == Role::kWorker || IsUnixSocket(rpc.listen))
+    return absl::OkStatus();
+  RETURN_IF_ERROR(CheckHostAndPort("--listen", rpc.listen));
+  if (IsLoopback(rpc.listen)) return absl::OkStatus();
+  if (rpc.tokens_file.empty() && rpc.tls_client_ca.empty() && !rpc.insecure) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--listen ", rpc.listen,
+        " would let anyone on the network in; give --tokens-file or "
+        "--tls-client-ca, or allow that with --insecure"));
+  }
+  if (rpc.tls_cert.empty()) {
+    LOG(WARNING) << "without --tls-cert, models and tokens cross the network "
+                    "unencrypted";
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-Server::Server(const ServerOptions& options)
-    : store_(options.data_folder),
-      queue_(std::make_unique<MemoryJobQueue>(options.queue, metrics_)),
-      light_worker_({options.pool.executable, options.data_folder,
-                     options.pool.threads_per_worker},
+Server::Server(const ServerOptions& options, UniqueFd folder_lock)
+    : options_(options),
+      folder_lock_(std::move(folder_lock)),
+      store_(options.data_folder),
+      gate_(options.rpc, metrics_),
+      light_worker_({.data_folder = options.data_folder,
+                     .threads = options.pool.threads_per_worker,
+                     .memory_limit = options.pool.worker_memory_limit,
+                     .time_limit = options.is_private ? absl::InfiniteDuration()
+                                                      : kLightWorkLimit},
                     metrics_) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServerOptions& options) {
-  const bool on_tcp = !options.listen.starts_with("unix:");
-  const bool with_metrics = !options.metrics_listen.empty();
-  std::string host;
-  std::string metrics_host;
-  if (on_tcp) {
-    ASSIGN_OR_RETURN(host, HostOf("--listen", options.listen));
-  }
-  if (with_metrics) {
-    ASSIGN_OR_RETURN(metrics_host,
-                     HostOf("--metrics-listen", options.metrics_listen));
-  }
-  RETURN_IF_ERROR(PrepareDataFolder(options.data_folder));
-
-  auto server = absl::WrapUnique(new Server(options));
-  ASSIGN_OR_RETURN(server->pool_,
-                   WorkerPool::Start(options.pool, options.data_folder,
-                                     *server->queue_, server->metrics_));
+  RETURN_IF_ERROR(CheckAddresses(options));
   ASSIGN_OR_RETURN(
-      server->rpc_,
-      RpcServer::Start(options.listen, *server->queue_, server->store_,
-                       server->light_worker_, server->metrics_));
-  server->address_ =
-      on_tcp ? absl::StrCat(host, ":", server->rpc_->port()) : options.listen;
-  if (with_metrics) {
-    ASSIGN_OR_RETURN(const int port,
-                     server->metrics_.Serve(options.metrics_listen));
-    server->metrics_address_ = absl::StrCat(metrics_host, ":", port);
+      UniqueFd lock,
+      OpenDataFolder(options.data_folder, options.temporal.address.empty()
+                                              ? FolderUse::kOneServer
+                                              : FolderUse::kCluster));
+  auto server = absl::WrapUnique(new Server(options, std::move(lock)));
+  RETURN_IF_ERROR(server->OpenQueue());
+  // A start that fails on a port must not have taken any job.
+  RETURN_IF_ERROR(server->StartServing());
+  if (options.role != Role::kApi) {
+    RETURN_IF_ERROR(server->StartWorking());
   }
   return server;
 }
 
+absl::Status Server::OpenQueue() {
+  if (options_.temporal.address.empty()) {
+    ASSIGN_OR_RETURN(queue_, OpenSqliteJobQueue(options_, metrics_));
+  } else {
+    queue_ = ConnectTemporalJobQueue(options_, metrics_);
+  }
+  lifecycle_.emplace(*queue_, metrics_);
+  cache_.emplace(options_, *queue_, store_);
+  intake_.emplace(options_, *queue_, *lifecycle_, *cache_, store_,
+                  light_worker_, metrics_);
+  return absl::OkStatus();
+}
+
+absl::Status Server::StartServing() {
+  const auto announce = [this](std::string_view what, std::string_view address,
+                               int port) {
+    absl::StrAppend(&announcement_, what, " on ", WithPort(address, port),
+                    "\n");
+  };
+  if (options_.role != Role::kWorker) {
+    RETURN_IF_ERROR(gate_.LoadTokens());
+    ASSIGN_OR_RETURN(
+        rpc_, RpcServer::Start(options_.rpc, {gate_, *intake_, *lifecycle_,
+                                              *queue_, store_, metrics_}));
+    announce("listening", options_.rpc.listen, rpc_->port());
+  }
+  if (!options_.metrics_listen.empty()) {
+    ASSIGN_OR_RETURN(
+        const int port,
+        metrics_.Serve(options_.metrics_listen, [this] { RefreshGauges(); }));
+    announce("metrics", options_.metrics_listen, port);
+  }
+  if (!options_.health_listen.empty()) {
+    ASSIGN_OR_RETURN(health_,
+                     RpcServer::StartHealthOnly(options_.health_listen));
+    announce("health", options_.health_listen, health_->port());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Server::StartWorking() {
+  ASSIGN_OR_RETURN(
+      pool_, WorkerPool::Start(
+                 options_, {*queue_, *lifecycle_, *cache_, store_, metrics_}));
+  if (options_.is_private) return absl::OkStatus();
+  collector_.emplace(
+      options_.gc.interval, [this](const absl::Notification& stop) {
+        queue_->RunAlone([&] {
+          const absl::StatusOr<uint64_t> removed =
+              CollectGarbage(options_, *queue_, *cache_, store_, stop);
+          if (removed.ok()) {
+            metrics_.gc_removed_bytes.Increment(*removed);
+          } else if (!stop.HasBeenNotified()) {
+            LOG(ERROR) << "garbage collection failed: "
+                       << removed.status().message();
+          }
+        });
+      });
+  return absl::OkStatus();
+}
+
+void Server::RefreshGauges() {
+  metrics_.queue_depth.Set(queue_->Depth());
+  const Collection last = LastCollection(options_.data_folder);
+  metrics_.store_bytes.Set(last.kept_bytes);
+  metrics_.gc_last_success.Set(last.unix_seconds);
+  metrics_.store_budget_bytes.Set(options_.gc.disk_budget);
+  metrics_.disk_free_bytes.Set(store_.FreeBytes());
+}
+
+void Server::ReloadTokens() {
+  if (rpc_ == nullptr || options_.rpc.tokens_file.empty()) return;
+  if (const absl::Status status = gate_.LoadTokens(); status.ok()) {
+    LOG(INFO) << "reloaded the tokens";
+  } else {
+    LOG(ERROR) << "keeping the old tokens: " << status.message();
+  }
+}
+
+void Server::Drain(absl::FunctionRef<bool()> pause) {
+  const absl::Time deadline = absl::Now() + options_.drain_timeout;
+  const auto wait = [&] { return absl::Now() < deadline && pause(); };
+  intake_->Close();
+  if (pool_ != nullptr) pool_->StartNoMore();
+  for (RpcServer* server : {rpc_.get(), health_.get()}) {
+    if (server != nullptr) server->ReportNotServing();
+  }
+  if (pool_ == nullptr || pool_->IsIdle()) return;
+  while (!pool_->IsIdle()) {
+    if (!wait()) return;
+  }
+  if (rpc_ == nullptr) return;
+  rpc_->EndWaits();
+  const absl::Time drained = absl::Now();
+  while (absl::Now() < std::max(drained, gate_.LastActive()) + kLinger &&
+         wait()) {
+  }
+}
+
 Server::~Server() {
-  if (rpc_ != nullptr) rpc_->ReportNotServing();
-  // Jobs end before the connections do, so that their callers learn why.
   pool_.reset();
+  collector_.reset();
   rpc_.reset();
+  metrics_.StopServing();
 }
 
 }  // namespace quantd

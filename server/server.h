@@ -1,33 +1,30 @@
 #ifndef QUANTD_SERVER_SERVER_H_
 #define QUANTD_SERVER_SERVER_H_
 
-#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "server/jobs/intake.h"
 #include "server/jobs/job_queue.h"
-#include "server/jobs/memory_job_queue.h"
+#include "server/jobs/lifecycle.h"
+#include "server/jobs/result_cache.h"
 #include "server/metrics.h"
+#include "server/options.h"
+#include "server/periodic.h"
+#include "server/rpc/gate.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/blob_store.h"
+#include "server/unique_fd.h"
 #include "server/worker/light_worker.h"
 #include "server/worker/worker_pool.h"
 
 namespace quantd {
 
-struct ServerOptions {
-  // HOST:PORT or unix:PATH. Port 0 takes any free port.
-  std::string listen = "127.0.0.1:50051";
-  // HOST:PORT, or empty for no metrics.
-  std::string metrics_listen = "127.0.0.1:9464";
-  std::filesystem::path data_folder = "quantd-data";
-  QueueLimits queue;
-  PoolOptions pool;
-};
-
 // The parts of quantd, put together. It serves from Start until it is
-// destroyed.
+// destroyed, which puts its running jobs back in the queue.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(
@@ -35,23 +32,40 @@ class Server {
 
   ~Server();
 
-  // As in the options, with the ports that were bound.
-  const std::string& address() const { return address_; }
-  const std::string& metrics_address() const { return metrics_address_; }
+  // A line for each address that it serves, with the port that was bound.
+  const std::string& announcement() const { return announcement_; }
 
-  const Metrics& metrics() const { return metrics_; }
+  // Keeps the old tokens if the file is at fault.
+  void ReloadTokens();
+
+  // Takes no more jobs, and lets running ones end within the drain timeout.
+  // `pause` waits a moment, and returns false to cut the drain short.
+  void Drain(absl::FunctionRef<bool()> pause);
 
  private:
-  explicit Server(const ServerOptions& options);
+  Server(const ServerOptions& options, UniqueFd folder_lock);
 
+  absl::Status OpenQueue();
+  absl::Status StartServing();
+  absl::Status StartWorking();
+  void RefreshGauges();
+
+  const ServerOptions options_;
+  const UniqueFd folder_lock_;
   Metrics metrics_;
   BlobStore store_;
-  const std::unique_ptr<JobQueue> queue_;
+  Gate gate_;
   LightWorker light_worker_;
+  std::unique_ptr<JobQueue> queue_;
+  std::optional<Lifecycle> lifecycle_;
+  std::optional<ResultCache> cache_;
+  std::optional<Intake> intake_;
+  // Each of these is absent where the role or the flags leave it out.
   std::unique_ptr<RpcServer> rpc_;
+  std::unique_ptr<RpcServer> health_;
   std::unique_ptr<WorkerPool> pool_;
-  std::string address_;
-  std::string metrics_address_;
+  std::optional<Periodic> collector_;
+  std::string announcement_;
 };
 
 }  // namespace quantd

@@ -91,7 +91,8 @@ absl::Status PrivateServer::Launch() {
   std::vector<std::string> words = {
       ServerProgram(),    "--listen",  ListenAddress(folder_),
       "--metrics-listen", "",          "--data-dir",
-      folder_ / "data",   "--workers", "1"};
+      folder_ / "data",   "--workers", "1",
+      "--private"};
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
   const fs::path log = folder_ / "log";

@@ -227,6 +227,26 @@ void WarnOfRandomData(const DataSources& sources, Datasets& datasets) {
   }
 }
 
+void WarnOfExtraTensors(const DataSources& sources,
+                        std::span<const Port> inputs,
+                        std::vector<std::string>& warnings) {
+  std::set<std::string> extra;
+  for (const Batches* batches : {&sources.calibration, &sources.evaluation}) {
+    for (const v1::Batch& batch : *batches) {
+      for (const auto& [name, tensor] : batch.inputs()) extra.insert(name);
+    }
+  }
+  extra.erase("");
+  for (const Port& input : inputs) extra.erase(input.name);
+  if (extra.empty()) return;
+  warnings.push_back(
+      absl::StrCat("Ignored ", extra.size(),
+                   " tensor name(s) that the model has no input for, such as '",
+                   *extra.begin(), "'."));
+}
+
+}  // namespace
+
 absl::Status CheckSources(const DataSources& sources,
                           std::span<const Port> inputs) {
   if (sources.calibration.empty() && sources.needs_calibration &&
@@ -248,26 +268,6 @@ absl::Status CheckSources(const DataSources& sources,
   }
   return absl::OkStatus();
 }
-
-void WarnOfExtraTensors(const DataSources& sources,
-                        std::span<const Port> inputs,
-                        std::vector<std::string>& warnings) {
-  std::set<std::string> extra;
-  for (const Batches* batches : {&sources.calibration, &sources.evaluation}) {
-    for (const v1::Batch& batch : *batches) {
-      for (const auto& [name, tensor] : batch.inputs()) extra.insert(name);
-    }
-  }
-  extra.erase("");
-  for (const Port& input : inputs) extra.erase(input.name);
-  if (extra.empty()) return;
-  warnings.push_back(
-      absl::StrCat("Ignored ", extra.size(),
-                   " tensor name(s) that the model has no input for, such as '",
-                   *extra.begin(), "'."));
-}
-
-}  // namespace
 
 absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                       const BlobOpener& open_blob,

@@ -33,6 +33,10 @@ struct DataSources {
   std::map<std::string, Bounds> random_ranges;  // As in Draw.
 };
 
+// Refuses sources that lack the data that is needed, or have too much.
+absl::Status CheckSources(const DataSources& sources,
+                          std::span<const Port> inputs);
+
 // Checks every batch, and cuts the batches into samples where the original
 // model shows that their rows are independent. Without evaluation batches,
 // holds out an eighth of the samples. Which those are, and the order of both

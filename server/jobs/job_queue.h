@@ -1,79 +1,98 @@
 #ifndef QUANTD_SERVER_JOBS_JOB_QUEUE_H_
 #define QUANTD_SERVER_JOBS_JOB_QUEUE_H_
 
+#include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <limits>
+#include <memory>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "quantd/v1/service.pb.h"
+#include "server/errors.h"
+#include "server/jobs/job_record.h"
 #include "server/tenant.h"
 
 namespace quantd {
 
-struct JobKey {
-  Tenant tenant;
-  std::string id;
+// A worker's claim on a job. When it is destroyed, or its process dies, a job
+// that has not ended goes back to the queue. Not thread-safe.
+class Lease {
+ public:
+  virtual ~Lease() = default;
 
-  auto operator<=>(const JobKey&) const = default;
+  // The job as it was when it was taken.
+  virtual const JobRecord& record() const = 0;
+
+  // Called often. `held` is the record as this worker last changed it. False
+  // means that the work must stop.
+  virtual bool Heartbeat(const JobRecord& held,
+                         const v1::Progress& progress) = 0;
 };
 
-// A job at one moment. Its result holds digests, never data.
-struct JobSnapshot {
-  v1::Job job;
-  // Grows with each change.
-  uint64_t revision = 0;
-  // As in the request.
-  std::optional<uint64_t> max_inline_bytes;
+struct JobFilter {
+  JobPosition before = {std::numeric_limits<int64_t>::max()};
+  v1::JobState state = v1::JOB_STATE_UNSPECIFIED;  // Any.
+  size_t limit = 0;
 };
 
-// A job for a worker to run.
-struct Assignment {
-  JobKey key;
-  v1::QuantizeModelRequest request;
-};
-
-// All that the RPCs and the workers know of each other. A key that names no
-// job is NotFound. Implementations are thread-safe.
+// Keeps the jobs' records, and hands the unfinished ones to workers. Lifecycle
+// has the rules by which a record changes. A change is on disk when its call
+// returns, and a key that names no job is NotFound. Thread-safe.
 class JobQueue {
  public:
+  // Returns whether it changed the record.
+  using Change = absl::FunctionRef<bool(JobRecord&)>;
+
   virtual ~JobQueue() = default;
 
-  // For the RPCs.
+  // Gives the job that has the record's key: this one, or an earlier one. A new
+  // job that has not ended needs room.
+  virtual absl::StatusOr<JobRecord> Add(const JobRecord& record) = 0;
 
-  // The request's blobs are digests. A request_id seen before gives its job,
-  // or AlreadyExists if the contents differ. ResourceExhausted when full.
-  virtual absl::StatusOr<JobSnapshot> Submit(
-      const Tenant& tenant, v1::QuantizeModelRequest request) = 0;
+  // QueueFull unless another of the tenant's jobs may wait.
+  virtual absl::Status CheckRoom(const Tenant& tenant) = 0;
 
-  virtual absl::StatusOr<JobSnapshot> Get(const JobKey& key) = 0;
+  virtual absl::StatusOr<JobRecord> Get(const JobKey& key) = 0;
 
-  // Like Get, but first waits up to `timeout` for a later revision.
-  virtual absl::StatusOr<JobSnapshot> AwaitChange(const JobKey& key,
-                                                  uint64_t revision,
-                                                  absl::Duration timeout) = 0;
+  // Like Get, but may first wait up to `timeout` for another revision.
+  virtual absl::StatusOr<JobRecord> AwaitChange(const JobKey& key,
+                                                uint64_t revision,
+                                                absl::Duration timeout) = 0;
 
-  // `reason` becomes the job's error. A job that has ended stays as it is.
-  virtual absl::StatusOr<JobSnapshot> Cancel(const JobKey& key,
-                                             const absl::Status& reason) = 0;
+  // Atomic. Gives the record as it then is.
+  virtual absl::StatusOr<JobRecord> Update(const JobKey& key,
+                                           Change change) = 0;
 
-  // For the workers.
+  // Forgets a job that has ended. NotFound if it is gone already.
+  virtual absl::Status Remove(const JobRecord& ended) = 0;
 
-  // Waits for a job and marks it as running. Empty once the queue is closed.
-  virtual std::optional<Assignment> Take() = 0;
+  // The newest first, without hidden ones.
+  virtual absl::StatusOr<std::vector<JobRecord>> List(
+      const Tenant& tenant, const JobFilter& filter) = 0;
 
-  // Called often while a job runs. False means that the work must stop.
-  virtual bool Heartbeat(const JobKey& key, const v1::Progress& progress) = 0;
+  // Of all tenants, in any order.
+  virtual absl::StatusOr<std::vector<JobRecord>> All() = 0;
 
-  // Does nothing to a job that was cancelled meanwhile.
-  virtual void Finish(const JobKey& key,
-                      absl::StatusOr<v1::QuantizeModelResponse> result) = 0;
+  // The jobs that wait for a worker. Never waits for a write.
+  virtual size_t Depth() = 0;
 
-  // For shutdown: refuses new jobs, ends all waits and stops all work.
-  virtual void Close() = 0;
+  // Waits for a job. Null after StopTaking.
+  virtual std::unique_ptr<Lease> Take() = 0;
+  virtual void StopTaking() = 0;
+
+  // Runs the garbage collection, unless another server does so just now.
+  virtual void RunAlone(absl::FunctionRef<void()> collect) = 0;
 };
+
+inline absl::Status QueueFull(size_t max_queued_jobs) {
+  return WithReason(kQueueFull, absl::ResourceExhaustedError(absl::StrCat(
+                                    "the queue is full (--max-queued-jobs is ",
+                                    max_queued_jobs, "); try again later")));
+}
 
 }  // namespace quantd
 

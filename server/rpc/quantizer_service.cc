@@ -1,41 +1,31 @@
 #include "server/rpc/quantizer_service.h"
 
-#include <malloc.h>
-
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <string_view>
+#include <string>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
-#include "server/jobs/job_queue.h"
-#include "server/jobs/job_state.h"
+#include "server/errors.h"
+#include "server/rpc/job_answers.h"
 #include "server/store/blob_key.h"
 #include "server/store/inline_blobs.h"
-#include "server/tenant.h"
 #include "server/wire_text.h"
 
 namespace quantd {
 namespace {
 
-constexpr uint64_t kDefaultMaxInlineBytes = 3 << 20;
 constexpr size_t kDownloadChunkBytes = 1 << 20;
-constexpr size_t kLargeRequestBytes = 4 << 20;
-constexpr size_t kMaxRequestIdBytes = 256;
 // The synchronous API has no notice of a dropped call, so handlers poll.
-constexpr std::chrono::milliseconds kPollInterval(50);
+constexpr std::chrono::milliseconds kPollInterval(100);
+constexpr char kRetryHintMilliseconds[] = "1000";
 
-uint64_t InlineLimit(std::optional<uint64_t> max_inline_bytes) {
-  return std::min<uint64_t>(max_inline_bytes.value_or(kDefaultMaxInlineBytes),
-                            kMaxRpcMessageBytes);
+std::string_view Authorization(const grpc::ServerContext& context) {
+  const auto header = context.client_metadata().find("authorization");
+  if (header == context.client_metadata().end()) return "";
+  return {header->second.data(), header->second.size()};
 }
 
 absl::Status CallDropped(const grpc::ServerContext& context) {
@@ -56,246 +46,298 @@ Request TakeRequest(const Request* request) {
 }  // namespace
 
 grpc::Status QuantizerService::Handle(
-    std::string_view method,
+    grpc::ServerContext& context, std::string_view method,
     absl::FunctionRef<absl::Status(const Tenant&)> body) {
-  const absl::Status status = body(Tenant::Default());
-  metrics_.RpcEnded(method, status.code());
+  const absl::Status status = backend_.gate.Pass(Authorization(context), body);
+  backend_.metrics.RpcEnded(method, status);
+  const std::string reason = ReasonOf(status);
+  if (!reason.empty()) context.AddTrailingMetadata("quantd-reason", reason);
+  if (reason == kQueueFull || reason == kTooManyCalls) {
+    context.AddTrailingMetadata("grpc-retry-pushback-ms",
+                                kRetryHintMilliseconds);
+  }
   return {static_cast<grpc::StatusCode>(status.code()),
           FitStatusMessage(status.message())};
 }
 
-absl::StatusOr<JobSnapshot> QuantizerService::Submit(
-    const Tenant& tenant, v1::QuantizeModelRequest request) {
-  if (request.request_id().size() > kMaxRequestIdBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("expected a request_id of at most ", kMaxRequestIdBytes,
-                     " bytes, got ", request.request_id().size()));
-  }
-  const bool large = request.ByteSizeLong() > kLargeRequestBytes;
-  server::Work work;
-  *work.mutable_quantize() = std::move(request);
-  RETURN_IF_ERROR(SpillBlobs(store_, tenant, work));
-  // Otherwise each thread's arena would keep the largest request that it saw.
-  if (large) malloc_trim(0);
-  return queue_.Submit(tenant, std::move(*work.mutable_quantize()));
+absl::Status QuantizerService::CheckWanted(
+    const grpc::ServerContext& context) const {
+  if (waits_ended_) return ShuttingDown();
+  return context.IsCancelled() ? CallDropped(context) : absl::OkStatus();
 }
 
-absl::StatusOr<server::Outcome> QuantizerService::RunTool(
+absl::StatusOr<JobRecord> QuantizerService::Submit(
     const grpc::ServerContext& context, const Tenant& tenant,
     server::Work work) {
-  RETURN_IF_ERROR(SpillBlobs(store_, tenant, work));
-  absl::StatusOr<server::Outcome> outcome =
-      light_worker_.Run(tenant, work, [&] { return !context.IsCancelled(); });
-  if (context.IsCancelled()) return CallDropped(context);
-  return outcome;
-}
-
-absl::StatusOr<JobSnapshot> QuantizerService::AwaitChange(
-    const grpc::ServerContext& context, const JobKey& key, uint64_t revision) {
-  while (!context.IsCancelled()) {
-    ASSIGN_OR_RETURN(
-        JobSnapshot now,
-        queue_.AwaitChange(key, revision, absl::FromChrono(kPollInterval)));
-    if (now.revision > revision) return now;
+  absl::StatusOr<JobRecord> job = backend_.intake.Submit(
+      tenant, std::move(work), [&] { return CheckWanted(context).ok(); });
+  if (!job.ok()) {
+    RETURN_IF_ERROR(CheckWanted(context));
   }
-  return CallDropped(context);
+  return job;
 }
 
-template <typename Response>
-absl::Status QuantizerService::Answer(const Tenant& tenant,
-                                      const JobSnapshot& snapshot,
-                                      Response& response) {
-  v1::Job& job = *response.mutable_job();
-  job = snapshot.job;
-  if (!job.has_result()) return absl::OkStatus();
-  return InlineBlobs(store_, tenant, InlineLimit(snapshot.max_inline_bytes),
-                     response, *job.mutable_result());
+absl::StatusOr<JobRecord> QuantizerService::AwaitChange(
+    const grpc::ServerContext& context, const JobRecord& seen) {
+  const JobKey key = KeyOf(seen);
+  while (true) {
+    // Asked first, so that the end of a job wins over the end of the server.
+    const absl::Status wanted = CheckWanted(context);
+    ASSIGN_OR_RETURN(
+        JobRecord now,
+        backend_.queue.AwaitChange(key, seen.revision(),
+                                   wanted.ok() ? absl::FromChrono(kPollInterval)
+                                               : absl::ZeroDuration()));
+    if (now.incarnation() != seen.incarnation()) return key.NotFound();
+    if (HasEnded(now)) return now;
+    RETURN_IF_ERROR(wanted);
+    if (now.revision() != seen.revision()) return now;
+  }
+}
+
+absl::StatusOr<server::Outcome> QuantizerService::RunJob(
+    const grpc::ServerContext& context, const Tenant& tenant,
+    server::Work work) {
+  ASSIGN_OR_RETURN(JobRecord job, Submit(context, tenant, std::move(work)));
+  while (!HasEnded(job)) {
+    absl::StatusOr<JobRecord> next = AwaitChange(context, job);
+    if (!next.ok() && job.job().request_id().empty()) {
+      backend_.lifecycle.Cancel(KeyOf(job), next.status()).IgnoreError();
+    }
+    ASSIGN_OR_RETURN(job, std::move(next));
+  }
+  return OutcomeOf(backend_.store, job);
 }
 
 grpc::Status QuantizerService::QuantizeModel(
     grpc::ServerContext* context, const v1::QuantizeModelRequest* request,
     v1::QuantizeModelResponse* response) {
-  return Handle("QuantizeModel", [&](const Tenant& tenant) -> absl::Status {
-    // This call's own limit, also where it picks up an earlier call's job.
-    const uint64_t inline_limit =
-        InlineLimit(request->has_max_inline_bytes()
-                        ? std::optional(request->max_inline_bytes())
-                        : std::nullopt);
-    ASSIGN_OR_RETURN(JobSnapshot now, Submit(tenant, TakeRequest(request)));
-    const JobKey key = {tenant, now.job.id()};
-    while (!IsFinal(now.job.state())) {
-      absl::StatusOr<JobSnapshot> next =
-          AwaitChange(*context, key, now.revision);
-      if (!next.ok() && now.job.request_id().empty()) {
-        queue_.Cancel(key, next.status()).IgnoreError();
-      }
-      ASSIGN_OR_RETURN(now, std::move(next));
-    }
-    if (now.job.has_error()) {
-      return {static_cast<absl::StatusCode>(now.job.error().code()),
-              now.job.error().message()};
-    }
-    *response = std::move(*now.job.mutable_result());
-    return InlineBlobs(store_, tenant, inline_limit, *response, *response);
-  });
+  return Handle(*context, "QuantizeModel",
+                [&](const Tenant& tenant) -> absl::Status {
+                  // This call's own limit, also where it picks up an earlier
+                  // call's job.
+                  const uint64_t inline_limit = InlineLimit(*request);
+                  server::Work work;
+                  *work.mutable_quantize() = TakeRequest(request);
+                  ASSIGN_OR_RETURN(server::Outcome outcome,
+                                   RunJob(*context, tenant, std::move(work)));
+                  *response = std::move(*outcome.mutable_quantize());
+                  return InlineBlobs(backend_.store, tenant, inline_limit,
+                                     *response, *response);
+                });
 }
 
-grpc::Status QuantizerService::SubmitJob(grpc::ServerContext* /*context*/,
+grpc::Status QuantizerService::SubmitJob(grpc::ServerContext* context,
                                          const v1::SubmitJobRequest* request,
                                          v1::SubmitJobResponse* response) {
-  return Handle("SubmitJob", [&](const Tenant& tenant) -> absl::Status {
-    ASSIGN_OR_RETURN(
-        const JobSnapshot now,
-        Submit(tenant, std::move(*TakeRequest(request).mutable_request())));
-    return Answer(tenant, now, *response);
-  });
+  return Handle(*context, "SubmitJob",
+                [&](const Tenant& tenant) -> absl::Status {
+                  server::Work work;
+                  *work.mutable_quantize() =
+                      std::move(*TakeRequest(request).mutable_request());
+                  ASSIGN_OR_RETURN(const JobRecord job,
+                                   Submit(*context, tenant, std::move(work)));
+                  return DescribeJob(backend_.store, job, *response,
+                                     *response->mutable_job());
+                });
 }
 
-grpc::Status QuantizerService::GetJob(grpc::ServerContext* /*context*/,
+grpc::Status QuantizerService::GetJob(grpc::ServerContext* context,
                                       const v1::GetJobRequest* request,
                                       v1::GetJobResponse* response) {
-  return Handle("GetJob", [&](const Tenant& tenant) -> absl::Status {
-    ASSIGN_OR_RETURN(const JobSnapshot now,
-                     queue_.Get({tenant, request->job_id()}));
-    return Answer(tenant, now, *response);
+  return Handle(*context, "GetJob", [&](const Tenant& tenant) -> absl::Status {
+    ASSIGN_OR_RETURN(const JobRecord job,
+                     FindJob(backend_.queue, tenant, request->job_id()));
+    return DescribeJob(backend_.store, job, *response,
+                       *response->mutable_job());
   });
 }
 
 grpc::Status QuantizerService::WatchJob(
     grpc::ServerContext* context, const v1::WatchJobRequest* request,
     grpc::ServerWriter<v1::WatchJobResponse>* writer) {
-  return Handle("WatchJob", [&](const Tenant& tenant) -> absl::Status {
-    const JobKey key = {tenant, request->job_id()};
-    ASSIGN_OR_RETURN(JobSnapshot now, queue_.Get(key));
-    while (true) {
-      v1::WatchJobResponse response;
-      RETURN_IF_ERROR(Answer(tenant, now, response));
-      if (!writer->Write(response)) return CallDropped(*context);
-      if (IsFinal(now.job.state())) return absl::OkStatus();
-      ASSIGN_OR_RETURN(now, AwaitChange(*context, key, now.revision));
-    }
-  });
+  return Handle(
+      *context, "WatchJob", [&](const Tenant& tenant) -> absl::Status {
+        ASSIGN_OR_RETURN(JobRecord job,
+                         FindJob(backend_.queue, tenant, request->job_id()));
+        while (true) {
+          v1::WatchJobResponse response;
+          RETURN_IF_ERROR(DescribeJob(backend_.store, job, response,
+                                      *response.mutable_job()));
+          if (!stalls_.Watch(*context,
+                             [&] { return writer->Write(response); })) {
+            return CallDropped(*context);
+          }
+          if (HasEnded(job)) return absl::OkStatus();
+          ASSIGN_OR_RETURN(job, AwaitChange(*context, job));
+        }
+      });
 }
 
-grpc::Status QuantizerService::CancelJob(grpc::ServerContext* /*context*/,
+grpc::Status QuantizerService::CancelJob(grpc::ServerContext* context,
                                          const v1::CancelJobRequest* request,
                                          v1::CancelJobResponse* response) {
-  return Handle("CancelJob", [&](const Tenant& tenant) -> absl::Status {
-    ASSIGN_OR_RETURN(
-        const JobSnapshot now,
-        queue_.Cancel({tenant, request->job_id()},
-                      absl::CancelledError("the job was cancelled")));
-    return Answer(tenant, now, *response);
-  });
+  return Handle(
+      *context, "CancelJob", [&](const Tenant& tenant) -> absl::Status {
+        ASSIGN_OR_RETURN(const JobRecord job,
+                         FindJob(backend_.queue, tenant, request->job_id()));
+        ASSIGN_OR_RETURN(
+            const JobRecord now,
+            backend_.lifecycle.Cancel(
+                KeyOf(job), absl::CancelledError("the job was cancelled")));
+        return DescribeJob(backend_.store, now, *response,
+                           *response->mutable_job());
+      });
+}
+
+grpc::Status QuantizerService::ListJobs(grpc::ServerContext* context,
+                                        const v1::ListJobsRequest* request,
+                                        v1::ListJobsResponse* response) {
+  return Handle(
+      *context, "ListJobs", [&](const Tenant& tenant) -> absl::Status {
+        ASSIGN_OR_RETURN(*response, ListPage(backend_.queue, tenant, *request));
+        return absl::OkStatus();
+      });
+}
+
+grpc::Status QuantizerService::DeleteJob(grpc::ServerContext* context,
+                                         const v1::DeleteJobRequest* request,
+                                         v1::DeleteJobResponse* /*response*/) {
+  return Handle(
+      *context, "DeleteJob", [&](const Tenant& tenant) -> absl::Status {
+        ASSIGN_OR_RETURN(const JobRecord job,
+                         FindJob(backend_.queue, tenant, request->job_id()));
+        if (HasEnded(job)) return backend_.queue.Remove(job);
+        return absl::FailedPreconditionError(absl::StrCat(
+            "job ", job.job().id(), " has not ended; cancel it first"));
+      });
 }
 
 grpc::Status QuantizerService::InspectModel(
     grpc::ServerContext* context, const v1::InspectModelRequest* request,
     v1::InspectModelResponse* response) {
-  return Handle("InspectModel", [&](const Tenant& tenant) -> absl::Status {
-    server::Work work;
-    *work.mutable_inspect() = TakeRequest(request);
-    ASSIGN_OR_RETURN(server::Outcome outcome,
-                     RunTool(*context, tenant, std::move(work)));
-    *response = std::move(*outcome.mutable_inspect());
-    return absl::OkStatus();
-  });
+  return Handle(
+      *context, "InspectModel", [&](const Tenant& tenant) -> absl::Status {
+        server::Work work;
+        *work.mutable_inspect() = TakeRequest(request);
+        absl::StatusOr<server::Outcome> outcome =
+            backend_.intake.RunNow(tenant, std::move(work),
+                                   [&] { return CheckWanted(*context).ok(); });
+        RETURN_IF_ERROR(CheckWanted(*context));
+        RETURN_IF_ERROR(outcome.status());
+        *response = std::move(*outcome->mutable_inspect());
+        return absl::OkStatus();
+      });
 }
 
 grpc::Status QuantizerService::CompareModels(
     grpc::ServerContext* context, const v1::CompareModelsRequest* request,
     v1::CompareModelsResponse* response) {
-  return Handle("CompareModels", [&](const Tenant& tenant) -> absl::Status {
-    server::Work work;
-    *work.mutable_compare() = TakeRequest(request);
-    ASSIGN_OR_RETURN(server::Outcome outcome,
-                     RunTool(*context, tenant, std::move(work)));
-    *response = std::move(*outcome.mutable_compare());
-    return absl::OkStatus();
-  });
+  return Handle(*context, "CompareModels",
+                [&](const Tenant& tenant) -> absl::Status {
+                  server::Work work;
+                  *work.mutable_compare() = TakeRequest(request);
+                  ASSIGN_OR_RETURN(server::Outcome outcome,
+                                   RunJob(*context, tenant, std::move(work)));
+                  *response = std::move(*outcome.mutable_compare());
+                  return absl::OkStatus();
+                });
 }
 
 grpc::Status QuantizerService::SplitModel(grpc::ServerContext* context,
                                           const v1::SplitModelRequest* request,
                                           v1::SplitModelResponse* response) {
-  return Handle("SplitModel", [&](const Tenant& tenant) -> absl::Status {
-    const uint64_t inline_limit =
-        InlineLimit(request->has_max_inline_bytes()
-                        ? std::optional(request->max_inline_bytes())
-                        : std::nullopt);
-    server::Work work;
-    *work.mutable_split() = TakeRequest(request);
-    ASSIGN_OR_RETURN(server::Outcome outcome,
-                     RunTool(*context, tenant, std::move(work)));
-    *response = std::move(*outcome.mutable_split());
-    return InlineBlobs(store_, tenant, inline_limit, *response);
-  });
+  return Handle(
+      *context, "SplitModel", [&](const Tenant& tenant) -> absl::Status {
+        const uint64_t inline_limit = InlineLimit(*request);
+        server::Work work;
+        *work.mutable_split() = TakeRequest(request);
+        ASSIGN_OR_RETURN(server::Outcome outcome,
+                         RunJob(*context, tenant, std::move(work)));
+        *response = std::move(*outcome.mutable_split());
+        return InlineBlobs(backend_.store, tenant, inline_limit, *response);
+      });
 }
 
 grpc::Status QuantizerService::FindMissingBlobs(
-    grpc::ServerContext* /*context*/,
-    const v1::FindMissingBlobsRequest* request,
+    grpc::ServerContext* context, const v1::FindMissingBlobsRequest* request,
     v1::FindMissingBlobsResponse* response) {
-  return Handle("FindMissingBlobs", [&](const Tenant& tenant) -> absl::Status {
-    for (const v1::Digest& digest : request->digests()) {
-      ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, digest));
-      if (store_.Contains(key)) continue;
-      v1::MissingBlob& missing = *response->add_missing();
-      *missing.mutable_digest() = digest;
-      missing.set_committed_bytes(store_.UploadedBytes(key));
-    }
-    return absl::OkStatus();
-  });
+  return Handle(
+      *context, "FindMissingBlobs", [&](const Tenant& tenant) -> absl::Status {
+        for (const v1::Digest& digest : request->digests()) {
+          ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, digest));
+          if (backend_.store.Keep(key)) continue;
+          v1::MissingBlob& missing = *response->add_missing();
+          *missing.mutable_digest() = digest;
+          missing.set_committed_bytes(backend_.store.UploadedBytes(key));
+        }
+        return absl::OkStatus();
+      });
 }
 
 grpc::Status QuantizerService::UploadBlob(
     grpc::ServerContext* context,
     grpc::ServerReader<v1::UploadBlobRequest>* reader,
     v1::UploadBlobResponse* response) {
-  return Handle("UploadBlob", [&](const Tenant& tenant) -> absl::Status {
-    v1::UploadBlobRequest chunk;
-    if (!reader->Read(&chunk) || !chunk.has_digest()) {
-      if (context->IsCancelled()) return CallDropped(*context);
-      return absl::InvalidArgumentError(
-          "an upload must start with a message that has the blob's digest");
-    }
-    ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, chunk.digest()));
-    uint64_t next_offset = chunk.offset();
-    do {
-      if (chunk.has_digest() && (chunk.digest().sha256() != key.sha256() ||
-                                 chunk.digest().size_bytes() != key.size())) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "the upload of ", key.Describe(), " changed its digest midway"));
-      }
-      if (chunk.offset() != next_offset) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("expected the next chunk of ", key.Describe(),
-                         " at offset ", next_offset, ", got ", chunk.offset()));
-      }
-      ASSIGN_OR_RETURN(const uint64_t committed,
-                       store_.Write(key, chunk.offset(), chunk.data()));
-      response->set_committed_bytes(committed);
-      if (committed == key.size()) return absl::OkStatus();
-      next_offset += chunk.data().size();
-    } while (reader->Read(&chunk));
-    return context->IsCancelled() ? CallDropped(*context) : absl::OkStatus();
-  });
+  return Handle(
+      *context, "UploadBlob", [&](const Tenant& tenant) -> absl::Status {
+        v1::UploadBlobRequest chunk;
+        const auto read = [&] {
+          return stalls_.Watch(*context, [&] { return reader->Read(&chunk); });
+        };
+        if (!read() || !chunk.has_digest()) {
+          if (context->IsCancelled()) return CallDropped(*context);
+          return absl::InvalidArgumentError(
+              "an upload must start with a message that has the blob's digest");
+        }
+        ASSIGN_OR_RETURN(const BlobKey key,
+                         BlobKey::Parse(tenant, chunk.digest()));
+        uint64_t next_offset = chunk.offset();
+        do {
+          if (chunk.has_digest() &&
+              (chunk.digest().sha256() != key.sha256() ||
+               chunk.digest().size_bytes() != key.size())) {
+            return absl::InvalidArgumentError(
+                absl::StrCat("the upload of ", key.Describe(),
+                             " changed its digest midway"));
+          }
+          if (chunk.offset() != next_offset) {
+            return absl::InvalidArgumentError(absl::StrCat(
+                "expected the next chunk of ", key.Describe(), " at offset ",
+                next_offset, ", got ", chunk.offset()));
+          }
+          ASSIGN_OR_RETURN(
+              const uint64_t committed,
+              backend_.store.Write(key, chunk.offset(), chunk.data()));
+          response->set_committed_bytes(committed);
+          if (committed == key.size()) return absl::OkStatus();
+          next_offset += chunk.data().size();
+        } while (read());
+        return context->IsCancelled() ? CallDropped(*context)
+                                      : absl::OkStatus();
+      });
 }
 
 grpc::Status QuantizerService::DownloadBlob(
     grpc::ServerContext* context, const v1::DownloadBlobRequest* request,
     grpc::ServerWriter<v1::DownloadBlobResponse>* writer) {
-  return Handle("DownloadBlob", [&](const Tenant& tenant) -> absl::Status {
-    ASSIGN_OR_RETURN(const BlobKey key,
-                     BlobKey::Parse(tenant, request->digest()));
-    v1::DownloadBlobResponse chunk;
-    for (uint64_t offset = request->offset();; offset += chunk.data().size()) {
-      ASSIGN_OR_RETURN(*chunk.mutable_data(),
-                       store_.Read(key, offset, kDownloadChunkBytes));
-      if (chunk.data().empty()) return absl::OkStatus();
-      if (!writer->Write(chunk)) return CallDropped(*context);
-    }
-  });
+  return Handle(
+      *context, "DownloadBlob", [&](const Tenant& tenant) -> absl::Status {
+        ASSIGN_OR_RETURN(const BlobKey key,
+                         BlobKey::Parse(tenant, request->digest()));
+        v1::DownloadBlobResponse chunk;
+        for (uint64_t offset = request->offset();;
+             offset += chunk.data().size()) {
+          backend_.store.Keep(key);
+          ASSIGN_OR_RETURN(
+              *chunk.mutable_data(),
+              backend_.store.Read(key, offset, kDownloadChunkBytes));
+          if (chunk.data().empty()) return absl::OkStatus();
+          if (!stalls_.Watch(*context, [&] { return writer->Write(chunk); })) {
+            return CallDropped(*context);
+          }
+        }
+      });
 }
 
 }  // namespace quantd

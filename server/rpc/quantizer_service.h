@@ -1,7 +1,7 @@
 #ifndef QUANTD_SERVER_RPC_QUANTIZER_SERVICE_H_
 #define QUANTD_SERVER_RPC_QUANTIZER_SERVICE_H_
 
-#include <cstdint>
+#include <atomic>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -11,26 +11,20 @@
 #include "grpcpp/support/status.h"
 #include "grpcpp/support/sync_stream.h"
 #include "quantd/v1/service.grpc.pb.h"
-#include "server/jobs/job_queue.h"
-#include "server/metrics.h"
-#include "server/store/blob_store.h"
+#include "server/rpc/backend.h"
+#include "server/rpc/stall_watch.h"
 #include "server/tenant.h"
-#include "server/worker/light_worker.h"
 
 namespace quantd {
-
-// The largest request or answer. Larger models travel as blobs.
-inline constexpr int kMaxRpcMessageBytes = 1 << 30;
 
 // The RPCs of service.proto. Each call holds a thread until it ends.
 class QuantizerService final : public v1::Quantizer::Service {
  public:
-  QuantizerService(JobQueue& queue, BlobStore& store, LightWorker& light_worker,
-                   Metrics& metrics)
-      : queue_(queue),
-        store_(store),
-        light_worker_(light_worker),
-        metrics_(metrics) {}
+  QuantizerService(const Backend& backend, absl::Duration stall_timeout)
+      : backend_(backend), stalls_(stall_timeout) {}
+
+  // From now on, calls that would wait end with Unavailable.
+  void EndWaits() { waits_ended_ = true; }
 
   grpc::Status QuantizeModel(grpc::ServerContext* context,
                              const v1::QuantizeModelRequest* request,
@@ -47,6 +41,12 @@ class QuantizerService final : public v1::Quantizer::Service {
   grpc::Status CancelJob(grpc::ServerContext* context,
                          const v1::CancelJobRequest* request,
                          v1::CancelJobResponse* response) override;
+  grpc::Status ListJobs(grpc::ServerContext* context,
+                        const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* response) override;
+  grpc::Status DeleteJob(grpc::ServerContext* context,
+                         const v1::DeleteJobRequest* request,
+                         v1::DeleteJobResponse* response) override;
   grpc::Status InspectModel(grpc::ServerContext* context,
                             const v1::InspectModelRequest* request,
                             v1::InspectModelResponse* response) override;
@@ -68,29 +68,27 @@ class QuantizerService final : public v1::Quantizer::Service {
 
  private:
   // What every RPC goes through: names the caller, and counts the status.
-  grpc::Status Handle(std::string_view method,
+  grpc::Status Handle(grpc::ServerContext& context, std::string_view method,
                       absl::FunctionRef<absl::Status(const Tenant&)> body);
 
-  absl::StatusOr<JobSnapshot> Submit(const Tenant& tenant,
-                                     v1::QuantizeModelRequest request);
+  // OK while the call should go on waiting.
+  absl::Status CheckWanted(const grpc::ServerContext& context) const;
 
-  absl::StatusOr<server::Outcome> RunTool(const grpc::ServerContext& context,
-                                          const Tenant& tenant,
-                                          server::Work work);
+  absl::StatusOr<JobRecord> Submit(const grpc::ServerContext& context,
+                                   const Tenant& tenant, server::Work work);
 
-  // Waits for a revision after `revision`, unless the caller leaves first.
-  absl::StatusOr<JobSnapshot> AwaitChange(const grpc::ServerContext& context,
-                                          const JobKey& key, uint64_t revision);
+  // Waits for another revision, unless the caller leaves first.
+  absl::StatusOr<JobRecord> AwaitChange(const grpc::ServerContext& context,
+                                        const JobRecord& seen);
 
-  // Puts the job in a response, with its model's data if that fits.
-  template <typename Response>
-  absl::Status Answer(const Tenant& tenant, const JobSnapshot& snapshot,
-                      Response& response);
+  // Submits a job and waits for it. Cancels one that no call could pick up.
+  absl::StatusOr<server::Outcome> RunJob(const grpc::ServerContext& context,
+                                         const Tenant& tenant,
+                                         server::Work work);
 
-  JobQueue& queue_;
-  BlobStore& store_;
-  LightWorker& light_worker_;
-  Metrics& metrics_;
+  const Backend backend_;
+  StallWatch stalls_;
+  std::atomic<bool> waits_ended_ = false;
 };
 
 }  // namespace quantd

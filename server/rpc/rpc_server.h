@@ -5,13 +5,12 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/jobs/job_queue.h"
-#include "server/metrics.h"
-#include "server/store/blob_store.h"
-#include "server/worker/light_worker.h"
+#include "server/options.h"
+#include "server/rpc/backend.h"
 
 namespace grpc {
 class Server;
+class ServerCredentials;
 }  // namespace grpc
 
 namespace quantd {
@@ -23,8 +22,11 @@ class QuantizerService;
 class RpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const std::string& address, JobQueue& queue, BlobStore& store,
-      LightWorker& light_worker, Metrics& metrics);
+      const RpcOptions& options, const Backend& backend);
+
+  // Without the Quantizer, and without TLS, which Kubernetes' probes lack.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> StartHealthOnly(
+      const std::string& address);
 
   // Gives open calls a moment to end, then cancels them.
   ~RpcServer();
@@ -35,8 +37,15 @@ class RpcServer {
   // Makes health checks say NOT_SERVING from now on.
   void ReportNotServing();
 
+  // From now on, calls that would wait for a job end with Unavailable.
+  void EndWaits();
+
  private:
   RpcServer();
+
+  absl::Status Listen(
+      const std::string& address,
+      const std::shared_ptr<grpc::ServerCredentials>& credentials);
 
   std::unique_ptr<QuantizerService> service_;
   std::unique_ptr<grpc::Server> server_;

@@ -1,8 +1,6 @@
 #include "server/store/blob_store.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -34,6 +32,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kHashChunkBytes = 256 << 10;
+// Blobs leave this much of the disk, or a twentieth if that is less, so that
+// jobs can still record their end.
+constexpr uint64_t kReservedBytes = 64 << 20;
 
 std::optional<uint64_t> FileSize(const fs::path& path) {
   std::error_code error;
@@ -41,28 +42,14 @@ std::optional<uint64_t> FileSize(const fs::path& path) {
   return error ? std::nullopt : std::optional(size);
 }
 
-// Opens or creates the file, and locks it until it is closed.
-absl::StatusOr<UniqueFd> OpenLocked(const fs::path& path) {
-  RETURN_IF_ERROR(CreateFolders(path.parent_path()));
-  while (true) {
-    UniqueFd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    struct stat locked{};
-    if (!file.valid() || TEMP_FAILURE_RETRY(flock(file.get(), LOCK_EX)) != 0 ||
-        fstat(file.get(), &locked) != 0) {
-      return FileError(errno, path);
-    }
-    // The lock's last holder may have published or discarded the file.
-    struct stat named{};
-    if (stat(path.c_str(), &named) == 0 && named.st_ino == locked.st_ino) {
-      return file;
-    }
-  }
-}
-
 }  // namespace
 
 bool BlobStore::Contains(const BlobKey& key) const {
   return FileSize(BlobPath(key)) == key.size();
+}
+
+bool BlobStore::Keep(const BlobKey& key) const {
+  return Contains(key) && MarkUsed(BlobPath(key));
 }
 
 uint64_t BlobStore::UploadedBytes(const BlobKey& key) const {
@@ -78,10 +65,12 @@ absl::StatusOr<uint64_t> BlobStore::Write(const BlobKey& key, uint64_t offset,
         absl::StrCat(chunk.size(), " bytes at offset ", offset,
                      " run past the end of ", key.Describe()));
   }
-  if (Contains(key)) return key.size();
+  if (Keep(key)) return key.size();
+  RETURN_IF_ERROR(RequireSpace(key.size() - offset));
 
   const fs::path path = UploadPath(key);
-  ASSIGN_OR_RETURN(const UniqueFd upload, OpenLocked(path));
+  RETURN_IF_ERROR(CreateFolders(path.parent_path()));
+  ASSIGN_OR_RETURN(const UniqueFd upload, OpenLocked(path, /*create=*/true));
   absl::Cleanup discard = [&path] { unlink(path.c_str()); };
   if (Contains(key)) return key.size();  // Another upload has just finished.
 
@@ -125,6 +114,37 @@ absl::StatusOr<std::string> BlobStore::Read(const BlobKey& key, uint64_t offset,
 absl::StatusOr<SharedBytes> BlobStore::Map(const BlobKey& key) const {
   RETURN_IF_ERROR(RequireStored(key));
   return SharedBytes::MapFile(BlobPath(key));
+}
+
+absl::StatusOr<std::vector<StoredFile>> BlobStore::ListFiles() const {
+  std::vector<StoredFile> files;
+  for (const auto& [name, depth] : {std::pair("blobs", 3), {"uploads", 2}}) {
+    ASSIGN_OR_RETURN(const std::vector<fs::path> paths,
+                     ListAtDepth(folder_ / name, depth));
+    for (const fs::path& path : paths) {
+      if (const std::optional<StoredFile> file = Stat(path))
+        files.push_back(*file);
+    }
+  }
+  return files;
+}
+
+uint64_t BlobStore::FreeBytes() const {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder_, error);
+  return error ? 0 : space.available;
+}
+
+absl::Status BlobStore::RequireSpace(uint64_t bytes) const {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder_, error);
+  if (error) return FileError(error.value(), folder_);
+  const uint64_t reserved =
+      std::min<uint64_t>(kReservedBytes, space.capacity / 20);
+  // Some network file systems give no sizes.
+  if (space.capacity == 0 || bytes + reserved <= space.available)
+    return absl::OkStatus();
+  return FileError(ENOSPC, folder_);
 }
 
 fs::path BlobStore::BlobPath(const BlobKey& key) const {

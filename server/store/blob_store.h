@@ -7,11 +7,13 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/shared_bytes.h"
 #include "server/store/blob_key.h"
+#include "server/store/files.h"
 #include "server/tenant.h"
 
 namespace quantd {
@@ -28,6 +30,10 @@ class BlobStore {
       : folder_(std::move(folder)) {}
 
   bool Contains(const BlobKey& key) const;
+
+  // Like Contains, and marks the blob as used now, which keeps garbage
+  // collection from it for the grace period. Write and Put do the same.
+  bool Keep(const BlobKey& key) const;
 
   // How much of an unfinished upload is kept.
   uint64_t UploadedBytes(const BlobKey& key) const;
@@ -49,8 +55,15 @@ class BlobStore {
   // A new mapping, which lasts as long as the result.
   absl::StatusOr<SharedBytes> Map(const BlobKey& key) const;
 
- private:
+  // For garbage collection: the blobs and uploads of all tenants.
+  absl::StatusOr<std::vector<StoredFile>> ListFiles() const;
   std::filesystem::path BlobPath(const BlobKey& key) const;
+
+  // On the folder's disk.
+  uint64_t FreeBytes() const;
+
+ private:
+  absl::Status RequireSpace(uint64_t bytes) const;
   std::filesystem::path UploadPath(const BlobKey& key) const;
   absl::Status RequireStored(const BlobKey& key) const;
   absl::Status VerifyAndPublish(const BlobKey& key, int upload);

@@ -1,63 +1,81 @@
 #include "server/store/data_folder.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <cerrno>
-#include <filesystem>
 #include <string>
 #include <system_error>
 
-#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "server/store/files.h"
-#include "server/unique_fd.h"
 
 namespace quantd {
 namespace {
 
 namespace fs = std::filesystem;
 
+// Covers all in the folder: the layout, the database's tables and the records.
 constexpr int kFormatVersion = 1;
 
-absl::Status WriteMarker(const fs::path& marker) {
-  const fs::path draft = absl::StrCat(marker.string(), ".new");
-  const UniqueFd file(
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid()) return FileError(errno, draft);
-  RETURN_IF_ERROR(
-      WriteAt(file.get(), draft, 0, absl::StrCat(kFormatVersion, "\n")));
-  return Publish(file.get(), draft, marker);
+absl::Status Refuse(const fs::path& folder, std::string_view why) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the data folder ", folder.string(), " ", why));
+}
+
+absl::Status CheckFormat(const fs::path& folder) {
+  const fs::path marker = folder / "format-version";
+  const absl::StatusOr<std::string> text = ReadFile(marker);
+  if (absl::IsNotFound(text.status())) {
+    return ReplaceFile(folder, marker, absl::StrCat(kFormatVersion, "\n"));
+  }
+  RETURN_IF_ERROR(text.status());
+  int version = 0;
+  if (!absl::SimpleAtoi(*text, &version) || version < 1) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(marker.string(), " does not hold a version number"));
+  }
+  if (version <= kFormatVersion) return absl::OkStatus();
+  return Refuse(
+      folder,
+      absl::StrCat("has format ", version,
+                   ", and this quantd reads up to format ", kFormatVersion,
+                   "; upgrade quantd or use another --data-dir"));
 }
 
 }  // namespace
 
-absl::Status PrepareDataFolder(const fs::path& folder) {
+absl::StatusOr<UniqueFd> OpenDataFolder(const fs::path& folder, FolderUse use) {
   std::error_code error;
   if (fs::create_directories(folder, error)) {
     fs::permissions(folder, fs::perms::owner_all, error);
   }
   if (error) return FileError(error.value(), folder);
+  RETURN_IF_ERROR(CheckFormat(folder));
 
-  const fs::path marker = folder / "format-version";
-  const UniqueFd file(open(marker.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) {
-    return errno == ENOENT ? WriteMarker(marker) : FileError(errno, marker);
+  // Each queue would collect the blobs of the other's jobs as garbage.
+  const bool cluster = use == FolderUse::kCluster;
+  if (fs::exists(folder / (cluster ? kJobDatabaseName : kJobFolderName),
+                 error)) {
+    return Refuse(
+        folder,
+        cluster
+            ? "belongs to a server without --temporal; use another --data-dir"
+            : "belongs to a cluster; give --temporal or another --data-dir");
   }
-  ASSIGN_OR_RETURN(const std::string text, ReadAt(file.get(), marker, 0, 32));
-  int version = 0;
-  if (!absl::SimpleAtoi(text, &version) || version < 1) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(marker.string(), " does not hold a version number"));
+  const fs::path path = folder / "lock";
+  UniqueFd lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock.valid()) return FileError(errno, path);
+  if (flock(lock.get(), (cluster ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
+    return errno == EWOULDBLOCK ? Refuse(folder, "is in use by another quantd")
+                                : FileError(errno, path);
   }
-  if (version > kFormatVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the data folder ", folder.string(), " has format ", version,
-        ", and this quantd reads up to format ", kFormatVersion,
-        "; upgrade quantd or use another --data-dir"));
+  if (cluster) {
+    RETURN_IF_ERROR(CreateFolders(folder / kJobFolderName));
   }
-  return absl::OkStatus();
+  return lock;
 }
 
 }  // namespace quantd

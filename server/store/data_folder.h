@@ -3,13 +3,22 @@
 
 #include <filesystem>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "server/unique_fd.h"
 
 namespace quantd {
 
+// Where each kind of queue keeps its jobs, within the data folder.
+inline constexpr char kJobDatabaseName[] = "jobs.sqlite";
+inline constexpr char kJobFolderName[] = "jobs";
+
+enum class FolderUse { kOneServer, kCluster };
+
 // Creates the folder, for its owner only, and marks it with the version of its
-// layout. Refuses a folder that a newer release has marked.
-absl::Status PrepareDataFolder(const std::filesystem::path& folder);
+// layout. Refuses a folder that a newer release has marked, that has the other
+// use, or that a single server has open. The result holds the lock.
+absl::StatusOr<UniqueFd> OpenDataFolder(const std::filesystem::path& folder,
+                                        FolderUse use);
 
 }  // namespace quantd
 

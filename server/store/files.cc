@@ -1,5 +1,8 @@
 #include "server/store/files.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -7,32 +10,96 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <random>
 #include <string>
 #include <string_view>
 #include <system_error>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "server/errors.h"
 
 namespace quantd {
 
-absl::Status FileError(int error_number, const std::filesystem::path& path) {
-  const bool disk_full = error_number == ENOSPC || error_number == EDQUOT;
-  return {disk_full ? absl::StatusCode::kResourceExhausted
-                    : absl::StatusCode::kInternal,
-          absl::StrCat("the server cannot use ", path.string(), ": ",
-                       std::generic_category().message(error_number))};
+namespace fs = std::filesystem;
+
+namespace {
+
+absl::Status OpenError(int error_number, const fs::path& path) {
+  const absl::Status error = FileError(error_number, path);
+  return error_number == ENOENT ? absl::NotFoundError(error.message()) : error;
 }
 
-absl::Status CreateFolders(const std::filesystem::path& path) {
+// False if the file was removed before the lock was had.
+bool LockExisting(const UniqueFd& file, int operation, struct stat& info) {
+  return file.valid() &&
+         TEMP_FAILURE_RETRY(flock(file.get(), operation)) == 0 &&
+         fstat(file.get(), &info) == 0 && info.st_nlink > 0;
+}
+
+}  // namespace
+
+absl::Status FileError(int error_number, const fs::path& path) {
+  const std::string message =
+      absl::StrCat("the server cannot use ", path.string(), ": ",
+                   std::generic_category().message(error_number));
+  return error_number == ENOSPC || error_number == EDQUOT
+             ? WithReason(kDiskFull, absl::ResourceExhaustedError(message))
+             : absl::InternalError(message);
+}
+
+absl::Status CreateFolders(const fs::path& path) {
   std::error_code error;
-  std::filesystem::create_directories(path, error);
+  fs::create_directories(path, error);
   return error ? FileError(error.value(), path) : absl::OkStatus();
 }
 
-absl::Status WriteAt(int file, const std::filesystem::path& path,
-                     uint64_t offset, std::string_view bytes) {
+absl::StatusOr<std::vector<fs::path>> ListFolder(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  if (error && error.value() != ENOENT && error.value() != ENOTDIR)
+    return FileError(error.value(), folder);
+  return entries;
+}
+
+absl::StatusOr<std::vector<fs::path>> ListAtDepth(const fs::path& folder,
+                                                  int depth) {
+  ASSIGN_OR_RETURN(std::vector<fs::path> entries, ListFolder(folder));
+  if (depth == 1) return entries;
+  std::vector<fs::path> all;
+  for (const fs::path& entry : entries) {
+    ASSIGN_OR_RETURN(const std::vector<fs::path> inner,
+                     ListAtDepth(entry, depth - 1));
+    all.insert(all.end(), inner.begin(), inner.end());
+  }
+  return all;
+}
+
+absl::StatusOr<UniqueFd> OpenLocked(const fs::path& path, bool create) {
+  while (true) {
+    UniqueFd file(
+        open(path.c_str(), O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0), 0666));
+    if (!file.valid() && !create) return OpenError(errno, path);
+    struct stat locked{};
+    if (!file.valid() || TEMP_FAILURE_RETRY(flock(file.get(), LOCK_EX)) != 0 ||
+        fstat(file.get(), &locked) != 0) {
+      return FileError(errno, path);
+    }
+    // The lock's last holder may have moved, replaced or removed the file.
+    struct stat named{};
+    if (stat(path.c_str(), &named) == 0 && named.st_ino == locked.st_ino) {
+      return file;
+    }
+  }
+}
+
+absl::Status WriteAt(int file, const fs::path& path, uint64_t offset,
+                     std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written =
         TEMP_FAILURE_RETRY(pwrite(file, bytes.data(), bytes.size(), offset));
@@ -43,7 +110,7 @@ absl::Status WriteAt(int file, const std::filesystem::path& path,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> ReadAt(int file, const std::filesystem::path& path,
+absl::StatusOr<std::string> ReadAt(int file, const fs::path& path,
                                    uint64_t offset, size_t length) {
   std::string bytes(length, '\0');
   size_t filled = 0;
@@ -58,11 +125,80 @@ absl::StatusOr<std::string> ReadAt(int file, const std::filesystem::path& path,
   return bytes;
 }
 
-absl::Status Publish(int file, const std::filesystem::path& from,
-                     const std::filesystem::path& to) {
-  if (fdatasync(file) != 0) return FileError(errno, from);
-  if (std::rename(from.c_str(), to.c_str()) != 0) return FileError(errno, to);
+absl::StatusOr<std::string> ReadFile(const fs::path& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat info{};
+  if (!file.valid() || fstat(file.get(), &info) != 0)
+    return OpenError(errno, path);
+  return ReadAt(file.get(), path, 0, info.st_size);
+}
+
+absl::Status SyncFolder(const fs::path& folder) {
+  const UniqueFd file(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid() || fsync(file.get()) != 0) return FileError(errno, folder);
   return absl::OkStatus();
+}
+
+absl::Status Publish(int file, const fs::path& from, const fs::path& to) {
+  if (fdatasync(file) != 0) return FileError(errno, from);
+  // Opened first, since the folder may move once the file is in place.
+  const UniqueFd folder(open(to.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (!folder.valid() || std::rename(from.c_str(), to.c_str()) != 0 ||
+      fsync(folder.get()) != 0) {
+    return FileError(errno, to);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<StoredFile> Stat(const fs::path& path) {
+  struct stat info{};
+  if (stat(path.c_str(), &info) != 0) return std::nullopt;
+  return StoredFile{path, static_cast<uint64_t>(info.st_size),
+                    absl::TimeFromTimespec(info.st_mtim)};
+}
+
+bool MarkUsed(const fs::path& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat info{};
+  if (!LockExisting(file, LOCK_SH, info)) return false;
+  futimens(file.get(), nullptr);  // Where this fails, so would a removal.
+  return true;
+}
+
+uint64_t RemoveIfUnusedSince(const fs::path& path, absl::Time cutoff) {
+  const UniqueFd file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  struct stat info{};
+  const bool removed = LockExisting(file, LOCK_EX | LOCK_NB, info) &&
+                       absl::TimeFromTimespec(info.st_mtim) < cutoff &&
+                       unlink(path.c_str()) == 0;
+  return removed ? info.st_size : 0;
+}
+
+std::string RandomName() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
+fs::path DraftsFolder(const fs::path& data_folder) {
+  return data_folder / "drafts";
+}
+
+absl::StatusOr<fs::path> NewDraftPath(const fs::path& data_folder) {
+  RETURN_IF_ERROR(CreateFolders(DraftsFolder(data_folder)));
+  return DraftsFolder(data_folder) / RandomName();
+}
+
+absl::Status ReplaceFile(const fs::path& data_folder, const fs::path& path,
+                         std::string_view bytes) {
+  ASSIGN_OR_RETURN(const fs::path draft, NewDraftPath(data_folder));
+  const UniqueFd file(
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.valid()) return FileError(errno, draft);
+  absl::Status status = WriteAt(file.get(), draft, 0, bytes);
+  if (status.ok()) status = Publish(file.get(), draft, path);
+  if (!status.ok()) unlink(draft.c_str());
+  return status;
 }
 
 }  // namespace quantd

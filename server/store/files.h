@@ -5,11 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/unique_fd.h"
 
 namespace quantd {
 
@@ -19,6 +23,19 @@ absl::Status FileError(int error_number, const std::filesystem::path& path);
 
 absl::Status CreateFolders(const std::filesystem::path& path);
 
+// A folder that does not exist is empty.
+absl::StatusOr<std::vector<std::filesystem::path>> ListFolder(
+    const std::filesystem::path& folder);
+
+// What lies `depth` folders down: with 1, the same as ListFolder.
+absl::StatusOr<std::vector<std::filesystem::path>> ListAtDepth(
+    const std::filesystem::path& folder, int depth);
+
+// Opens a file for writing, and locks it until it is closed. NotFound if it is
+// absent and `create` is false.
+absl::StatusOr<UniqueFd> OpenLocked(const std::filesystem::path& path,
+                                    bool create);
+
 // Here `path` only names the open file in errors.
 absl::Status WriteAt(int file, const std::filesystem::path& path,
                      uint64_t offset, std::string_view bytes);
@@ -27,10 +44,46 @@ absl::Status WriteAt(int file, const std::filesystem::path& path,
 absl::StatusOr<std::string> ReadAt(int file, const std::filesystem::path& path,
                                    uint64_t offset, size_t length);
 
+// NotFound if the file is absent.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+// Makes the folder's entries outlast a power cut.
+absl::Status SyncFolder(const std::filesystem::path& folder);
+
 // Flushes the open file at `from` and renames it, so that even after a power
-// cut `to` is either absent or whole.
+// cut `to` is whole.
 absl::Status Publish(int file, const std::filesystem::path& from,
                      const std::filesystem::path& to);
+
+struct StoredFile {
+  std::filesystem::path path;
+  uint64_t size = 0;
+  absl::Time last_use;  // Its modification time.
+};
+
+// Empty if the file is gone.
+std::optional<StoredFile> Stat(const std::filesystem::path& path);
+
+// These two exclude each other: once MarkUsed has returned true, the file stays
+// until a cutoff is later than that call. The second gives the bytes removed,
+// and spares a file that is locked.
+bool MarkUsed(const std::filesystem::path& path);
+uint64_t RemoveIfUnusedSince(const std::filesystem::path& path,
+                             absl::Time cutoff);
+
+// 128 random bits in hexadecimal.
+std::string RandomName();
+
+// An unused path, for something to be renamed into place. What a crash leaves
+// in DraftsFolder is collected as garbage.
+absl::StatusOr<std::filesystem::path> NewDraftPath(
+    const std::filesystem::path& data_folder);
+std::filesystem::path DraftsFolder(const std::filesystem::path& data_folder);
+
+// Readers see the old content or the new one. The file's folder must exist.
+absl::Status ReplaceFile(const std::filesystem::path& data_folder,
+                         const std::filesystem::path& path,
+                         std::string_view bytes);
 
 }  // namespace quantd
 

@@ -10,6 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/message.h"
+#include "server/errors.h"
 #include "server/store/blob_fields.h"
 #include "server/store/blob_key.h"
 #include "server/store/blob_store.h"
@@ -38,10 +39,11 @@ absl::Status SpillBlob(BlobStore& store, const Tenant& tenant, v1::Blob& blob) {
         absl::StrCat("the digest names ", key.Describe(), ", but the data is ",
                      actual.Describe()));
   }
-  if (store.Contains(key)) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("the server does not have ", key.Describe(),
-                   "; send it with UploadBlob first"));
+  if (store.Keep(key)) return absl::OkStatus();
+  return WithReason(kBlobMissing,
+                    absl::FailedPreconditionError(absl::StrCat(
+                        "the server does not have ", key.Describe(),
+                        "; send it with UploadBlob first")));
 }
 
 absl::Status InlineGroups(const BlobStore& store, const Tenant& tenant,

@@ -5,11 +5,11 @@
 namespace quantd {
 
 absl::StatusOr<server::Outcome> LightWorker::Run(
-    const Tenant& tenant, const server::Work& work,
+    const Tenant& tenant, const server::Work& work, Worker::Mode mode,
     absl::FunctionRef<bool()> still_wanted) {
   const Turns::Turn turn = turns_.Await(tenant, 1, still_wanted);
   if (!turn) return absl::CancelledError("the wait was given up");
-  return worker_.Run(tenant, work,
+  return worker_.Run(tenant, work, mode,
                      [&](const v1::Progress&) { return still_wanted(); });
 }
 

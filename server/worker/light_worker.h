@@ -20,6 +20,7 @@ class LightWorker {
   // Gives Cancelled once `still_wanted` is false.
   absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
                                       const server::Work& work,
+                                      Worker::Mode mode,
                                       absl::FunctionRef<bool()> still_wanted);
 
  private:

@@ -67,6 +67,13 @@ struct Files {
   Tenant tenant;
 };
 
+absl::StatusOr<uint64_t> Admit(const Engine& engine, const server::Work& work,
+                               const Host& host) {
+  if (work.has_compare()) return engine.admit_compare(work.compare(), host);
+  if (work.has_split()) return engine.admit_split(work.split(), host);
+  return engine.admit_quantize(work.quantize(), host);
+}
+
 }  // namespace
 
 absl::StatusOr<server::Outcome> Perform(
@@ -81,7 +88,10 @@ absl::StatusOr<server::Outcome> Perform(
   };
   const server::Work& work = task.work();
   server::Outcome outcome;
-  if (work.has_quantize()) {
+  if (task.check_only()) {
+    ASSIGN_OR_RETURN(const uint64_t bytes, Admit(engine, work, host));
+    outcome.set_memory_bytes(bytes);
+  } else if (work.has_quantize()) {
     ASSIGN_OR_RETURN(QuantizeResult result,
                      engine.quantize(work.quantize(), host));
     RETURN_IF_ERROR(

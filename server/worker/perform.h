@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
+#include "engine/admission.h"
 #include "engine/pipeline.h"
 #include "engine/tasks/tasks.h"
 #include "server/worker/worker.pb.h"
@@ -16,6 +17,9 @@ struct Engine {
   decltype(&InspectModel) inspect;
   decltype(&CompareModels) compare;
   decltype(&SplitModel) split;
+  decltype(&AdmitQuantize) admit_quantize;
+  decltype(&AdmitCompare) admit_compare;
+  decltype(&AdmitSplit) admit_split;
 };
 
 // Runs a task in this process, and stores the files that it makes.

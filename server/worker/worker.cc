@@ -2,29 +2,61 @@
 
 #include <string>
 
-#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "server/errors.h"
 
 namespace quantd {
+namespace {
+
+absl::Status OverMemoryLimit(std::string_view verb, uint64_t bytes,
+                             uint64_t limit) {
+  return WithReason(kMemoryLimit,
+                    absl::ResourceExhaustedError(absl::StrCat(
+                        "the job ", verb, " ", bytes >> 20,
+                        " MiB of memory, and a worker may use ", limit >> 20,
+                        " MiB (--worker-memory-limit)")));
+}
+
+}  // namespace
+
+absl::Status CheckMemoryEstimate(uint64_t estimate, uint64_t limit) {
+  return estimate <= limit
+             ? absl::OkStatus()
+             : OverMemoryLimit("would need about", estimate, limit);
+}
 
 absl::Status Worker::EnsureProcess() {
   if (process_ != nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(process_, WorkerProcess::Spawn(options_.executable));
+  ASSIGN_OR_RETURN(process_, WorkerProcess::Spawn());
   return absl::OkStatus();
 }
 
 absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
-                                            const server::Work& work,
+                                            const server::Work& work, Mode mode,
                                             Heartbeat heartbeat) {
-  v1::Progress progress;
-  const auto still_wanted = [&] { return heartbeat(progress); };
-
   worker::Task task;
   task.set_data_folder(options_.data_folder.string());
   task.set_tenant(tenant.name());
   task.set_threads(options_.threads);
+  task.set_check_only(mode == Mode::kCheck);
   *task.mutable_work() = work;
+
+  const absl::Time start = absl::Now();
+  v1::Progress progress;
+  absl::Status within_limits;
+  absl::StatusOr<server::Outcome> outcome = Exchange(task, progress, [&] {
+    within_limits = CheckLimits(start);
+    return within_limits.ok() && heartbeat(progress);
+  });
+  RETURN_IF_ERROR(within_limits);
+  return outcome;
+}
+
+absl::StatusOr<server::Outcome> Worker::Exchange(
+    const worker::Task& task, v1::Progress& progress,
+    Channel::KeepWaiting still_wanted) {
   absl::Status accepted = HandOver(task, still_wanted);
   // A process that died while idle is not this work's fault.
   if (absl::IsInternal(accepted)) accepted = HandOver(task, still_wanted);
@@ -35,10 +67,7 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
     RETURN_IF_ERROR(
         DropProcessOnError(process_->channel().Receive(event, still_wanted)));
     if (event.has_outcome()) return std::move(*event.mutable_outcome());
-    if (event.has_error()) {
-      return absl::Status(static_cast<absl::StatusCode>(event.error().code()),
-                          event.error().message());
-    }
+    if (event.has_error()) return ToStatus(event.error());
     progress = event.progress();
   }
 }
@@ -53,16 +82,28 @@ absl::Status Worker::HandOver(const worker::Task& task,
       process_->channel().Receive(accepted, still_wanted));
 }
 
+absl::Status Worker::CheckLimits(absl::Time start) const {
+  if (const uint64_t used = process_->MemoryBytes();
+      used > options_.memory_limit) {
+    return OverMemoryLimit("reached", used, options_.memory_limit);
+  }
+  if (absl::Now() - start <= options_.time_limit) return absl::OkStatus();
+  return WithReason(kTimeLimit,
+                    absl::DeadlineExceededError(absl::StrCat(
+                        "the work passed the server's time limit of ",
+                        absl::FormatDuration(options_.time_limit))));
+}
+
 absl::Status Worker::DropProcessOnError(const absl::Status& status) {
   if (status.ok()) return status;
   const std::string end = std::exchange(process_, nullptr)->Reap();
   if (absl::IsCancelled(status)) return status;
-  metrics_.WorkerCrashed();
-  const std::string message = absl::StrCat(
-      "the worker process ",
-      absl::IsUnavailable(status) ? end : "sent a malformed message");
-  LOG(WARNING) << message;
-  return absl::InternalError(message);
+  metrics_.worker_crashes.Increment();
+  return WithReason(
+      kWorkerCrashed,
+      absl::InternalError(absl::StrCat(
+          "the worker process ",
+          absl::IsUnavailable(status) ? end : "sent a malformed message")));
 }
 
 }  // namespace quantd

@@ -1,12 +1,14 @@
 #ifndef QUANTD_SERVER_WORKER_WORKER_H_
 #define QUANTD_SERVER_WORKER_WORKER_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "server/metrics.h"
 #include "server/tenant.h"
 #include "server/worker/worker.pb.h"
@@ -15,16 +17,19 @@
 namespace quantd {
 
 struct WorkerOptions {
-  std::filesystem::path executable;
   std::filesystem::path data_folder;
   int threads = 1;
+  uint64_t memory_limit = 0;
+  absl::Duration time_limit;
 };
 
-// Runs work in a process, which it replaces when that dies or must be stopped.
-// Not thread-safe.
+// Runs work in a process, which it replaces when that dies, passes a limit or
+// must be stopped. Not thread-safe.
 class Worker {
  public:
-  // Called often while work runs. False stops it.
+  // kCheck only looks for faults in the work, and estimates its memory.
+  enum class Mode { kPerform, kCheck };
+  // Called often while work runs. False stops it, with the status Cancelled.
   using Heartbeat = absl::FunctionRef<bool(const v1::Progress&)>;
 
   Worker(WorkerOptions options, Metrics& metrics)
@@ -32,13 +37,18 @@ class Worker {
 
   absl::Status EnsureProcess();
 
+  // An error has the reason kWorkerCrashed if the process died.
   absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
-                                      const server::Work& work,
+                                      const server::Work& work, Mode mode,
                                       Heartbeat heartbeat);
 
  private:
+  absl::StatusOr<server::Outcome> Exchange(const worker::Task& task,
+                                           v1::Progress& progress,
+                                           Channel::KeepWaiting still_wanted);
   absl::Status HandOver(const worker::Task& task,
                         Channel::KeepWaiting still_wanted);
+  absl::Status CheckLimits(absl::Time start) const;
   // Turns the status of a call on the channel into one for the work.
   absl::Status DropProcessOnError(const absl::Status& status);
 
@@ -46,6 +56,9 @@ class Worker {
   Metrics& metrics_;
   std::unique_ptr<WorkerProcess> process_;
 };
+
+// Refuses work that is expected to pass a worker's memory limit.
+absl::Status CheckMemoryEstimate(uint64_t estimate, uint64_t limit);
 
 }  // namespace quantd
 

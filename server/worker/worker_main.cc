@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <exception>
+#include <fstream>
 #include <iostream>
 #include <new>
 #include <thread>
@@ -18,8 +19,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "quantd/v1/service.pb.h"
+#include "server/errors.h"
 #include "server/unique_fd.h"
-#include "server/wire_text.h"
 #include "server/worker/channel.h"
 #include "server/worker/worker.pb.h"
 
@@ -80,7 +81,8 @@ absl::StatusOr<server::Outcome> RunTask(const Engine& engine,
                                         Channel& channel) try {
   return Perform(engine, task, ProgressSender(channel));
 } catch (const std::bad_alloc&) {
-  return absl::ResourceExhaustedError("the worker ran out of memory");
+  return WithReason(kMemoryLimit, absl::ResourceExhaustedError(
+                                      "the worker ran out of memory"));
 } catch (const std::exception& error) {
   return absl::InternalError(
       absl::StrCat("the engine threw an exception: ", error.what()));
@@ -99,9 +101,7 @@ void ServeOneTask(const Engine& engine, Channel& channel) {
   if (result.ok()) {
     *event.mutable_outcome() = *std::move(result);
   } else {
-    event.mutable_error()->set_code(result.status().raw_code());
-    event.mutable_error()->set_message(
-        FitStatusMessage(result.status().message()));
+    *event.mutable_error() = ToJobError(result.status());
   }
   SendOrExit(channel, event);
 }
@@ -115,6 +115,8 @@ int WorkerMain(const Engine& engine) {
     return 2;
   }
   prctl(PR_SET_NAME, "quantd-worker");  // Otherwise `top` would show "exe".
+  // When memory runs out, the kernel should take a worker and not the server.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
   ExitWithServer();
   KeepFreedBuffers();
   Channel channel{UniqueFd(kWorkerChannelFd)};

@@ -1,66 +1,142 @@
 #include "server/worker/worker_pool.h"
 
-#include <filesystem>
-#include <memory>
+#include <algorithm>
 #include <optional>
-#include <string>
 #include <utility>
 
-#include "absl/log/log.h"
 #include "absl/memory/memory.h"
-#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "quantd/v1/service.pb.h"
-#include "server/jobs/job_queue.h"
-#include "server/metrics.h"
-#include "server/worker/worker.h"
+#include "server/logging.h"
+#include "server/store/blob_fields.h"
+#include "server/store/message_blobs.h"
 
 namespace quantd {
 namespace {
 
-absl::StatusOr<v1::QuantizeModelResponse> Run(Worker& worker, JobQueue& queue,
-                                              Assignment& job) {
-  server::Work work;
-  *work.mutable_quantize() = std::move(job.request);
-  ASSIGN_OR_RETURN(
-      server::Outcome outcome,
-      worker.Run(job.key.tenant, work, [&](const v1::Progress& progress) {
-        return queue.Heartbeat(job.key, progress);
-      }));
-  return std::move(*outcome.mutable_quantize());
-}
+constexpr absl::Duration kPauseAfterError = absl::Seconds(1);
 
-void RunUntilClosed(Worker& worker, JobQueue& queue, Metrics& metrics) {
-  while (std::optional<Assignment> job = queue.Take()) {
-    metrics.AddBusyWorkers(1);
-    absl::StatusOr<v1::QuantizeModelResponse> result = Run(worker, queue, *job);
-    metrics.AddBusyWorkers(-1);
-    queue.Finish(job->key, std::move(result));
-    // If this fails, the next job tries again and reports why.
-    worker.EnsureProcess().IgnoreError();
+// Stores the outcome, and gives the fields that SetResult takes.
+absl::StatusOr<JobRecord> StoreOutcome(BlobStore& store, const Tenant& tenant,
+                                       server::Outcome& outcome) {
+  JobRecord result;
+  std::vector<BlobGroup> groups;
+  if (outcome.has_split()) groups = BlobGroups(*outcome.mutable_split());
+  if (outcome.has_quantize()) groups = BlobGroups(*outcome.mutable_quantize());
+  for (const BlobGroup& group : groups) {
+    for (const v1::Blob* blob : group) {
+      ASSIGN_OR_RETURN(const BlobKey key,
+                       BlobKey::Parse(tenant, blob->digest()));
+      if (!store.Keep(key)) {
+        return absl::InternalError(
+            "the result was collected before it was whole; raise --gc-grace");
+      }
+      *result.add_outputs() = blob->digest();
+    }
   }
+  ASSIGN_OR_RETURN(const BlobKey key, PutMessage(store, tenant, outcome));
+  *result.mutable_outcome() = key.ToDigest();
+  v1::Verdict& verdict = *result.mutable_job()->mutable_verdict();
+  verdict = outcome.quantize().report().verdict();
+  verdict.clear_advice();
+  return result;
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
-    const PoolOptions& options, const std::filesystem::path& data_folder,
-    JobQueue& queue, Metrics& metrics) {
-  auto pool = absl::WrapUnique(new WorkerPool(queue));
-  for (int i = 0; i < options.workers; ++i) {
-    auto worker =
-        std::make_unique<Worker>(WorkerOptions{options.executable, data_folder,
-                                               options.threads_per_worker},
-                                 metrics);
+    const ServerOptions& options, const Parts& parts) {
+  const PoolOptions& limits = options.pool;
+  auto pool = absl::WrapUnique(new WorkerPool(limits, parts));
+  for (int i = 0; i < limits.workers; ++i) {
+    auto worker = std::make_unique<Worker>(
+        WorkerOptions{options.data_folder, limits.threads_per_worker,
+                      limits.worker_memory_limit, limits.job_timeout},
+        parts.metrics);
     RETURN_IF_ERROR(worker->EnsureProcess());
-    pool->threads_.emplace_back([worker = std::move(worker), &queue, &metrics] {
-      RunUntilClosed(*worker, queue, metrics);
-    });
+    pool->threads_.emplace_back(
+        [pool = pool.get(), worker = std::move(worker)] {
+          pool->Tend(*worker);
+        });
   }
-  metrics.SetWorkers(options.workers);
+  parts.metrics.workers.Set(limits.workers);
+  parts.metrics.memory_budget_bytes.Set(limits.memory_budget);
   return pool;
+}
+
+WorkerPool::~WorkerPool() {
+  StartNoMore();
+  stop_.Notify();
+}
+
+void WorkerPool::StartNoMore() {
+  draining_ = true;
+  parts_.queue.StopTaking();
+}
+
+void WorkerPool::Tend(Worker& worker) {
+  while (std::unique_ptr<Lease> lease = parts_.queue.Take()) {
+    ++leases_;
+    const absl::Status status = Attempt(worker, *lease);
+    if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
+      LogJob(absl::LogSeverity::kError, lease->record().tenant(),
+             lease->record().job().id(),
+             absl::StrCat("the job stays in the queue: ", status.message()));
+      stop_.WaitForNotificationWithTimeout(kPauseAfterError);
+    }
+    lease.reset();
+    --leases_;
+    // If this fails, the next job tries again and reports why.
+    if (!draining_) worker.EnsureProcess().IgnoreError();
+  }
+}
+
+absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
+  const JobRecord& taken = lease.record();
+  const uint64_t reserved =
+      std::min(taken.job().estimated_memory_bytes(), options_.memory_budget);
+  const Turns::Turn turn = memory_.Await(KeyOf(taken).tenant, reserved, [&] {
+    return !draining_ && lease.Heartbeat(taken, taken.job().progress());
+  });
+  if (!turn || draining_) return absl::OkStatus();
+
+  ASSIGN_OR_RETURN(const JobRecord job, parts_.lifecycle.Start(taken));
+  parts_.metrics.busy_workers.Increment();
+  parts_.metrics.memory_reserved_bytes.Increment(reserved);
+  bool wanted = true;
+  const absl::StatusOr<JobRecord> result =
+      Run(worker, job, [&](const v1::Progress& progress) {
+        wanted = !stop_.HasBeenNotified() && lease.Heartbeat(job, progress);
+        return wanted;
+      });
+  parts_.metrics.busy_workers.Decrement();
+  parts_.metrics.memory_reserved_bytes.Decrement(reserved);
+
+  if (!wanted) return parts_.lifecycle.PutBack(job).status();
+  if (!result.ok()) return parts_.lifecycle.Fail(job, result.status()).status();
+  // First, so that a caller who has the result finds it in the cache.
+  parts_.cache.Remember(job, result->cache_key());
+  return parts_.lifecycle.Complete(job, *result).status();
+}
+
+absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
+                                          Worker::Heartbeat heartbeat) {
+  // An equal job may have ended meanwhile, or the API server has another CPU.
+  if (std::optional<JobRecord> earlier = parts_.cache.Find(job))
+    return *std::move(earlier);
+  RETURN_IF_ERROR(CheckMemoryEstimate(job.job().estimated_memory_bytes(),
+                                      options_.worker_memory_limit));
+
+  const Tenant tenant = KeyOf(job).tenant;
+  server::Work work;
+  RETURN_IF_ERROR(ReadMessage(parts_.store, tenant, job.work(), work));
+  ASSIGN_OR_RETURN(server::Outcome outcome,
+                   worker.Run(tenant, work, Worker::Mode::kPerform, heartbeat));
+  parts_.metrics.StagesRan(outcome.quantize().report());
+  ASSIGN_OR_RETURN(JobRecord result,
+                   StoreOutcome(parts_.store, tenant, outcome));
+  result.set_cache_key(parts_.cache.KeyFor(job));
+  return result;
 }
 
 }  // namespace quantd

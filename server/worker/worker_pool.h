@@ -1,39 +1,62 @@
 #ifndef QUANTD_SERVER_WORKER_WORKER_POOL_H_
 #define QUANTD_SERVER_WORKER_WORKER_POOL_H_
 
-#include <filesystem>
+#include <atomic>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/notification.h"
 #include "server/jobs/job_queue.h"
+#include "server/jobs/lifecycle.h"
+#include "server/jobs/result_cache.h"
 #include "server/metrics.h"
+#include "server/options.h"
+#include "server/store/blob_store.h"
+#include "server/worker/turns.h"
+#include "server/worker/worker.h"
 
 namespace quantd {
 
-struct PoolOptions {
-  // Still this very binary after an upgrade has replaced its file.
-  std::filesystem::path executable = "/proc/self/exe";
-  int workers = 1;
-  int threads_per_worker = 1;
-};
-
 // Runs the queue's jobs in long-lived worker processes, each tended by one
-// thread. A process that crashes, or whose job is cancelled, is replaced.
+// thread. A job starts once its memory estimate fits in the budget.
 class WorkerPool {
  public:
-  static absl::StatusOr<std::unique_ptr<WorkerPool>> Start(
-      const PoolOptions& options, const std::filesystem::path& data_folder,
-      JobQueue& queue, Metrics& metrics);
+  struct Parts {
+    JobQueue& queue;
+    Lifecycle& lifecycle;
+    const ResultCache& cache;
+    BlobStore& store;
+    Metrics& metrics;
+  };
 
-  // Closes the queue and kills the workers.
-  ~WorkerPool() { queue_.Close(); }
+  static absl::StatusOr<std::unique_ptr<WorkerPool>> Start(
+      const ServerOptions& options, const Parts& parts);
+
+  // Kills the workers, and puts their jobs back in the queue.
+  ~WorkerPool();
+
+  void StartNoMore();
+  bool IsIdle() const { return leases_ == 0; }
 
  private:
-  explicit WorkerPool(JobQueue& queue) : queue_(queue) {}
+  WorkerPool(const PoolOptions& options, const Parts& parts)
+      : options_(options), parts_(parts), memory_(options.memory_budget) {}
 
-  JobQueue& queue_;
+  void Tend(Worker& worker);
+  // An error means that the job's record could not be changed.
+  absl::Status Attempt(Worker& worker, Lease& lease);
+  // Gives the result, as for SetResult.
+  absl::StatusOr<JobRecord> Run(Worker& worker, const JobRecord& job,
+                                Worker::Heartbeat heartbeat);
+
+  const PoolOptions options_;
+  const Parts parts_;
+  Turns memory_;
+  std::atomic<int> leases_ = 0;
+  std::atomic<bool> draining_ = false;
+  absl::Notification stop_;
   std::vector<std::jthread> threads_;
 };
 

@@ -1,5 +1,6 @@
 #include "server/worker/worker_process.h"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -8,11 +9,13 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <filesystem>
+#include <fstream>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/check.h"
@@ -32,6 +35,21 @@ absl::Status CannotStart(int error_number) {
                    std::generic_category().message(error_number)));
 }
 
+// Any other variable might hold a secret.
+std::vector<char*> WorkerEnvironment() {
+  std::vector<char*> kept;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    for (const char* prefix :
+         {"ONEDNN_", "DNNL_", "OMP_", "GOMP_", "KMP_", "MALLOC_", "LD_",
+          "TMPDIR=", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="}) {
+      if (std::string_view(*variable).starts_with(prefix))
+        kept.push_back(*variable);
+    }
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
 std::string DescribeEnd(int wait_status) {
   if (!WIFSIGNALED(wait_status)) {
     return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));
@@ -47,8 +65,7 @@ std::string DescribeEnd(int wait_status) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
-    const std::filesystem::path& executable) {
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn() {
   int sockets[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
     return CannotStart(errno);
@@ -66,28 +83,38 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
   };
   posix_spawn_file_actions_adddup2(&files, theirs.get(), kWorkerChannelFd);
   posix_spawn_file_actions_addclosefrom_np(&files, kWorkerChannelFd + 1);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY,
+                                   0);
   // Programs read the server's standard output, so no library may print there.
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
-  // In a process group of its own, a worker does not take the terminal's Ctrl-C
-  // for a crash. It also unblocks the signals that the server waits for.
-  sigset_t no_signals;
-  sigemptyset(&no_signals);
-  posix_spawnattr_setsigmask(&attributes, &no_signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  // In a process group of its own, a worker misses the terminal's Ctrl-C. It
+  // keeps the server's signals blocked too, so that a SIGTERM to every process
+  // of a service does not cut the drain short.
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
 
   char program[] = "quantd";
   char command[] = "worker";
   char* const arguments[] = {program, command, nullptr};
   pid_t pid = 0;
-  const int error = posix_spawn(&pid, executable.c_str(), &files, &attributes,
-                                arguments, environ);
+  // Still this very binary after an upgrade has replaced its file.
+  const int error = posix_spawn(&pid, "/proc/self/exe", &files, &attributes,
+                                arguments, WorkerEnvironment().data());
   if (error != 0) return CannotStart(error);
   return absl::WrapUnique(new WorkerProcess(pid, std::move(ours)));
 }
 
 WorkerProcess::~WorkerProcess() {
   if (pid_) Reap();
+}
+
+uint64_t WorkerProcess::MemoryBytes() const {
+  uint64_t mapped = 0;
+  uint64_t resident = 0;
+  uint64_t of_files = 0;
+  std::ifstream(absl::StrCat("/proc/", *pid_, "/statm")) >> mapped >>
+      resident >> of_files;
+  return resident > of_files ? (resident - of_files) * sysconf(_SC_PAGESIZE)
+                             : 0;
 }
 
 std::string WorkerProcess::Reap() {

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,13 +19,16 @@ namespace quantd {
 // Not thread-safe.
 class WorkerProcess {
  public:
-  // Runs `executable worker`.
-  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(
-      const std::filesystem::path& executable);
+  // Runs `quantd worker`, with none of the server's files or variables but
+  // those that tune its libraries.
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn();
 
   ~WorkerProcess();
 
   Channel& channel() { return channel_; }
+
+  // What is resident, without mapped files, which the kernel can drop.
+  uint64_t MemoryBytes() const;
 
   // Kills the process if it lives, and says how it ended, such as "exited with
   // status 1". Call it at most once.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import REPOSITORY, Quantctl, running_server
+from service import Site, running_temporal
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,23 @@ def recorder(stubs, quantctl, monkeypatch):
     quantctl.server = recorder.address
     yield recorder
     recorder.server.stop(None).wait()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Starts servers with the embedded queue."""
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def temporal(tmp_path_factory):
+    with running_temporal(tmp_path_factory.mktemp("temporal")) as temporal:
+        yield temporal
+
+
+@pytest.fixture(params=["sqlite", "temporal"])
+def any_site(request, tmp_path):
+    """Runs a test against both queues."""
+    with Site(tmp_path, request.getfixturevalue("temporal") if request.param == "temporal" else None) as site:
+        yield site

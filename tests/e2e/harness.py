@@ -53,21 +53,24 @@ class Server:
     address: str
     metrics_address: str
 
-    def metric(self, series):
-        """The value of one series, such as 'quantd_jobs_total{outcome="failed"}'."""
+    def scrape(self):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self.metrics_address}/metrics", timeout=PATIENCE) as page:
-            lines = page.read().decode().splitlines()
-        (value,) = [line.split()[-1] for line in lines if line.startswith(series + " ")]
+            return page.read().decode().splitlines()
+
+    def metric(self, series):
+        """The value of one series, such as 'quantd_jobs_total{outcome="failed"}'."""
+        (value,) = [line.split()[-1] for line in self.scrape() if line.startswith(series + " ")]
         return float(value)
 
 
 @contextlib.contextmanager
 def running_server(folder):
-    """A real quantd with one worker, on loopback."""
+    """A real quantd with one worker, on loopback. It has no cache, so that a repeated job runs again."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         metrics = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = ["--listen", "127.0.0.1:0", "--metrics-listen", metrics, "--data-dir", folder, "--workers", "1"]
+    flags += ["--no-cache", "--drain-timeout", "0", "--log-format", "text"]
     with subprocess.Popen([BIN / "quantd", *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline()

@@ -36,6 +36,10 @@ def run_small_job(quantctl, *flags, expect=0):
     quantctl.run("x.npy", *flags, expect=expect)
 
 
+def cpu_seconds(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]) / os.sysconf("SC_CLK_TCK")
+
+
 def jobs(server, outcome):
     return server.metric(f'quantd_jobs_total{{outcome="{outcome}"}}')
 
@@ -71,10 +75,13 @@ def test_the_private_server_dies_with_its_parent(start_long_job):
     wait_until(lambda: not any(map(is_running, family)))
 
 
-def test_a_killed_worker_fails_one_job(quantctl, own_server, start_long_job):
+def test_a_worker_killed_three_times_fails_one_job(quantctl, own_server, start_long_job):
     process = start_long_job()
-    (worker,) = children(own_server.process.pid)
-    os.kill(worker, signal.SIGKILL)
+    for retries in range(3):
+        wait_until(lambda retries=retries: own_server.metric("quantd_job_retries_total") == retries)
+        # The light worker is idle, and this one has had time to take the job.
+        wait_until(lambda: any(cpu_seconds(pid) > 1 for pid in children(own_server.process.pid)))
+        os.kill(max(children(own_server.process.pid), key=cpu_seconds), signal.SIGKILL)
     assert process.wait(PATIENCE) == 1
     assert "SIGKILL" in process.stderr.read()
     assert not Path("int8.onnx").exists()

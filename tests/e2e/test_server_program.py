@@ -1,184 +1,127 @@
-"""quantd as a process: flags, output, signals, and the services around the Quantizer.
+"""quantd as a process: flags, output, logs, signals, and the services around the Quantizer."""
 
-It runs with the engine of tests/server/scripted_quantd.cc. The few messages
-are written as bytes, which spares generating the health and reflection stubs.
-"""
-
-import os
+import re
 import signal
 import subprocess
-import time
-import urllib.request
-from collections.abc import Callable, Iterator
-from pathlib import Path
 
-import grpc
 import pytest
+from harness import PATIENCE, REPOSITORY, is_running, wait_until
+from service import FAILED, NOT_SERVING, SCRIPTED, SERVING, Api, Code, model
 
-ROOT = Path(__file__).resolve().parents[2]
-QUANTD = Path(os.environ.get("QUANTD_BUILD_DIR", ROOT / "build")).resolve() / "tests" / "scripted_quantd"
-TIMEOUT = 60
-SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
-
-
-def field(number: int, content: bytes) -> bytes:
-    """A length-delimited protobuf field of under 128 bytes."""
-    return bytes([number << 3 | 2, len(content)]) + content
+MANUAL = (REPOSITORY / "docs" / "operations.md").read_text().splitlines()
 
 
-def command(folder: Path, *flags: str) -> list[str]:
-    return [str(QUANTD), "--listen", "127.0.0.1:0", "--metrics-listen", "", "--data-dir", str(folder), *flags]
+def test_a_private_server_prints_one_line_and_ignores_the_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUANTD_TOKENS_FILE", "absent")
+    address = f"unix:{tmp_path}/s"
+    command = [SCRIPTED, "--private", "--listen", address, "--metrics-listen", "", "--data-dir", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == f"listening on {address}\n"
+            assert Api(address).quantize("the model").model.onnx.data == b"the model"
+        finally:
+            process.terminate()
+        assert process.stdout.read() == ""
 
 
-def run(folder: Path, *flags: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command(folder, *flags), capture_output=True, text=True, timeout=TIMEOUT)
+def test_health_and_metrics_answer_while_every_worker_is_busy(site):
+    node = site.start()
+    node.api.worker_of(node.api.submit("hang"))
+    for api in (node.api, Api(node.health_address)):
+        assert api.health() == api.health("quantd.v1.Quantizer") == SERVING
+    assert node.metric("quantd_workers") == node.metric("quantd_busy_workers") == 1
 
 
-def wait_until(condition: Callable[[], bool]) -> None:
-    limit = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < limit
-        time.sleep(0.01)
-
-
-def is_running(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-class Server:
-    def __init__(self, process: subprocess.Popen[str]) -> None:
-        self.process = process
-        self.address = self.read_line("listening on ")
-        self.channel = grpc.insecure_channel(self.address)
-
-    def read_line(self, prefix: str) -> str:
-        line = self.process.stdout.readline()
-        assert line.startswith(prefix)
-        return line.removeprefix(prefix).strip()
-
-    def quantize(self, script: bytes) -> grpc.Future:
-        call = self.channel.unary_unary("/quantd.v1.Quantizer/QuantizeModel")
-        return call.future(field(2, field(1, field(1, script))), timeout=TIMEOUT)
-
-    def workers(self) -> list[int]:
-        threads = Path(f"/proc/{self.process.pid}/task").iterdir()
-        return [int(pid) for thread in threads for pid in (thread / "children").read_text().split()]
-
-    def occupy_a_worker(self) -> grpc.Future:
-        """Starts a job that never ends. Needs metrics."""
-        self.metrics_address = self.read_line("metrics on ")
-        call = self.quantize(b"hang")
-        wait_until(lambda: "quantd_busy_workers 1\n" in self.scrape())
-        return call
-
-    def scrape(self) -> str:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.metrics_address}/metrics", timeout=TIMEOUT) as response:
-            return response.read().decode()
-
-
-Start = Callable[..., Server]
-
-
-@pytest.fixture
-def start(tmp_path: Path) -> Iterator[Start]:
-    processes = []
-
-    def start_server(*flags: str) -> Server:
-        processes.append(subprocess.Popen(command(tmp_path, *flags), stdout=subprocess.PIPE, text=True))
-        return Server(processes[-1])
-
-    yield start_server
-    for process in processes:
-        process.kill()
-        process.communicate()
-
-
-def test_prints_one_line_and_serves_a_unix_socket(start: Start, tmp_path: Path) -> None:
-    server = start("--listen", f"unix:{tmp_path}/s")
-    assert server.address == f"unix:{tmp_path}/s"
-    assert b"the model" in server.quantize(b"the model").result()
-    server.process.terminate()
-    assert server.process.stdout.read() == ""
-
-
-def test_health_and_metrics_answer_while_every_worker_is_busy(start: Start) -> None:
-    server = start("--metrics-listen", "127.0.0.1:0")
-    call = server.occupy_a_worker()
-    check = server.channel.unary_unary("/grpc.health.v1.Health/Check")
-    assert check(b"") == SERVING
-    assert check(field(1, b"quantd.v1.Quantizer")) == SERVING
-    assert "quantd_workers 1\n" in server.scrape()
-    assert not call.done()
-
-
-def test_the_manual_lists_exactly_the_metrics_served(start: Start) -> None:
-    server = start("--metrics-listen", "127.0.0.1:0")
-    server.occupy_a_worker().cancel()
-    wait_until(lambda: "quantd_rpcs_total{" in server.scrape())
-    served = {line.split()[2] for line in server.scrape().splitlines() if line.startswith("# TYPE quantd_")}
-    manual = (ROOT / "docs" / "operations.md").read_text().splitlines()
-    assert served == {line.split("`")[1] for line in manual if line.startswith("| `quantd_")}
+def test_the_manual_lists_exactly_the_metrics_and_flags(site):
+    node = site.start()
+    node.api.quantize("model")
+    assert node.metric('quantd_rpcs_total{code="OK",method="QuantizeModel"}') == 1
+    assert node.metric('quantd_stage_duration_seconds_sum{stage="calibrate"}') == 2
+    served = {line.split()[2] for line in node.scrape() if line.startswith("# TYPE quantd_")}
+    assert served == {line.split("`")[1] for line in MANUAL if line.startswith("| `quantd_")}
+    offered = set(re.findall(r"^ +(--[\w-]+)", subprocess.check_output([SCRIPTED, "--help"], text=True), re.MULTILINE))
+    assert offered == {line.split("`")[1] for line in MANUAL if line.startswith("| `--")}
 
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha"])
-def test_reflection_describes_the_quantizer(start: Start, version: str) -> None:
-    reflect = start().channel.stream_stream(f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo")
-    services, descriptors = reflect(iter([field(7, b""), field(4, b"quantd.v1.Quantizer")]), timeout=TIMEOUT)
+def test_reflection_describes_the_quantizer(site, version):
+    reflect = site.start().api.channel.stream_stream(
+        f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+    )
+    list_services, find_symbol = b"\x3a\x00", b"\x22\x13quantd.v1.Quantizer"
+    services, descriptors = reflect(iter([list_services, find_symbol]), timeout=PATIENCE)
     assert b"quantd.v1.Quantizer" in services
     assert b"QuantizeModelRequest" in descriptors
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_it_cleanly(start: Start, stop: signal.Signals) -> None:
-    server = start("--workers", "2", "--metrics-listen", "127.0.0.1:0")
-    call = server.occupy_a_worker()
-    workers = server.workers()
-    assert len(workers) == 2
-    health = server.channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=TIMEOUT)
+def test_a_second_signal_cuts_the_drain_short(site, stop):
+    node = site.start("--workers", "2", "--drain-timeout", "1h")
+    call = node.api.start("QuantizeModel", model=model("hang"))
+    wait_until(lambda: node.metric("quantd_busy_workers") == 1)
+    workers = node.workers()
+    assert len(workers) == 3
+    health = Api(node.health_address).channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)
     assert next(health) == SERVING
 
-    server.process.send_signal(stop)
+    node.process.send_signal(stop)
     assert next(health) == NOT_SERVING
-    assert call.code() == grpc.StatusCode.UNAVAILABLE
-    assert server.process.wait(TIMEOUT) == 0
+    node.process.send_signal(stop)
+    assert call.code() == Code.UNAVAILABLE
+    assert node.process.wait(PATIENCE) == 0
     assert not any(map(is_running, workers))
 
 
-def test_workers_do_not_outlive_a_killed_server(start: Start) -> None:
-    server = start("--workers", "2", "--metrics-listen", "127.0.0.1:0")
-    call = server.occupy_a_worker()
-    workers = server.workers()
-    assert len(workers) == 2
-    server.process.kill()
-    wait_until(lambda: not any(map(is_running, workers)))
-    assert call.code() == grpc.StatusCode.UNAVAILABLE
+def test_a_job_under_which_the_server_keeps_dying_is_given_up(site):
+    node = site.start()
+    job_id = node.api.submit("hang")
+    for attempt in range(1, 11):
+        node.api.worker_of(job_id, attempt)
+        node.restart()
+    job = node.api.wait(job_id)
+    assert (job.state, job.attempts) == (FAILED, 10)
 
 
-@pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])
-def test_a_taken_port_is_an_error(start: Start, tmp_path: Path, flag: str) -> None:
-    taken = start().address
-    second = run(tmp_path / "second", flag, taken)
-    assert (second.returncode, second.stdout) == (1, "")
-    assert taken in second.stderr.splitlines()[-1]
-    assert "taken" in second.stderr.splitlines()[-1]
+def test_variables_set_what_flags_do_not(site):
+    assert site.start(environment={"QUANTD_WORKERS": "2", "QUANTD_DISK_BUDGET": "2GiB"}).metric("quantd_workers") == 2
+    (node,) = site.nodes
+    node.restart("--workers", "3")
+    assert (node.metric("quantd_workers"), node.metric("quantd_store_budget_bytes")) == (3, 2 << 30)
+    assert "--workers" in site.fail_to_start(expect=2, environment={"QUANTD_WORKERS": "many"})
+
+
+def test_each_line_of_the_log_is_one_entry(site):
+    node = site.start()
+    job_id = node.api.wait(node.api.submit("invalid")).id
+    wait_until(lambda: "job failed" in node.log_path.read_text())
+    failure = node.log()[-1]
+    assert (failure["level"], failure["tenant"], failure["job_id"]) == ("warning", "default", job_id)
+    assert re.fullmatch(r"[\d-]{10}T[\d:.]{12}Z", failure["time"])
+    node.restart("--log-format", "text")
+    job_id = node.api.submit("hang")
+    assert f" info tenant=default job_id={job_id} job queued\n" in node.log_path.read_text()
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--metrics-listen", "--health-listen"])
+def test_a_taken_port_is_an_error(site, flag):
+    taken = site.start().address
+    message = site.fail_to_start("--data-dir", site.folder / "second", flag, taken, expect=1).splitlines()[-1]
+    assert taken in message and "taken" in message
 
 
 @pytest.mark.parametrize(
     ("flag", "value"),
-    [("--listen", "127.0.0.1"), ("--metrics-listen", "127.0.0.1:70000"), ("--workers", "0"), ("--wrokers", "1")],
+    [
+        ("--listen", "127.0.0.1"),
+        ("--metrics-listen", "127.0.0.1:70000"),
+        ("--workers", "0"),
+        ("--wrokers", "1"),
+        ("--retention", "7"),
+        ("--gc-grace", "0"),
+        ("--memory-budget", "lots"),
+        ("--disk-budget", "-1"),
+        ("--role", "worker"),
+    ],
 )
-def test_bad_usage_names_the_flag(tmp_path: Path, flag: str, value: str) -> None:
-    result = run(tmp_path, flag, value)
-    assert result.returncode == 2
-    assert flag in result.stderr
-
-
-def test_a_newer_data_folder_is_refused(tmp_path: Path) -> None:
-    (tmp_path / "format-version").write_text("99\n")
-    result = run(tmp_path)
-    assert result.returncode == 1
-    assert "format 99" in result.stderr
+def test_bad_usage_names_the_flag(site, flag, value):
+    assert flag in site.fail_to_start(flag, value, expect=2)

@@ -6,11 +6,14 @@
 //   miss                 a report whose verdict fails
 //   hang                 progress whose `done` is the process id, then nothing
 //   await PATH           the same, but it succeeds once PATH exists
+//   hog                  takes 300 MiB, then hangs
+//   refuse               the check at submission gives InvalidArgument
 //   anything else        succeeds
 //
-// A success returns the model with every calibration input appended, and the
-// same side files. Its report has the options, and the process id as
-// sizes.float_bytes.
+// A success returns the model with every calibration input appended, the same
+// side files and plan, and with dump_stages the model again as a stage. Its
+// report has the options, and the process id as sizes.float_bytes. A model
+// whose name is a number is estimated to need so many MiB.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -22,10 +25,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -68,10 +73,9 @@ absl::StatusOr<ModelFiles> Echo(const v1::QuantizeModelRequest& request,
   return files;
 }
 
-absl::StatusOr<QuantizeResult> FollowScript(
-    const v1::QuantizeModelRequest& request, const Host& host) {
-  ASSIGN_OR_RETURN(const SharedBytes onnx,
-                   host.open_blob(request.model().onnx()));
+absl::StatusOr<std::string> FollowScript(const v1::Model& model,
+                                         const Host& host) {
+  ASSIGN_OR_RETURN(const SharedBytes onnx, host.open_blob(model.onnx()));
   std::string_view script = onnx.view();
   if (script == "crash") Crash();
   if (script == "exit") std::_Exit(7);
@@ -81,9 +85,16 @@ absl::StatusOr<QuantizeResult> FollowScript(
     return absl::InvalidArgumentError(
         absl::StrCat("node '", std::string(100'000, '\xff'), "' is wrong"));
   }
-  if (script == "hang") AwaitFile("", host);
+  const std::string hoard(script == "hog" ? 300 << 20 : 0, 'h');
+  if (script == "hang" || script == "hog") AwaitFile("", host);
   if (absl::ConsumePrefix(&script, "await ")) AwaitFile(script, host);
+  return std::string(onnx.view());
+}
 
+absl::StatusOr<QuantizeResult> ScriptedQuantize(
+    const v1::QuantizeModelRequest& request, const Host& host) {
+  ASSIGN_OR_RETURN(const std::string script,
+                   FollowScript(request.model(), host));
   QuantizeResult result;
   *result.report.mutable_options() = request.options();
   result.report.mutable_sizes()->set_float_bytes(getpid());
@@ -91,15 +102,69 @@ absl::StatusOr<QuantizeResult> FollowScript(
   v1::StageTime& time = *result.report.add_stages();
   time.set_stage(v1::STAGE_CALIBRATE);
   time.set_seconds(2);
+  ASSIGN_OR_RETURN(result.plan.json, host.open_blob(request.plan().json()));
+  ASSIGN_OR_RETURN(result.plan.weights,
+                   host.open_blob(request.plan().weights()));
+  if (request.dump_stages())
+    result.stages.push_back({"1-import", {SharedBytes(script)}});
   if (script == "miss") return result;
   result.report.mutable_verdict()->set_passed(true);
-  ASSIGN_OR_RETURN(result.model, Echo(request, host, std::string(onnx.view())));
+  ASSIGN_OR_RETURN(result.model, Echo(request, host, script));
   return result;
 }
+
+absl::StatusOr<v1::InspectModelResponse> ScriptedInspect(
+    const v1::InspectModelRequest& request, const Host& host) {
+  v1::InspectModelResponse response;
+  ASSIGN_OR_RETURN(*response.add_inputs()->mutable_name(),
+                   FollowScript(request.model(), host));
+  return response;
+}
+
+absl::StatusOr<v1::Report> ScriptedCompare(
+    const v1::CompareModelsRequest& request, const Host& host) {
+  v1::Report report;
+  ASSIGN_OR_RETURN(*report.mutable_model_name(),
+                   FollowScript(request.candidate(), host));
+  return report;
+}
+
+absl::StatusOr<std::vector<NamedModel>> ScriptedSplit(
+    const v1::SplitModelRequest& request, const Host& host) {
+  ASSIGN_OR_RETURN(const std::string script,
+                   FollowScript(request.model(), host));
+  return std::vector<NamedModel>{{"piece-0", {SharedBytes(script)}}};
+}
+
+absl::StatusOr<uint64_t> Admit(const v1::Model& model, const Host& host) {
+  ASSIGN_OR_RETURN(const SharedBytes onnx, host.open_blob(model.onnx()));
+  if (onnx.view() == "refuse") return absl::InvalidArgumentError("refused");
+  uint64_t mebibytes = 0;
+  return absl::SimpleAtoi(model.name(), &mebibytes) ? mebibytes << 20 : 0;
+}
+
+constexpr Engine kScriptedEngine = {
+    .quantize = ScriptedQuantize,
+    .inspect = ScriptedInspect,
+    .compare = ScriptedCompare,
+    .split = ScriptedSplit,
+    .admit_quantize =
+        [](const v1::QuantizeModelRequest& request, const Host& host) {
+          return Admit(request.model(), host);
+        },
+    .admit_compare =
+        [](const v1::CompareModelsRequest& request, const Host& host) {
+          return Admit(request.candidate(), host);
+        },
+    .admit_split =
+        [](const v1::SplitModelRequest& request, const Host& host) {
+          return Admit(request.model(), host);
+        },
+};
 
 }  // namespace
 }  // namespace quantd
 
 int main(int argc, char** argv) {
-  return quantd::QuantdMain(argc, argv, {.quantize = quantd::FollowScript});
+  return quantd::QuantdMain(argc, argv, quantd::kScriptedEngine);
 }

@@ -19,7 +19,7 @@
 #include "server/store/data_folder.h"
 #include "server/store/files.h"
 #include "server/store/inline_blobs.h"
-#include "tests/server/test_support.h"
+#include "tests/scratch_folder.h"
 #include "tests/status_matchers.h"
 
 namespace quantd {
@@ -61,22 +61,25 @@ TEST(TenantTest, NamesCannotBePaths) {
 TEST(DataFolderTest, IsCreatedPrivateAndOpensAgain) {
   const ScratchFolder scratch;
   const std::filesystem::path folder = scratch.path() / "a" / "b";
-  ASSERT_EQ(PrepareDataFolder(folder), absl::OkStatus());
+  ASSERT_EQ(OpenDataFolder(folder, FolderUse::kOneServer).status(),
+            absl::OkStatus());
   EXPECT_EQ(std::filesystem::status(folder).permissions(),
             std::filesystem::perms::owner_all);
-  EXPECT_EQ(PrepareDataFolder(folder), absl::OkStatus());
-  EXPECT_THAT(scratch.Files(), ElementsAre("a/b/format-version"));
+  EXPECT_EQ(OpenDataFolder(folder, FolderUse::kOneServer).status(),
+            absl::OkStatus());
+  EXPECT_THAT(scratch.Files(),
+              testing::UnorderedElementsAre("a/b/format-version", "a/b/lock"));
 }
 
 TEST(DataFolderTest, RefusesANewerOrUnreadableFormat) {
   const ScratchFolder scratch;
   std::ofstream(scratch.path() / "format-version") << "2\n";
   EXPECT_THAT(
-      PrepareDataFolder(scratch.path()),
+      OpenDataFolder(scratch.path(), FolderUse::kOneServer),
       FailsWith(StatusCode::kFailedPrecondition, HasSubstr("has format 2")));
   std::ofstream(scratch.path() / "format-version") << "one\n";
   EXPECT_THAT(
-      PrepareDataFolder(scratch.path()),
+      OpenDataFolder(scratch.path(), FolderUse::kOneServer),
       FailsWith(StatusCode::kFailedPrecondition, HasSubstr("version number")));
 }
 

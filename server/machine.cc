@@ -1,0 +1,63 @@
+#include "server/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "absl/log/check.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "common/sha256.h"
+#include "common/shared_bytes.h"
+#include "common/version.h"
+
+namespace quantd {
+namespace {
+
+// What /proc/cpuinfo says of the first core's make, on x86 and on Arm.
+std::string CpuType() {
+  std::string type;
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    for (const char* key : {"model", "flags", "Features", "CPU part"}) {
+      if (line.starts_with(key)) type += line;
+    }
+  }
+  if (const char* limit = std::getenv("ONEDNN_MAX_CPU_ISA")) type += limit;
+  return type;
+}
+
+}  // namespace
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
+                                                          : 1;
+}
+
+uint64_t UsableMemoryBytes() {
+  uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* path : {"/sys/fs/cgroup/memory.max",
+                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t limit = 0; std::ifstream(path) >> limit) {
+      bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
+
+const std::string& EngineIdentity() {
+  static const std::string identity = [] {
+    // Two builds of one version may differ.
+    const absl::StatusOr<SharedBytes> program =
+        SharedBytes::MapFile("/proc/self/exe");
+    CHECK_OK(program);
+    return absl::StrCat(Version(), Sha256Hex(program->view()), CpuType());
+  }();
+  return identity;
+}
+
+}  // namespace quantd

@@ -1,0 +1,163 @@
+"""Blobs, the data folder, and what happens when the disk fills."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from harness import wait_until
+from service import COMPLETED, Code, digest, model, refusal, trailers
+
+
+def test_an_upload_resumes_after_a_restart_and_then_serves_as_a_model(site):
+    node = site.start()
+    assert node.api.upload(b"hello", end=3) == 3
+    node.restart()
+    api = node.api
+    assert api.missing(b"hello") == 3
+    assert refusal(api.download, digest(b"hello")).code() == Code.NOT_FOUND
+    assert refusal(api.upload, b"hello", start=4).code() == Code.OUT_OF_RANGE
+    assert api.upload(b"hello", start=3) == 5
+    assert api.missing(b"hello") is None
+    assert api.upload(b"hello", end=1) == 5
+    assert api.download(digest(b"hello"), offset=2) == b"llo"
+    assert api.QuantizeModel(model={"onnx": {"digest": digest(b"hello")}}).model.onnx.data == b"hello"
+
+
+def test_malformed_uploads_are_refused(site):
+    api = site.start().api
+    start = {"digest": digest(b"hello"), "data": b"he"}
+    for messages, cause in [
+        ([], "must start"),
+        ([{"digest": {}, "data": b"hello"}], "sha256"),
+        ([{"digest": digest(b"hello"), "data": b"jello"}], "discarded"),
+        ([start, {"data": b"llo"}], "at offset 2, got 0"),
+        ([start, {"digest": digest(b"other"), "offset": 2}], "changed its digest"),
+    ]:
+        error = api.start_upload(messages).exception()
+        assert error.code() == Code.INVALID_ARGUMENT and cause in error.details()
+    assert refusal(api.FindMissingBlobs, digests=[{}]).code() == Code.INVALID_ARGUMENT
+    assert refusal(api.download, {}).code() == Code.INVALID_ARGUMENT
+
+
+def test_a_large_model_goes_in_inline_and_comes_back_by_digest(site):
+    api = site.start().api
+    large = b"m" * (20 << 20)
+    onnx = api.quantize(large).model.onnx
+    assert onnx.data == b""
+    assert api.download(onnx.digest) == large
+
+
+def test_data_is_inlined_as_far_as_it_fits_and_the_model_comes_first(site):
+    api = site.start().api
+    request = {"plan": {"json": {"data": b"p" * 1000}}, "dump_stages": True, "request_id": "id"}
+
+    def inlined(answer):
+        return [len(blob.data) for blob in (answer.model.onnx, answer.plan.json, answer.stages[0].onnx)]
+
+    bare = api.quantize("m" * 1000, max_inline_bytes=0, **request)
+    assert inlined(bare) == inlined(api.job(bare.job_id).result) == [0, 0, 0]
+    assert api.download(bare.plan.json.digest) == b"p" * 1000
+    assert bare.stages[0].name == "1-import" and not bare.plan.HasField("weights")
+    for count in (1, 2, 3):
+        answer = api.quantize("m" * 1000, max_inline_bytes=bare.ByteSize() + count * 1100, **request)
+        assert inlined(answer) == [1000] * count + [0] * (3 - count)
+
+    assert not api.quantize("no plan").HasField("plan")
+    assert api.quantize("miss", plan={"weights": {"data": b"w"}}).plan.weights.data == b"w"
+    assert "plan.json" in refusal(api.quantize, "m", plan={"json": {"digest": digest(b"absent")}}).details()
+    pieces = [api.SplitModel(model=model("whole"), max_inline_bytes=limit).pieces[0] for limit in (0, 1000)]
+    assert [piece.onnx.data for piece in pieces] == [b"", b"whole"]
+
+
+def test_what_workers_and_requests_carry_arrives_whole(site):
+    api = site.start().api
+    name = "n" * (2 << 20)  # More than a socket's buffer.
+    report = api.quantize("model", options={"exclude": {"values": [name]}}).report
+    assert report.options.exclude.values == [name]
+    assert report.layers[0].name == r"conv\xff"
+    newer = type(report.options).FromString(b"\xb8\x3e\x01")  # Field 999, which the engine must see to refuse.
+    assert api.quantize("model", options=newer).report.options.SerializeToString() == b"\xb8\x3e\x01"
+
+
+def test_over_the_budget_the_longest_unused_go_first_and_results_last(site):
+    node = site.start("--gc-interval", "1h")
+    api = node.api
+    results = [name * 100_000 for name in (b"1", b"2")]
+    jobs = [api.quantize(result).job_id for result in results]
+    old, used, new = (name * 100_000 for name in (b"o", b"u", b"n"))
+    for age, blob in ((3000, used), (2000, old), (1000, new)):
+        api.upload(blob)
+        (path,) = node.data.glob(f"blobs/*/*/{digest(blob)['sha256']}")
+        os.utime(path, (time.time() - age,) * 2)
+    assert api.missing(used) is None
+
+    def kept(budget, grace):
+        node.restart("--disk-budget", budget, "--gc-grace", grace, "--gc-interval", "1s")
+        node.await_collection()
+        return [node.stored(blob) for blob in (old, new, used, *results)]
+
+    assert kept("450kB", "10m") == [False, True, True, True, True]
+    assert kept("1kB", "10m") == [False, False, True, True, True]
+    assert kept("150kB", "1s") == [False, False, False, False, True]
+    assert [job.id for job in node.api.ListJobs().jobs] == jobs[1:]
+    assert 100_000 < node.metric("quantd_store_bytes") < 150_000
+
+
+def test_a_full_disk_fails_requests_and_harms_nothing(site):
+    """The server gets a small disk of its own, in a mount namespace."""
+    if subprocess.run(["unshare", "-Urm", "true"]).returncode != 0:
+        pytest.skip("this user may not make a mount namespace")
+    data = site.folder / "data"
+    data.mkdir()
+    mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', data]
+    node = site.start(wrapper=mount)
+    api = node.api
+    before = api.quantize("before")
+
+    def assert_disk_full(call, *arguments, **keywords):
+        error = refusal(call, *arguments, **keywords)
+        assert (error.code(), trailers(error)) == (Code.RESOURCE_EXHAUSTED, {"quantd-reason": "DISK_FULL"})
+
+    assert_disk_full(api.upload, b"u" * (5 << 20), end=10)
+    sample = {"inputs": {"x": {"content": {"data": b"s" * (1 << 20)}}}}
+    assert_disk_full(api.quantize, "the result is too large", calibration=[sample] * 4)
+
+    running = api.submit(site.held)
+    api.worker_of(running)
+    filler = Path(f"/proc/{node.process.pid}/root{data}/filler")
+    with pytest.raises(OSError, match="No space"), Path("/dev/zero").open("rb") as zeros, filler.open("wb") as file:
+        shutil.copyfileobj(zeros, file, 4096)
+    assert_disk_full(api.submit, "during")
+    assert_disk_full(api.submit, "before")  # From the cache, so only the database is written.
+    site.release.touch()
+    wait_until(lambda: node.metric("quantd_queue_errors_total") > 1)
+    assert api.job(before.job_id).result == before
+
+    filler.unlink()
+    assert api.wait(running).state == COMPLETED
+    assert api.quantize("after").model.onnx.data == b"after"
+
+
+def test_a_data_folder_serves_one_kind_of_server(site):
+    node = site.start()
+    assert "in use by another quantd" in site.fail_to_start(expect=1)
+    node.kill()
+    assert "belongs to a server without --temporal" in site.fail_to_start("--temporal", node.address, expect=1)
+    (node.data / "jobs.sqlite-wal").unlink()
+    (node.data / "jobs.sqlite").write_text("not a database" * 1000)
+    assert "job database" in site.fail_to_start(expect=1)
+    (node.data / "format-version").write_text("99\n")
+    assert "format 99" in site.fail_to_start(expect=1)
+
+
+def test_another_type_of_cpu_misses_the_cache(site):
+    node = site.start()
+    node.api.quantize("model")
+    node.environment["ONEDNN_MAX_CPU_ISA"] = "SSE41"
+    node.restart()
+    assert [node.api.job(node.api.quantize("model").job_id).cached for _ in range(2)] == [False, True]
+    node.restart("--no-cache")
+    assert not node.api.job(node.api.quantize("model").job_id).cached
