@@ -11,6 +11,11 @@ COPY --from=build /opt/quantd /opt/quantd
 ENV PATH=/opt/quantd/bin:$PATH
 USER 10001
 VOLUME /var/lib/quantd
-EXPOSE 50051 9464
-# A published port cannot reach the container's own loopback.
-ENTRYPOINT ["quantd", "--listen", "0.0.0.0:50051", "--metrics-listen", "0.0.0.0:9464", "--data-dir", "/var/lib/quantd"]
+EXPOSE 50051 50052 9464
+# A published port cannot reach the container's own loopback. On these addresses
+# quantd starts only with tokens, a client authority or QUANTD_INSECURE=true.
+ENV QUANTD_LISTEN=0.0.0.0:50051 \
+    QUANTD_HEALTH_LISTEN=0.0.0.0:50052 \
+    QUANTD_METRICS_LISTEN=0.0.0.0:9464 \
+    QUANTD_DATA_DIR=/var/lib/quantd
+ENTRYPOINT ["quantd"]

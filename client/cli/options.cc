@@ -66,7 +66,7 @@ absl::Status SetFromList(const OptionField& field, const Value& value,
 }
 
 absl::Status AddOverrides(const Value& list, v1::Options& options) {
-  const absl::Status malformed =
+  absl::Status malformed =
       BadInput(R"(expected a list of {"nodes": "...", "options": {...}})");
   if (!list.has_list_value()) return malformed;
   for (const Value& item : list.list_value().values()) {

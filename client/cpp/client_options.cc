@@ -36,8 +36,9 @@ absl::Status CheckTls(const TlsOptions& tls) {
       ReadPem(tls.certificate, PEM_read_bio_X509, X509_free);
   const auto key = ReadPem(tls.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
   if (!certificate) return BadInput("the TLS certificate is not in PEM form");
-  if (!key)
+  if (!key) {
     return BadInput("the TLS key is not in PEM form, or has a password");
+  }
   if (X509_check_private_key(certificate.get(), key.get()) != 1) {
     return BadInput("the TLS key does not belong to the certificate");
   }

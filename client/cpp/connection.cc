@@ -111,7 +111,7 @@ absl::Status Connection::Retry(absl::FunctionRef<grpc::Status(Attempt&)> call,
   while (true) {
     Attempt attempt(options_.token,
                     on_stop == OnStop::kCancel ? stop : std::stop_token());
-    const absl::Status status = ToStatus(call(attempt), attempt);
+    absl::Status status = ToStatus(call(attempt), attempt);
     if (!absl::IsUnavailable(status)) has_answered_ = true;
     if (attempt.made_progress) {
       has_answered_ = true;
@@ -127,8 +127,9 @@ absl::Status Connection::Retry(absl::FunctionRef<grpc::Status(Attempt&)> call,
         (has_answered_ ? options_.patience : options_.first_patience)) {
       return status;
     }
-    if (is_first_failure && options_.on_retry)
+    if (is_first_failure && options_.on_retry) {
       options_.on_retry(status.message());
+    }
     Sleep(Jittered(*pause), stop);
     if (stop.stop_requested()) return absl::CancelledError("interrupted");
     backoff = std::min(2 * backoff, kLongestPause);

@@ -123,6 +123,14 @@ class Quantctl:
         return result.stderr.splitlines()[-1]
 
 
+def make_certificate(name):
+    """Writes NAME.key and the self-signed NAME.crt, and gives their contents."""
+    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
+    subprocess.run([*request, *names, "-keyout", f"{name}.key", "-out", f"{name}.crt"], check=True, capture_output=True)
+    return Path(f"{name}.key").read_bytes(), Path(f"{name}.crt").read_bytes()
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 

@@ -21,6 +21,7 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
         self.result = tasks_pb2.QuantizeModelResponse()
         self.inspection = tasks_pb2.InspectModelResponse()
         self.pieces = []
+        self.job_ids = []
         self.result.report.verdict.passed = True
         self.result.model.onnx.CopyFrom(self.store(b"the result"))
         self.updates = [{"stage": "STAGE_CALIBRATE", "done": done, "total": 2} for done in range(3)]
@@ -111,6 +112,12 @@ class Recorder(service_pb2_grpc.QuantizerServicer):
             yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_RUNNING", "progress": progress})
         self.record("WatchJob", request, context)
         yield service_pb2.WatchJobResponse(job={"state": "JOB_STATE_COMPLETED", "result": self.result})
+
+    def ListJobs(self, request, context):
+        start = int(request.page_token or 0)
+        end = start + min(request.page_size, 1000)
+        jobs = [{"id": job_id} for job_id in self.job_ids[start:end]]
+        return service_pb2.ListJobsResponse(jobs=jobs, next_page_token=str(end) if end < len(self.job_ids) else "")
 
     def InspectModel(self, request, context):
         self.request = request

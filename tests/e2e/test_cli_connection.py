@@ -1,14 +1,13 @@
 """How quantctl retries and proves who it is, against a server that fails as it is told."""
 
 import signal
-import subprocess
 from pathlib import Path
 
 import grpc
 import numpy as np
 import onnx
 import pytest
-from harness import classifier, normal
+from harness import classifier, make_certificate, normal
 
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -109,13 +108,6 @@ def test_a_token_is_not_sent_in_the_clear_to_what_may_be_another_machine(quantct
     assert "unencrypted" in quantctl.error(None)
     assert not recorder.calls
     quantctl.run(None, "--insecure")
-
-
-def make_certificate(name):
-    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
-    subprocess.run([*request, *names, "-keyout", f"{name}.key", "-out", f"{name}.crt"], check=True, capture_output=True)
-    return Path(f"{name}.key").read_bytes(), Path(f"{name}.crt").read_bytes()
 
 
 def test_mutual_tls(quantctl, recorder, monkeypatch):

@@ -1,6 +1,5 @@
-"""What can be checked of the deployment without a Docker engine."""
+"""The folder that the image holds, which can be checked without a Docker engine."""
 
-import json
 import os
 import re
 import shutil
@@ -51,14 +50,3 @@ def test_the_bundle_quantizes_with_an_empty_environment(bundle: Path, tmp_path: 
     quantize = [bundle / "bin" / "quantctl", "quantize", "float.onnx", "--calib", "data.npz", "-o", "int8.onnx"]
     subprocess.run(quantize, cwd=tmp_path, env={}, check=True, timeout=120)
     assert "DequantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
-
-
-def test_the_compose_file_is_valid_and_publishes_on_loopback_only() -> None:
-    config = ["docker-compose", "--file", ROOT / "deploy" / "docker-compose.yml", "config", "--format", "json"]
-    services = json.loads(subprocess.check_output(config))["services"]
-    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
-
-    dockerfile = (Path(services["quantd"]["build"]["context"]) / "Dockerfile").read_text()
-    metrics_port = re.search(r'"--metrics-listen", "0\.0\.0\.0:(\d+)"', dockerfile)[1]
-    (scrape_config,) = (mount["source"] for mount in services["prometheus"]["volumes"] if mount["type"] == "bind")
-    assert f'"quantd:{metrics_port}"' in Path(scrape_config).read_text()

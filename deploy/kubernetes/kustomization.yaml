@@ -1,0 +1,32 @@
+# A cluster that uses a Temporal of yours. docs/deploy.md says what to provide.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: quantd
+
+labels:
+  - pairs:
+      app.kubernetes.io/name: quantd
+    includeSelectors: true
+
+resources:
+  - api.yaml
+  - worker.yaml
+  - storage.yaml
+  - network.yaml
+
+patches:
+  - path: node.yaml
+    target:
+      kind: Deployment
+
+configMapGenerator:
+  - name: quantd
+    literals:
+      - QUANTD_TEMPORAL=temporal-frontend.temporal:7233
+      # Below the mount, so that quantd makes the folder and owns it.
+      - QUANTD_DATA_DIR=/var/lib/quantd/data
+      - QUANTD_DISK_BUDGET=100GiB
+      # Keep these in step with the resources in worker.yaml.
+      - QUANTD_THREADS_PER_WORKER=4
+      - QUANTD_WORKER_MEMORY_LIMIT=7GiB
