@@ -330,6 +330,9 @@ int main(int argc, char** argv) {
   const absl::StatusOr<quantd::ExitCode> result = quantd::Run(argc, argv);
   if (!result.ok()) {
     std::cerr << "quantctl: " << quantd::Printable(result.status().message())
+              << (absl::IsUnauthenticated(result.status())
+                      ? "; give it with --token-file or QUANTCTL_TOKEN"
+                      : "")
               << '\n';
   }
   quantd::ExitIfInterrupted();

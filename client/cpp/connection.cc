@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
@@ -144,9 +145,15 @@ absl::Status Connection::ToStatus(const grpc::Status& status,
     return absl::CancelledError("interrupted");
   }
   if (absl::IsUnavailable(converted)) {
-    return absl::UnavailableError(
-        absl::StrCat("the server at ", options_.address,
-                     " is unavailable: ", status.error_message()));
+    // That is all that a server with TLS shows to a client without.
+    const bool may_need_tls =
+        !options_.tls && !has_answered_ &&
+        (absl::StrContains(converted.message(), "Socket closed") ||
+         absl::StrContains(converted.message(), "Connection reset"));
+    return absl::UnavailableError(absl::StrCat(
+        "the server at ", options_.address,
+        " is unavailable: ", converted.message(),
+        may_need_tls ? "; if it uses TLS, give --tls or --tls-ca" : ""));
   }
   if (const std::string reason = attempt.Trailer(kReasonKey); !reason.empty()) {
     converted.SetPayload(kReasonKey, absl::Cord(reason));

@@ -116,7 +116,8 @@ def test_mutual_tls(quantctl, recorder, monkeypatch):
     trust = ["--tls-ca", "server.crt"]
     name = ["--tls-server-name", "server"]
     identity = ["--tls-cert", "client.crt", "--tls-key", "client.key"]
-    for lacking in ([], trust + name, trust + identity, name + identity):
+    assert "give --tls" in quantctl.error(None, "--retry-for", "0", expect=1)
+    for lacking in (trust + name, trust + identity, name + identity):
         assert "unavailable" in quantctl.error(None, *lacking, "--retry-for", "0", expect=1)
     assert not recorder.calls
 

@@ -104,6 +104,6 @@ def test_a_job_runs_with_the_settings_of_each_deployment(deployment, quantctl, t
         onnx.save(classifier(), "model.onnx")
         tls = ["--tls-ca", "quantd.crt", "--tls-server-name", "quantd"] if "QUANTD_TLS_CERT" in front else []
         if "QUANTD_TOKENS_FILE" in front:
-            assert "token" in quantctl.run("random", *tls, expect=1).stderr
+            assert "--token-file" in quantctl.run("random", *tls, expect=1).stderr
             monkeypatch.setenv("QUANTCTL_TOKEN", TOKEN)
         quantctl.run("random", *tls)
