@@ -36,6 +36,9 @@ absl::StatusOr<Instructions> Instructions::Read(
   read.plan_name =
       request.plan().name().empty() ? "the plan" : request.plan().name();
   ASSIGN_OR_RETURN(const SharedBytes json, open_blob(request.plan().json()));
+  if (request.plan().has_weights()) {
+    ASSIGN_OR_RETURN(read.refined_weights, open_blob(request.plan().weights()));
+  }
   ASSIGN_OR_RETURN(read.plan, PlanFromJson(json.view()),
                    _.SetPrepend() << read.plan_name << ": ");
   ASSIGN_OR_RETURN(read.options,

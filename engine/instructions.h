@@ -25,7 +25,8 @@ struct Instructions {
 
   v1::Options options;  // Resolved.
   std::optional<v1::Plan> plan;
-  std::string plan_name;  // For messages.
+  SharedBytes refined_weights;  // The plan's side file, or empty.
+  std::string plan_name;        // For messages.
 };
 
 }  // namespace quantd

@@ -16,15 +16,16 @@ Scope ScopeOf(const OptionField& field) {
   };
   if (among({"precision", "fallback", "nbit_input", "nbit_weight",
              "dtype_input", "dtype_weight", "symmetric", "per_channel",
-             "weight_scale", "calibrate_mode", "global_scale", "percentile"})) {
+             "weight_scale", "weight_block_size", "dynamic_range",
+             "calibrate_mode", "global_scale", "percentile"})) {
     return Scope::kLayer;
   }
   if (among({"format", "do_simulation", "rounding", "round_for_shift",
              "partition_conversions"})) {
     return Scope::kRealize;
   }
-  if (among({"min_sqnr", "min_sqnr_off", "atol", "rtol", "err_rate", "repeat",
-             "warm_up", "random_batches"})) {
+  if (among({"min_sqnr", "min_sqnr_off", "max_drop", "atol", "rtol", "err_rate",
+             "repeat", "warm_up", "random_batches"})) {
     return Scope::kCheck;
   }
   return among({"sensitivity", "calibrate_chunk_by"}) ? Scope::kJob

@@ -25,6 +25,23 @@ constexpr std::string_view kDefaultPreset = R"pb(
   weight_scale: WEIGHT_SCALE_FIT
   calibrate_mode: CALIBRATE_MODE_MSE
   min_sqnr: 10
+  equalize: true
+  smooth: true
+  adaptive_rounding: true
+  bias_correction: true
+  range_search: false
+  goal_sqnr: 20
+)pb";
+
+constexpr std::string_view kBestPreset = "range_search: true";
+
+constexpr std::string_view kNoRefinement = R"pb(
+  equalize: false
+  smooth: false
+  adaptive_rounding: false
+  bias_correction: false
+  range_search: false
+  goal_sqnr: 0
 )pb";
 
 constexpr std::string_view kTvmPreset = R"pb(
@@ -68,7 +85,8 @@ absl::Status ResolveChecks(v1::Options& options) {
                    "; expected a finite number of dB, or min_sqnr_off");
   }
   for (const auto& [name, value] :
-       {std::pair("atol", options.atol()), std::pair("rtol", options.rtol())}) {
+       {std::pair("atol", options.atol()), std::pair("rtol", options.rtol()),
+        std::pair("max_drop", options.max_drop())}) {
     if (!std::isfinite(value) || value < 0) {
       return Invalid("option ", name, " is ", value, "; expected 0 or more");
     }
@@ -87,6 +105,22 @@ absl::Status ResolveChecks(v1::Options& options) {
   }
   if (options.has_warm_up() && options.repeat() == 0) {
     return Invalid("option warm_up needs a repeat above 0");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveRefinement(v1::Options& options) {
+  if (!std::isfinite(options.goal_sqnr()) || options.goal_sqnr() < 0) {
+    return Invalid("option goal_sqnr is ", options.goal_sqnr(),
+                   "; expected 0 or more");
+  }
+  // With a global scale there may be no data, unless a refinement is asked for.
+  if (options.preset() == v1::PRESET_FAST ||
+      options.preset() == v1::PRESET_TVM ||
+      options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+    FillIn(FromText(kNoRefinement), options);
+  } else if (options.preset() == v1::PRESET_BEST) {
+    FillIn(FromText(kBestPreset), options);
   }
   return absl::OkStatus();
 }
@@ -217,7 +251,9 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
   RETURN_IF_ERROR(CheckKnown(options));
   RETURN_IF_ERROR(ResolveChecks(options));
   if (options.preset() == v1::PRESET_TVM) FillIn(FromText(kTvmPreset), options);
+  RETURN_IF_ERROR(ResolveRefinement(options));
   FillIn(FromText(kDefaultPreset), options);
+
   RETURN_IF_ERROR(ResolveFormat(options));
   if (!options.has_symmetric()) {
     options.set_symmetric(RulesFor(options).symmetric_only);
@@ -290,13 +326,29 @@ v1::Options OptionsOfPlan(v1::Options options) {
 }
 
 bool NeedsCalibration(const v1::Options& options) {
+  if (options.equalize() || options.smooth() || options.adaptive_rounding() ||
+      options.bias_correction() || options.range_search() ||
+      options.goal_sqnr() > 0) {
+    return true;
+  }
   return std::ranges::any_of(*SchemesOf(options), [](const Scheme& scheme) {
     return scheme.calibrate_mode != v1::CALIBRATE_MODE_GLOBAL_SCALE;
   });
 }
 
+bool PacksFourBits(const v1::Options& options) {
+  return options.format() == v1::FORMAT_QDQ &&
+         RulesFor(options).kernels == Kernels::kOnnxRuntime &&
+         std::ranges::any_of(*SchemesOf(options), &Scheme::HasFourBitWeights);
+}
+
 int64_t OpsetFor(const v1::Options& options) {
-  return std::ranges::any_of(*SchemesOf(options), &Scheme::IsWide)
+  return std::ranges::any_of(*SchemesOf(options),
+                             [](const Scheme& scheme) {
+                               return scheme.IsWide() ||
+                                      scheme.block_size > 0 ||
+                                      scheme.HasFourBitWeights();
+                             })
              ? kWideIntegerOpset
              : kMinOpset;
 }

@@ -24,8 +24,11 @@ absl::StatusOr<v1::Options> ResolveComparisonOptions(v1::Options options);
 // The resolved options that a plan keeps.
 v1::Options OptionsOfPlan(v1::Options options);
 
-// Whether resolved options take some range from data.
+// Whether resolved options learn anything from data.
 bool NeedsCalibration(const v1::Options& options);
+
+// Whether resolved options have some weights stored two to a byte.
+bool PacksFourBits(const v1::Options& options);
 
 // The opset that has the types which resolved options ask for.
 int64_t OpsetFor(const v1::Options& options);

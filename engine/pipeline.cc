@@ -18,6 +18,7 @@
 #include "engine/plan/planner.h"
 #include "engine/quantize/annotate.h"
 #include "engine/quantize/realize.h"
+#include "engine/refine/refined_weights.h"
 #include "engine/source.h"
 
 namespace quantd {
@@ -31,45 +32,47 @@ struct Realized {
 
 // The stages from partition to the analysis of layers: all that need the float
 // model in the executor.
-absl::StatusOr<Realized> QuantizeLayers(const Model& prepared,
+absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
                                         const Selection& selection,
                                         const Instructions& asked,
-                                        const Job& job) {
-  ASSIGN_OR_RETURN(const Network network,
-                   Network::Of(prepared, selection, asked.options));
-  ASSIGN_OR_RETURN(
-      Planned planned,
-      asked.plan ? TakePlan(network, *asked.plan, job) : MakePlan(network, job),
-      _.SetPrepend() << (asked.plan ? asked.plan_name + ": " : ""));
-  WarnOfPlan(network, planned.plan, job.report);
+                                        const Job& job, PlanFiles& saved) {
+  ASSIGN_OR_RETURN(Planned planned, Plan(prepared, selection, asked, job));
+  const Network& network = planned.network;
+  DescribePlan(network, planned.plan, planned.weights, job.report);
 
   job.clock.Begin(v1::STAGE_REALIZE);
-  ASSIGN_OR_RETURN(Model model, Realize(prepared, PlanIndex(planned.plan)));
-  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, model));
+  const Model refined =
+      WithRefinedWeights(network, planned.plan, planned.weights);
+  ASSIGN_OR_RETURN(saved, SavePlan(planned.plan, std::move(planned.weights)));
+  if (!asked.plan) {
+    RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REFINE, refined, planned.plan));
+  }
+  ASSIGN_OR_RETURN(Model model, Realize(refined, PlanIndex(planned.plan)));
 
   job.clock.Begin(v1::STAGE_EVALUATE);
-  RETURN_IF_ERROR(AnalyseLayers({network, *planned.executor, job.runner},
-                                planned.plan, model, planned.own_errors,
-                                job.data.evaluation, job.report));
+  RETURN_IF_ERROR(AnalyseLayers(
+      {network, *planned.executor, job.runner}, planned.plan, refined, model,
+      planned.own_errors, job.data.evaluation, job.report));
   const bool can_saturate =
       CanSaturate(network.index, network.layers, planned.plan);
   return Realized{std::move(planned.plan), std::move(model), can_saturate};
 }
 
 // Leaves the model without its weights, to make room for a runtime session.
-absl::Status Deliver(Realized& realized, const Datasets& data,
+absl::Status Deliver(Realized& realized, const Job& job,
                      QuantizeResult& result) {
   RemoveDeadCode(realized.model);
   {
     Editor editor(realized.model);
     ExpandGelu(editor);
+    if (PacksFourBits(job.report.options())) PackFourBits(editor);
   }
+  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, realized.model));
   ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));
-  ASSIGN_OR_RETURN(result.parts, ExportParts(realized.model, *result.model,
-                                             realized.plan, data.evaluation));
+  ASSIGN_OR_RETURN(result.parts,
+                   ExportParts(realized.model, *result.model, realized.plan,
+                               job.data.evaluation));
   realized.model.constants.clear();
-  ASSIGN_OR_RETURN(std::string json, PlanToJson(realized.plan));
-  result.plan.json = SharedBytes(std::move(json));
   return absl::OkStatus();
 }
 
@@ -108,10 +111,10 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   DescribeJob(data, asked.calibrates(), report);
 
   const Job job{data, runner, clock, dumps, report};
-  ASSIGN_OR_RETURN(Realized realized,
-                   QuantizeLayers(source.model, selection, asked, job));
+  ASSIGN_OR_RETURN(Realized realized, QuantizeLayers(source.model, selection,
+                                                     asked, job, result.plan));
   source.model.constants.clear();
-  RETURN_IF_ERROR(Deliver(realized, data, result));
+  RETURN_IF_ERROR(Deliver(realized, job, result));
   RETURN_IF_ERROR(CheckDelivery(original, *result.model, realized.model,
                                 realized.can_saturate, job));
   clock.End();

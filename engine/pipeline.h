@@ -7,19 +7,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/shared_bytes.h"
 #include "engine/host.h"
 #include "engine/model_files.h"
+#include "engine/plan/plan_file.h"
 #include "quantd/v1/report.pb.h"
 #include "quantd/v1/tasks.pb.h"
 
 namespace quantd {
-
-// The bytes of a v1::SavedPlan.
-struct PlanFiles {
-  SharedBytes json;
-  SharedBytes weights;  // Empty if there are none.
-};
 
 // As in v1::QuantizeModelResponse.
 struct QuantizeResult {

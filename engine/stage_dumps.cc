@@ -8,6 +8,7 @@
 #include "engine/graph/editor.h"
 #include "engine/graph/export.h"
 #include "engine/passes/passes.h"
+#include "engine/quantize/layers.h"
 #include "engine/quantize/realize.h"
 
 namespace quantd {
@@ -74,17 +75,17 @@ absl::Status StageDumps::Add(v1::Stage stage, const Model& model) {
   return absl::OkStatus();
 }
 
-absl::Status StageDumps::Add(v1::Stage stage, const Network& network,
+absl::Status StageDumps::Add(v1::Stage stage, const Model& model,
                              const v1::Plan& plan) {
   if (!enabled_) return absl::OkStatus();
   if (stage < v1::STAGE_CALIBRATE) {
-    return Add(stage, Marked(network.model(), PlanIndex(plan),
-                             stage == v1::STAGE_ANNOTATE));
+    return Add(stage,
+               Marked(model, PlanIndex(plan), stage == v1::STAGE_ANNOTATE));
   }
   PlanIndex simulated(plan);
   simulated.format = v1::FORMAT_SIMULATED;
-  ASSIGN_OR_RETURN(const Model model, Realize(network.model(), simulated));
-  return Add(stage, model);
+  ASSIGN_OR_RETURN(const Model rounded, Realize(model, simulated));
+  return Add(stage, rounded);
 }
 
 }  // namespace quantd

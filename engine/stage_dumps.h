@@ -7,7 +7,6 @@
 #include "absl/status/status.h"
 #include "engine/graph/model.h"
 #include "engine/model_files.h"
-#include "engine/quantize/network.h"
 #include "quantd/v1/plan.pb.h"
 #include "quantd/v1/report.pb.h"
 
@@ -24,8 +23,7 @@ class StageDumps {
   // After partition each node's doc string gives its precision. After annotate
   // an Identity marks each tensor that gets a grid. Later the plan is
   // simulated.
-  absl::Status Add(v1::Stage stage, const Network& network,
-                   const v1::Plan& plan);
+  absl::Status Add(v1::Stage stage, const Model& model, const v1::Plan& plan);
 
   std::vector<NamedModel> Take() { return std::move(dumps_); }
 

@@ -20,6 +20,7 @@ constexpr Group kResult{"The result"};
 constexpr Group kLayers{"Which layers"};
 constexpr Group kGrids{"Grids"};
 constexpr Group kCalibration{"Calibration"};
+constexpr Group kRefinement{"Refinement"};
 constexpr Group kInteger{"With --format integer"};
 constexpr Group kAnalysis{"Analysis"};
 constexpr Group kRequirements{"Requirements", true};
@@ -57,11 +58,20 @@ constexpr Row kRows[] = {
     {"symmetric", kGrids, "", "Put zero in the middle of each activation's range"},
     {"per_channel", kGrids, "", "Give weights a scale for each output channel"},
     {"weight_scale", kGrids, "", "How the largest weight becomes a scale"},
+    {"weight_block_size", kGrids, "N", "With --precision weights_only, a scale for each N inputs of a matrix"},
+    {"dynamic_range", kGrids, "", "Have matrix products find their input's range on every run"},
 
     {"calibrate_mode", kCalibration, "", "How ranges are chosen"},
     {"global_scale", kCalibration, "X", "Under that mode, each range is from -X to X"},
     {"percentile", kCalibration, "P", "Under that mode, the percentage of values in range"},
     {"calibrate_chunk_by", kCalibration, "N", "Accepted, and without effect"},
+
+    {"equalize", kRefinement, "", "Even out the channels of activations"},
+    {"smooth", kRefinement, "", "The same for a transformer's matrix products"},
+    {"adaptive_rounding", kRefinement, "", "Round weights so as to make up for earlier errors"},
+    {"bias_correction", kRefinement, "", "Take each layer's mean error out of its bias"},
+    {"range_search", kRefinement, "", "Try other ranges, by their effect on the outputs"},
+    {"goal_sqnr", kRefinement, "DB", "Under this, move up to a quarter of the products to float"},
 
     {"rounding", kInteger, "", "Where ties go in a fixed-point multiply"},
     {"round_for_shift", kInteger, "", "Round right shifts instead of taking the floor"},
@@ -69,6 +79,7 @@ constexpr Row kRows[] = {
 
     {"min_sqnr", kRequirements, "DB|off", "What the worst output must reach"},
     {"min_sqnr_off", kRequirements, "", "The same as --min-sqnr off"},
+    {"max_drop", kRequirements, "POINTS", "The top-1 accuracy, or agreement, that may be lost"},
     {"atol", kRequirements, "X", "Absolute tolerance of each output element"},
     {"rtol", kRequirements, "X", "Relative tolerance of each output element"},
     {"err_rate", kRequirements, "X", "The share of output tensors that may miss those; if negative, only report"},

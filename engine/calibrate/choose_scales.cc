@@ -96,9 +96,10 @@ Bounds RangeFor(const Scheme& scheme, const Statistics& seen) {
 class Chooser {
  public:
   Chooser(const Network& network, const StatisticsByTensor& statistics,
-          v1::Plan& plan)
+          const RangeFactors& factors, v1::Plan& plan)
       : network_(network),
         statistics_(statistics),
+        factors_(factors),
         schemes_(ActivationSchemes(network.layers, plan)),
         logits_(FindLogits(network.layers, plan)) {
     for (v1::TensorPlan& grid : *plan.mutable_activations()) {
@@ -147,6 +148,12 @@ class Chooser {
     } else {
       range = scheme.symmetric ? Bounds{0, ThresholdFor(scheme, seen)}
                                : RangeFor(scheme, seen);
+      if (const auto factor = factors_.find(tensor); factor != factors_.end()) {
+        range = {std::max(range.low * factor->second, seen.extremes().low),
+                 std::min(range.high * factor->second,
+                          scheme.symmetric ? seen.magnitude()
+                                           : seen.extremes().high)};
+      }
     }
     if (scheme.symmetric) {
       FitSymmetricGrid(std::max(-range.low, range.high), grid);
@@ -187,6 +194,7 @@ class Chooser {
 
   const Network& network_;
   const StatisticsByTensor& statistics_;
+  const RangeFactors& factors_;
   const absl::flat_hash_map<std::string, const Scheme*> schemes_;
   const Names logits_;
   Names read_;  // By an integer layer.
@@ -196,8 +204,8 @@ class Chooser {
 }  // namespace
 
 void ChooseScales(const Network& network, const StatisticsByTensor& statistics,
-                  v1::Plan& plan) {
-  Chooser chooser(network, statistics, plan);
+                  const RangeFactors& factors, v1::Plan& plan) {
+  Chooser chooser(network, statistics, factors, plan);
   for (size_t i = 0; i < network.layers.size(); ++i) {
     chooser.Choose(network.layers[i], *plan.mutable_layers(i));
   }

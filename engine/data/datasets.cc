@@ -251,7 +251,9 @@ absl::Status CheckSources(const DataSources& sources,
                           std::span<const Port> inputs) {
   if (sources.calibration.empty() && sources.needs_calibration &&
       !sources.random_batches) {
-    return Invalid("there is no calibration data; give at least one batch");
+    return Invalid(
+        "there is no calibration data; give at least one batch, a plan, or "
+        "random_batches (--calib random)");
   }
   if (sources.random_batches &&
       (!sources.calibration.empty() ||
@@ -305,6 +307,7 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                        "the figures may be too good."));
     }
   }
+  datasets.has_real_calibration = !sources.calibration.empty();
   WarnOfRandomData(sources, datasets);
   WarnOfExtraTensors(sources, inputs, datasets.warnings);
   return datasets;

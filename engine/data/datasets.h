@@ -20,6 +20,7 @@ struct Datasets {
   SampleSet evaluation;
   v1::EvaluationSource evaluation_source;
   std::vector<std::string> warnings;
+  bool has_real_calibration = false;
 };
 
 using Batches = google::protobuf::RepeatedPtrField<v1::Batch>;

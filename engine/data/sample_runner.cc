@@ -6,7 +6,6 @@
 #include <thread>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 
 namespace quantd {
@@ -23,10 +22,33 @@ absl::Status SampleRunner::ForEach(
 absl::Status SampleRunner::Run(
     const SampleSet& samples,
     const std::function<absl::StatusOr<Commit>(const Sample&)>& work) const {
+  return RunInOrder(
+      samples.size(), [&](size_t index) -> absl::StatusOr<Commit> {
+        const absl::StatusOr<Sample> sample = samples.Load(index);
+        ASSIGN_OR_RETURN(Commit commit,
+                         sample.ok() ? work(*sample) : sample.status(),
+                         _.SetPrepend() << samples.NameOf(index) << ": ");
+        return Commit([&, index, commit = std::move(commit)] {
+          commit();
+          if (on_progress_) on_progress_(index + 1, samples.size());
+        });
+      });
+}
+
+absl::Status SampleRunner::ForEachIndex(
+    size_t count, const std::function<absl::Status(size_t)>& work) const {
+  return RunInOrder(count, [&](size_t index) -> absl::StatusOr<Commit> {
+    RETURN_IF_ERROR(work(index));
+    return Commit([] {});
+  });
+}
+
+absl::Status SampleRunner::RunInOrder(
+    size_t count,
+    const std::function<absl::StatusOr<Commit>(size_t)>& work) const {
   const auto attempt = [&](size_t index) -> absl::StatusOr<Commit> {
     try {
-      ASSIGN_OR_RETURN(const Sample sample, samples.Load(index));
-      return work(sample);
+      return work(index);
     } catch (const std::bad_alloc&) {
       return absl::ResourceExhaustedError("out of memory");
     } catch (const std::exception& error) {
@@ -38,9 +60,9 @@ absl::Status SampleRunner::Run(
   size_t started = 0;
   size_t committed = 0;
   absl::Status status;
-  const auto take_samples = [&] {
+  const auto take_work = [&] {
     const absl::MutexLock lock(mutex);
-    while (status.ok() && started < samples.size()) {
+    while (status.ok() && started < count) {
       const size_t index = started++;
       mutex.unlock();
       const absl::StatusOr<Commit> commit = attempt(index);
@@ -48,22 +70,17 @@ absl::Status SampleRunner::Run(
       mutex.LockWhen(absl::Condition(&is_next));
       ++committed;
       if (!status.ok()) return;
-      if (!commit.ok()) {
-        status = absl::Status(commit.status().code(),
-                              absl::StrCat(samples.NameOf(index), ": ",
-                                           commit.status().message()));
-        return;
-      }
+      status = commit.status();
+      if (!status.ok()) return;
       (*commit)();
-      if (on_progress_) on_progress_(committed, samples.size());
     }
   };
   {
     std::vector<std::jthread> others;
-    while (others.size() + 1 < std::min<size_t>(threads_, samples.size())) {
-      others.emplace_back(take_samples);
+    while (others.size() + 1 < std::min<size_t>(threads_, count)) {
+      others.emplace_back(take_work);
     }
-    take_samples();
+    take_work();
   }
   return status;
 }

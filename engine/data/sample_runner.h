@@ -26,6 +26,10 @@ class SampleRunner {
       const SampleSet& samples,
       const std::function<absl::Status(const Sample&)>& work) const;
 
+  // The same for work that is not on samples. It reports no progress.
+  absl::Status ForEachIndex(
+      size_t count, const std::function<absl::Status(size_t)>& work) const;
+
   // Calls `map` side by side, and `reduce` on its results one at a time in the
   // samples' order, so that sums of floats do not depend on the threads.
   template <typename Map, typename Reduce>
@@ -43,6 +47,10 @@ class SampleRunner {
   absl::Status Run(
       const SampleSet& samples,
       const std::function<absl::StatusOr<Commit>(const Sample&)>& work) const;
+
+  absl::Status RunInOrder(
+      size_t count,
+      const std::function<absl::StatusOr<Commit>(size_t)>& work) const;
 
   int threads_;
   OnProgress on_progress_;

@@ -168,6 +168,12 @@ SampleSet SampleSet::Subset(std::span<const size_t> indices) const {
   return {inputs_, *open_blob_, std::move(chosen)};
 }
 
+SampleSet SampleSet::After(size_t count) const {
+  return {inputs_,
+          *open_blob_,
+          {locations_.begin() + std::min(count, size()), locations_.end()}};
+}
+
 SampleSet SampleSet::First(size_t count) const {
   return {inputs_,
           *open_blob_,

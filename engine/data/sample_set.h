@@ -68,6 +68,7 @@ class SampleSet {
 
   SampleSet Subset(std::span<const size_t> indices) const;
   SampleSet First(size_t count) const;
+  SampleSet After(size_t count) const;
 
  private:
   absl::StatusOr<Tensor> Read(const v1::Tensor& tensor) const;

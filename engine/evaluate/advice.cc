@@ -63,8 +63,10 @@ void AdviseOnAccuracy(const v1::Report& report, Advice& advice) {
     advice.emplace_back(
         "Take the ranges from data, with --calib and --calibrate-mode mse or "
         "kl_divergence.");
-  } else if (const uint64_t samples = report.samples().calibration();
-             samples > 0 && samples < kEnoughSamples) {
+  }
+  AdviseOnLayers(report, advice);
+  if (const uint64_t samples = report.samples().calibration();
+      samples > 0 && samples < kEnoughSamples) {
     advice.push_back(absl::StrCat("Calibrate on more than ", samples,
                                   " samples; a hundred is usual."));
   }
@@ -72,7 +74,6 @@ void AdviseOnAccuracy(const v1::Report& report, Advice& advice) {
     advice.emplace_back(
         "Give each channel's weights a scale, with --per-channel.");
   }
-  AdviseOnLayers(report, advice);
 }
 
 void AdviseOnSpeed(const v1::Report& report, Advice& advice) {

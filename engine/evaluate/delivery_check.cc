@@ -7,6 +7,7 @@
 #include "engine/evaluate/final_check.h"
 #include "engine/evaluate/fusion.h"
 #include "engine/evaluate/latency.h"
+#include "engine/quantize/rules.h"
 #include "engine/runtime/cpu.h"
 
 namespace quantd {

@@ -31,8 +31,21 @@ void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
   environment.set_cpu_name(CpuName());
 }
 
-void WarnOfPlan(const Network& network, const v1::Plan& plan,
-                v1::Report& report) {
+void DescribePlan(const Network& network, const v1::Plan& plan,
+                  const v1::RefinedWeights& weights, v1::Report& report) {
+  v1::RefinementReport& done = *report.mutable_refinement();
+  done.set_rescaled_nodes(plan.rescalings_size());
+  for (const v1::RefinedLayer& layer : weights.layers()) {
+    done.set_adaptively_rounded_layers(done.adaptively_rounded_layers() +
+                                       (layer.weights().empty() ? 0 : 1));
+    done.set_corrected_biases(done.corrected_biases() +
+                              (layer.bias().empty() ? 0 : 1));
+  }
+  if (done.raised_layers() > 0) {
+    report.add_warnings(absl::StrCat(done.raised_layers(),
+                                     " product(s) were moved toward float for "
+                                     "accuracy. Their rows give the reason."));
+  }
   if (std::ranges::none_of(plan.layers(), IsQuantized)) {
     report.add_warnings(
         "Nothing was quantized. Each layer's row gives its reason.");

@@ -12,9 +12,10 @@ namespace quantd {
 // The format's version, the environment, and the samples with their warnings.
 void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report);
 
-// What about a plan makes the figures mean less than they seem to.
-void WarnOfPlan(const Network& network, const v1::Plan& plan,
-                v1::Report& report);
+// What refinement did, and what about a plan makes the figures mean less than
+// they seem to.
+void DescribePlan(const Network& network, const v1::Plan& plan,
+                  const v1::RefinedWeights& weights, v1::Report& report);
 
 }  // namespace quantd
 

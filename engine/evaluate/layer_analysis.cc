@@ -11,6 +11,7 @@
 #include "engine/evaluate/range_tally.h"
 #include "engine/evaluate/sensitivity.h"
 #include "engine/evaluate/twin_run.h"
+#include "engine/graph/extract.h"
 #include "engine/quantize/realize.h"
 
 namespace quantd {
@@ -153,7 +154,7 @@ absl::flat_hash_set<std::string> WatchedValues(const Network& network,
     const Layer& layer = network.layers[i];
     if (!IsAnalysed(layer, plan.layers(i))) continue;
     values.insert(layer.output());
-    for (const std::string& operand : OperandsOf(network.index, layer)) {
+    for (const std::string& operand : OperandsOf(network.index, *layer.node)) {
       values.insert(operand);
     }
   }
@@ -161,14 +162,14 @@ absl::flat_hash_set<std::string> WatchedValues(const Network& network,
 }
 
 absl::Status AnalyseLayers(const Subject& subject, const v1::Plan& plan,
-                           const Model& realized, const OwnErrors& known,
-                           const SampleSet& samples, v1::Report& report) {
+                           const Model& refined, const Model& realized,
+                           const OwnErrors& known, const SampleSet& samples,
+                           v1::Report& report) {
   const v1::Plan runnable = ForExecutor(plan);
   std::optional<Model> unsigned_twin;
   if (!std::ranges::equal(plan.activations(), runnable.activations(), {},
                           &v1::TensorPlan::type, &v1::TensorPlan::type)) {
-    ASSIGN_OR_RETURN(unsigned_twin,
-                     Realize(subject.network.model(), PlanIndex(runnable)));
+    ASSIGN_OR_RETURN(unsigned_twin, Realize(refined, PlanIndex(runnable)));
   }
   std::vector<LayerRow> rows = DescribeLayers(subject.network, plan);
   {

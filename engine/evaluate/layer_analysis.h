@@ -27,10 +27,11 @@ struct Subject {
 
 // Runs the float and the realized model in quantd's executor on a few of the
 // samples, and adds the layers and the ranges to the report. Trials that are
-// `known` are not run again.
+// `known` are not run again. `refined` is the float model that was realized.
 absl::Status AnalyseLayers(const Subject& subject, const v1::Plan& plan,
-                           const Model& realized, const OwnErrors& known,
-                           const SampleSet& samples, v1::Report& report);
+                           const Model& refined, const Model& realized,
+                           const OwnErrors& known, const SampleSet& samples,
+                           v1::Report& report);
 
 }  // namespace quantd
 

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/sha256.h"
+#include "engine/graph/extract.h"
 #include "engine/passes/passes.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/realize.h"
@@ -15,29 +16,6 @@ namespace {
 
 // A shorter row has no meaningful mean.
 constexpr int64_t kMinRowWidth = 16;
-
-// The layer as a model of its own.
-Model Extract(const GraphIndex& index, const Layer& layer) {
-  Model alone{.opsets = index.model().opsets};
-  for (const std::string& input : OperandsOf(index, layer)) {
-    alone.types[input] = index.TypeOf(input);
-    alone.graph.inputs.push_back({input});
-  }
-  for (const std::string& input : layer.Inputs()) {
-    alone.types[input].element = DType::kFloat32;
-  }
-  for (const Node* node : layer.Nodes()) {
-    alone.graph.nodes.push_back(*node);
-    alone.types[node->outputs[0]] = index.TypeOf(node->outputs[0]);
-    for (const std::string& input : node->inputs) {
-      if (const Tensor* constant = index.Constant(input)) {
-        alone.constants.emplace(input, *constant);
-      }
-    }
-  }
-  alone.graph.outputs = {{layer.output()}};
-  return alone;
-}
 
 // For a matrix product, whose rows are tokens or samples. Each row counts the
 // same, or one huge token would hide the ruin of all the others. A row's mean
@@ -73,18 +51,6 @@ Difference CompareRows(const Tensor& expected, const Tensor& actual) {
 
 }  // namespace
 
-std::vector<std::string> OperandsOf(const GraphIndex& index,
-                                    const Layer& layer) {
-  std::vector<std::string> operands;
-  for (const std::string& input : layer.node->inputs) {
-    if (!input.empty() && !index.Constant(input) &&
-        std::ranges::count(operands, input) == 0) {
-      operands.push_back(input);
-    }
-  }
-  return operands;
-}
-
 std::string TrialKey(const PlanIndex& plan, const v1::LayerPlan& layer) {
   Sha256 key;
   key.Update(layer.SerializeAsString());
@@ -115,7 +81,7 @@ LayerTrials::~LayerTrials() = default;
 absl::Status LayerTrials::Add(const Network& network, const Layer& layer,
                               const PlanIndex& plan) {
   ASSIGN_OR_RETURN(Model realized,
-                   Realize(Extract(network.index, layer), plan));
+                   Realize(Extract(network.index, layer.Nodes()), plan));
   RemoveDeadCode(realized);
   for (const Port& input : realized.graph.inputs) operands_.insert(input.name);
   trials_[layer.output()] = std::make_unique<Trial>(

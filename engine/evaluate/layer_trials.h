@@ -18,10 +18,6 @@
 
 namespace quantd {
 
-// The values that the layer's first node reads, constants aside.
-std::vector<std::string> OperandsOf(const GraphIndex& index,
-                                    const Layer& layer);
-
 // Results of trials in dB, by TrialKey.
 using OwnErrors = std::map<std::string, double>;
 

@@ -1,52 +1,125 @@
 #include "engine/evaluate/output_probe.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "engine/quantize/realize.h"
 
 namespace quantd {
+namespace {
+
+constexpr size_t kMaxKeptBytes = 64 << 20;
+constexpr size_t kMinSamples = 4;
+
+// One output over all samples.
+struct Tally {
+  void Add(std::span<const Tensor> expected, std::span<const Tensor> actual,
+           std::span<const int64_t> labels) {
+    const Difference one = Compare(expected, actual);
+    difference += one;
+    squared_noise += one.noise * one.noise;
+    if (expected.size() != 1 || actual.size() != 1) return;
+    const std::vector<int64_t> before = TopClasses(expected[0]);
+    const std::vector<int64_t> after = TopClasses(actual[0]);
+    if (before.size() != labels.size() || after.size() != labels.size()) return;
+    for (size_t i = 0; i < labels.size(); ++i) {
+      ++labelled;
+      hits_before += before[i] == labels[i] ? 1 : 0;
+      hits_after += after[i] == labels[i] ? 1 : 0;
+    }
+  }
+
+  Difference difference;
+  double squared_noise = 0;
+  int64_t labelled = 0;
+  int64_t hits_before = 0;
+  int64_t hits_after = 0;
+};
+
+Outcome Summarize(const std::vector<Tally>& tallies, size_t samples) {
+  Outcome outcome{.samples = samples};
+  for (const Tally& tally : tallies) {
+    const Difference& sums = tally.difference;
+    if (sums.rows > 0) {
+      outcome.drop = std::max(outcome.drop,
+                              100 - (100.0 * sums.agreeing_rows / sums.rows));
+    }
+    if (sums.SqnrDb() >= outcome.sqnr_db) continue;
+    outcome.sqnr_db = sums.SqnrDb();
+    outcome.spread =
+        sums.noise > 0
+            ? (samples * tally.squared_noise / sums.noise / sums.noise) - 1
+            : 0;
+  }
+  const Tally& scores =
+      *std::ranges::max_element(tallies, {}, &Tally::hits_before);
+  if (scores.hits_before > 0) {
+    outcome.drop =
+        100.0 * (scores.hits_before - scores.hits_after) / scores.labelled;
+  }
+  return outcome;
+}
+
+}  // namespace
+
+double Outcome::CautiousSqnrDb(size_t others) const {
+  const double variance =
+      std::max(0.0, spread) * ((1.0 / samples) + (1.0 / others));
+  return sqnr_db - (10 * std::log10(1 + (2 * std::sqrt(variance))));
+}
 
 absl::StatusOr<OutputProbe> OutputProbe::Record(const Subject& subject,
-                                                SampleSet samples) {
-  OutputProbe probe(subject, std::move(samples));
-  ASSIGN_OR_RETURN(probe.expected_, probe.RunAll(subject.executor));
+                                                const SampleSet& samples) {
+  OutputProbe probe(subject, samples);
+  size_t bytes = 1;
+  const auto keep = [&](const Result& result) {
+    probe.expected_.push_back(result);
+    for (const std::vector<Tensor>& output : result.outputs) {
+      for (const Tensor& tensor : output) bytes += tensor.bytes().size();
+    }
+  };
+  RETURN_IF_ERROR(
+      probe.Run(subject.executor, samples.First(kMinSamples), keep));
+  probe.samples_ =
+      samples.First(kMinSamples * std::max<size_t>(1, kMaxKeptBytes / bytes));
+  RETURN_IF_ERROR(
+      probe.Run(subject.executor, probe.samples_.After(kMinSamples), keep));
   return probe;
 }
 
-absl::StatusOr<std::vector<Outputs>> OutputProbe::RunAll(
-    const Executor& executor) const {
-  std::vector<Outputs> all;
-  RETURN_IF_ERROR(subject_->runner.MapReduce(
-      samples_,
-      [&](const Sample& sample) -> absl::StatusOr<Outputs> {
+absl::Status OutputProbe::Run(
+    const Executor& executor, const SampleSet& samples,
+    const std::function<void(const Result&)>& take) const {
+  return subject_->runner.MapReduce(
+      samples,
+      [&](const Sample& sample) -> absl::StatusOr<Result> {
         ASSIGN_OR_RETURN(const std::vector<Value> values,
                          executor.Run(sample.inputs));
-        Outputs outputs;
+        Result result{.labels = sample.labels};
         for (const Value& value : values) {
-          ASSIGN_OR_RETURN(outputs.emplace_back(), TensorsIn(value));
+          ASSIGN_OR_RETURN(result.outputs.emplace_back(), TensorsIn(value));
         }
-        return outputs;
+        return result;
       },
-      [&](const Outputs& outputs) { all.push_back(outputs); }));
-  return all;
+      take);
 }
 
-absl::StatusOr<double> OutputProbe::WorstSqnrDb(const v1::Plan& plan) const {
-  ASSIGN_OR_RETURN(const Model realized,
-                   Realize(subject_->network.model(), PlanIndex(plan)));
-  ASSIGN_OR_RETURN(const std::vector<Outputs> actual,
-                   RunAll(Executor(realized)));
-  double worst = kSqnrLimitDb;
-  for (size_t output = 0; output < realized.graph.outputs.size(); ++output) {
-    Difference total;
-    for (size_t sample = 0; sample < actual.size(); ++sample) {
-      total += Compare(expected_[sample][output], actual[sample][output]);
+absl::StatusOr<Outcome> OutputProbe::Try(const Model& model,
+                                         const v1::Plan& plan) const {
+  const v1::Plan runnable = ForExecutor(plan);
+  ASSIGN_OR_RETURN(const Model realized, Realize(model, PlanIndex(runnable)));
+  std::vector<Tally> tallies(model.graph.outputs.size());
+  auto expected = expected_.begin();
+  RETURN_IF_ERROR(Run(Executor(realized), samples_, [&](const Result& actual) {
+    for (size_t i = 0; i < tallies.size(); ++i) {
+      tallies[i].Add(expected->outputs[i], actual.outputs[i], actual.labels);
     }
-    worst = std::min(worst, total.SqnrDb());
-  }
-  return worst;
+    ++expected;
+  }));
+  return Summarize(tallies, samples_.size());
 }
 
 }  // namespace quantd

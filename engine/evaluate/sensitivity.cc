@@ -26,11 +26,13 @@ absl::Status MeasureSensitivity(const Subject& subject, const v1::Plan& plan,
     if (!row.has_own_sqnr_db()) continue;
     // The two plans trade this one layer.
     alone.mutable_layers(index)->Swap(others.mutable_layers(index));
-    ASSIGN_OR_RETURN(const double if_alone, probe.WorstSqnrDb(alone));
-    ASSIGN_OR_RETURN(const double if_float, probe.WorstSqnrDb(others));
+    ASSIGN_OR_RETURN(const Outcome if_alone,
+                     probe.Try(subject.network.model(), alone));
+    ASSIGN_OR_RETURN(const Outcome if_float,
+                     probe.Try(subject.network.model(), others));
     alone.mutable_layers(index)->Swap(others.mutable_layers(index));
-    row.set_sqnr_db_if_alone(if_alone);
-    row.set_sqnr_db_if_float(if_float);
+    row.set_sqnr_db_if_alone(if_alone.sqnr_db);
+    row.set_sqnr_db_if_float(if_float.sqnr_db);
   }
   return absl::OkStatus();
 }

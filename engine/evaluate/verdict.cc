@@ -1,12 +1,30 @@
 #include "engine/evaluate/verdict.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace quantd {
+namespace {
+
+// Points of accuracy lost, or without labels of answers changed.
+std::optional<double> Drop(const v1::Report& report) {
+  if (report.has_accuracy()) {
+    return 100 * (report.accuracy().float_top1() -
+                  report.accuracy().quantized_top1());
+  }
+  std::optional<double> drop;
+  for (const v1::OutputReport& output : report.outputs()) {
+    if (!output.has_top1_agreement()) continue;
+    drop = std::max(drop.value_or(0), 100 * (1 - output.top1_agreement()));
+  }
+  return drop;
+}
+
+}  // namespace
 
 v1::Verdict Judge(const v1::Report& report) {
   const v1::Options& options = report.options();
@@ -35,6 +53,19 @@ v1::Verdict Judge(const v1::Report& report) {
                           "which %s the err_rate of %g",
                           failed, check.tensors(),
                           within ? "is within" : "exceeds", options.err_rate());
+    passed = passed && within;
+  }
+  if (options.has_max_drop()) {
+    const std::optional<double> drop = Drop(report);
+    const bool within = drop && *drop <= options.max_drop() + 1e-9;
+    absl::StrAppend(
+        &summary,
+        drop
+            ? absl::StrFormat(
+                  "; top-1 %s is down %.2f points, which %s the max_drop of %g",
+                  report.has_accuracy() ? "accuracy" : "agreement", *drop,
+                  within ? "is within" : "exceeds", options.max_drop())
+            : "; no output has class scores, so max_drop cannot be met");
     passed = passed && within;
   }
   v1::Verdict verdict;

@@ -8,7 +8,7 @@
 
 namespace quantd {
 
-// Runs all but ExpandGelu, in an order in which each finds what it needs.
+// Runs all but the last two, in an order in which each finds what it needs.
 void Prepare(Model& model);
 
 void WidenHalfPrecision(Model& model);
@@ -32,6 +32,8 @@ void FoldBatchNormForward(Editor& editor);
 
 // Undoes RecognizeGelu where the model's opset has no Gelu. Run before export.
 void ExpandGelu(Editor& editor);
+// Needs kWideIntegerOpset. Run before export, too.
+void PackFourBits(Editor& editor);
 
 }  // namespace quantd
 

@@ -52,7 +52,7 @@ class Adopter {
     if (!grids_.emplace(grid.name(), &grid).second) {
       return Invalid("it is listed twice");
     }
-    if (grid.has_axis() || grid.scales_size() != 1) {
+    if (grid.has_axis() || grid.block_size() > 0 || grid.scales_size() != 1) {
       return Invalid("it should have one scale and no axis");
     }
     return CheckGrid(grid);
@@ -61,11 +61,15 @@ class Adopter {
   absl::Status Adopt(const Layer& layer, v1::LayerPlan& plan) {
     plan.set_op_type(layer.node->op);
     RETURN_IF_ERROR(CheckPrecision(layer, plan));
+    if (IsInteger(plan) && plan.dynamic_range() != layer.IsDynamic()) {
+      return Invalid("its dynamic_range is not that of the plan's options");
+    }
     if (IsInteger(plan)) {
       plan.clear_reason();
       RETURN_IF_ERROR(CheckActivations(layer, plan));
     } else {
       if (plan.reason().empty()) plan.set_reason("the plan says so");
+      plan.clear_dynamic_range();
       plan.clear_inputs();
       plan.clear_outputs();
     }
@@ -184,10 +188,13 @@ class Adopter {
     if (grid.has_axis() && grid.axis() != input.channel_axis) {
       return Invalid("its axis is not the one that counts output channels");
     }
-    const int64_t channels =
-        grid.has_axis()
-            ? network_.index.Constant(grid.name())->shape()[grid.axis()]
-            : 1;
+    if (grid.block_size() > 0 &&
+        (IsInteger(plan) || !layer.IsDense() || !grid.has_axis() ||
+         grid.block_size() != layer.scheme.block_size)) {
+      return Invalid("its block_size is not that of the plan's options");
+    }
+    const int64_t channels = ElementCount(
+        ShapeOfScales(network_.index.Constant(grid.name())->shape(), grid));
     if (!grid.scales().empty() && grid.scales_size() != channels) {
       return Invalid("it should have ", channels, " scales or none, not ",
                      grid.scales_size());
@@ -207,9 +214,9 @@ class Adopter {
         !grid.source_sha256().empty() && grid.source_sha256() != digest;
     retrained_ += changed ? 1 : 0;
     if (changed || grid.scales().empty()) {
-      ChooseWeightScales(network_, layer, which,
-                         IsInteger(plan) ? grids_.at(plan.inputs(0)) : nullptr,
-                         grid);
+      ChooseWeightScales(
+          network_, layer, which,
+          plan.inputs().empty() ? nullptr : grids_.at(plan.inputs(0)), grid);
       grid.set_source_sha256(digest);
       for (int c = 0; c < factors.size(); ++c) {
         (*grid.mutable_scales())[c] /= factors[c];
@@ -217,9 +224,7 @@ class Adopter {
     }
     if (IsInteger(plan)) return absl::OkStatus();
     // The layer may have been integer before an edit.
-    for (int c = 0; c < factors.size(); ++c) {
-      (*grid.mutable_scales())[c] *= factors[c];
-    }
+    grid = Unlevelled(grid, factors);
     plan.clear_output_channel_factors();
     if (grid.zero_point() != 0) {
       grid = Shifted(grid, SmallestType(BitsOf(grid.type()), true), 0);
@@ -235,8 +240,7 @@ class Adopter {
 
 }  // namespace
 
-absl::Status AdoptPlan(const Network& network, v1::Plan& plan,
-                       v1::Report& report) {
+absl::StatusOr<int> AdoptPlan(const Network& network, v1::Plan& plan) {
   RETURN_IF_ERROR(CheckSameLayers(network, plan));
   *plan.mutable_options() = network.options;
   Adopter adopter(network);
@@ -249,13 +253,7 @@ absl::Status AdoptPlan(const Network& network, v1::Plan& plan,
             .SetPrepend()
         << "layer '" << plan.layers(i).name() << "': ";
   }
-  if (adopter.retrained() > 0) {
-    report.add_warnings(absl::StrCat(
-        adopter.retrained(),
-        " weight tensor(s) have changed since the plan was made, and got new "
-        "scales. Activations keep the plan's ranges: see the clipped shares."));
-  }
-  return absl::OkStatus();
+  return adopter.retrained();
 }
 
 }  // namespace quantd

@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "common/sha256.h"
 #include "engine/invalid.h"
 #include "google/protobuf/json/json.h"
 
@@ -35,13 +36,21 @@ std::string JoinNumberLines(std::string_view indented) {
 
 }  // namespace
 
-absl::StatusOr<std::string> PlanToJson(const v1::Plan& plan) {
+absl::StatusOr<PlanFiles> SavePlan(v1::Plan plan, v1::RefinedWeights weights) {
+  PlanFiles files;
+  plan.clear_refined_weights_sha256();
+  if (!weights.layers().empty()) {
+    files.weights = SharedBytes(weights.SerializeAsString());
+    weights.Clear();
+    plan.set_refined_weights_sha256(Sha256Hex(files.weights.view()));
+  }
   json::PrintOptions options;
   options.add_whitespace = true;
   options.preserve_proto_field_names = true;
   std::string text;
   RETURN_IF_ERROR(json::MessageToJsonString(plan, &text, options));
-  return JoinNumberLines(text);
+  files.json = SharedBytes(JoinNumberLines(text));
+  return files;
 }
 
 absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text) {

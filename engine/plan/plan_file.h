@@ -3,18 +3,24 @@
 #define QUANTD_ENGINE_PLAN_PLAN_FILE_H_
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/shared_bytes.h"
 #include "quantd/v1/plan.pb.h"
 
 namespace quantd {
 
 inline constexpr uint32_t kPlanFormatVersion = 1;
 
-// Indented, with each list of numbers on one line.
-absl::StatusOr<std::string> PlanToJson(const v1::Plan& plan);
+// The bytes of a v1::SavedPlan.
+struct PlanFiles {
+  SharedBytes json;
+  SharedBytes weights;  // Empty if there are none.
+};
+
+// The JSON is indented, with each list of numbers on one line.
+absl::StatusOr<PlanFiles> SavePlan(v1::Plan plan, v1::RefinedWeights weights);
 
 // Refuses unknown fields, which are typing mistakes, and newer versions.
 absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text);

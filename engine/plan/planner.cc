@@ -3,61 +3,105 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/calibrate/calibrate.h"
-#include "engine/calibrate/choose_scales.h"
-#include "engine/evaluate/layer_analysis.h"
 #include "engine/plan/adopt.h"
-#include "engine/plan/identity.h"
-#include "engine/refine/screen.h"
+#include "engine/refine/choose_rescalings.h"
+#include "engine/refine/refined_weights.h"
+#include "engine/refine/refiner.h"
 
 namespace quantd {
+namespace {
 
-absl::StatusOr<Planned> MakePlan(const Network& network, const Job& job) {
+absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
+                                 const v1::Options& options, const Job& job) {
   job.clock.Begin(v1::STAGE_PARTITION);
-  Vetoes vetoes = network.requested;
-  v1::Plan plan = network.Outline(vetoes);
-  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_PARTITION, network, plan));
-
+  ASSIGN_OR_RETURN(Network network, Network::Of(model, selection, options));
+  v1::Plan outline = network.Outline(network.requested);
+  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_PARTITION, network.model(), outline));
   job.clock.Begin(v1::STAGE_ANNOTATE);
-  auto executor =
-      std::make_unique<Executor>(network.model(), WatchedValues(network, plan));
-  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_ANNOTATE, network, plan));
+  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_ANNOTATE, network.model(), outline));
 
   job.clock.Begin(v1::STAGE_CALIBRATE);
+  Rescalings rescalings;
+  if (!CanRunInSteps(network)) {
+    job.report.add_warnings(
+        "The model is too large for this preset to refine it or to search for "
+        "a budget.");
+  } else if (job.data.has_real_calibration) {
+    ASSIGN_OR_RETURN(
+        rescalings,
+        ChooseRescalings(network, outline, job.data.calibration, job.runner));
+  }
+  if (!rescalings.empty()) {
+    RETURN_IF_ERROR(Rescale(rescalings, model));
+    ASSIGN_OR_RETURN(network, Network::Of(model, selection, options));
+    outline = network.Outline(network.requested);
+  }
+  auto executor =
+      std::make_unique<Executor>(model, WatchedValues(network, outline));
   ASSIGN_OR_RETURN(const StatisticsByTensor statistics,
-                   GatherStatistics(*executor, network.layers, plan,
+                   GatherStatistics(*executor, network.layers, outline,
                                     job.data.calibration, job.runner));
-  const auto replan = [&] {
-    plan = network.Outline(vetoes);
-    ChooseScales(network, statistics, plan);
-    Sign(network, plan);
-  };
-  VetoUncalibrated(*executor, network.layers, plan, statistics, vetoes);
-  replan();
-  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_CALIBRATE, network, plan));
+  Draft draft{network.requested};
+  VetoUncalibrated(*executor, network.layers, outline, statistics,
+                   draft.vetoes);
+  draft.Replan(network, statistics);
+  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_CALIBRATE, model, draft.plan));
 
   job.clock.Begin(v1::STAGE_REFINE);
-  Screen screen(network, *executor,
-                job.data.calibration.size() > 0 ? job.data.calibration
-                                                : job.data.evaluation,
-                job.runner);
-  for (const v1::Precision precision :
-       {v1::PRECISION_INTEGER, v1::PRECISION_WEIGHTS_ONLY}) {
-    ASSIGN_OR_RETURN(const bool vetoed,
-                     screen.VetoRuined(precision, plan, vetoes));
-    if (vetoed) replan();
-  }
-  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REFINE, network, plan));
-  return Planned{std::move(plan), std::move(executor), screen.errors()};
+  RETURN_IF_ERROR(
+      Refine({network, *executor, job.runner}, statistics, job, draft));
+  *draft.plan.mutable_rescalings() = std::move(rescalings);
+  return Planned{std::move(network), std::move(draft.plan),
+                 std::move(draft.weights), std::move(executor),
+                 std::move(draft.own_errors)};
 }
 
-absl::StatusOr<Planned> TakePlan(const Network& network, v1::Plan plan,
-                                 const Job& job) {
+absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
+                                 const Instructions& asked, const Job& job) {
   job.clock.Begin(v1::STAGE_ANNOTATE);
-  RETURN_IF_ERROR(AdoptPlan(network, plan, job.report));
+  v1::Plan plan = *asked.plan;
+  // For another graph, the first layer that differs is the better message.
+  const absl::Status rescaled = Rescale(plan.rescalings(), model);
+  ASSIGN_OR_RETURN(Network network,
+                   Network::Of(model, selection, asked.options));
+  ASSIGN_OR_RETURN(const int retrained, AdoptPlan(network, plan));
+  RETURN_IF_ERROR(rescaled);
+
+  v1::RefinedWeights weights;
+  const bool has_refined = !plan.refined_weights_sha256().empty();
+  if (retrained > 0) {
+    job.report.add_warnings(absl::StrCat(
+        retrained,
+        " weight tensor(s) have changed since the plan was made, and got new "
+        "scales",
+        has_refined ? "; the plan's refined weights and biases were dropped"
+                    : "",
+        ". Activations keep the plan's ranges: see the clipped shares."));
+  } else if (has_refined) {
+    ASSIGN_OR_RETURN(weights, AdoptRefinedWeights(
+                                  network, plan, asked.refined_weights.view()));
+    if (weights.ByteSizeLong() < asked.refined_weights.size()) {
+      job.report.add_warnings(
+          "Some layers are no longer as the plan refined them, so their "
+          "refined weights and biases were dropped.");
+    }
+  }
   auto executor =
-      std::make_unique<Executor>(network.model(), WatchedValues(network, plan));
-  return Planned{std::move(plan), std::move(executor)};
+      std::make_unique<Executor>(model, WatchedValues(network, plan));
+  return Planned{std::move(network), std::move(plan), std::move(weights),
+                 std::move(executor)};
+}
+
+}  // namespace
+
+absl::StatusOr<Planned> Plan(Model& prepared, const Selection& selection,
+                             const Instructions& asked, const Job& job) {
+  if (!asked.plan) return MakePlan(prepared, selection, asked.options, job);
+  ASSIGN_OR_RETURN(Planned planned, TakePlan(prepared, selection, asked, job),
+                   _.SetPrepend() << asked.plan_name << ": ");
+  return planned;
 }
 
 }  // namespace quantd

@@ -5,18 +5,13 @@
 #include "absl/container/flat_hash_set.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/partition.h"
+#include "engine/runtime/conv_geometry.h"
 #include "engine/runtime/split_weights.h"
 
 namespace quantd {
 namespace {
 
 int LimitOf(int bits) { return (1 << (bits - 1)) - 1; }
-
-bool IsDepthwise(const Node& node, const Shape& weights) {
-  const auto groups = node.Get<int64_t>("group", 1);
-  return node.Is("Conv") && groups > 1 && weights[0] == groups &&
-         weights[1] == 1;
-}
 
 // Whether the kernel adds these weights' products in pairs, in 16 bits.
 bool AddsInPairs(const GraphIndex& index, const Layer& layer) {
@@ -35,6 +30,7 @@ v1::TensorPlan AnnotateWeights(const GraphIndex& index, const Layer& layer,
   if (input.channel_axis && scheme.per_channel) {
     grid.set_axis(*input.channel_axis);
   }
+  if (!integer && layer.IsDense()) grid.set_block_size(scheme.block_size);
   const int bits = scheme.weight_bits.value_or(8);
   const bool at_risk = integer && rules.may_saturate && !scheme.IsWide() &&
                        AddsInPairs(index, layer);
@@ -104,6 +100,7 @@ void Annotate(const GraphIndex& index, std::span<const Layer> layers,
           AnnotateWeights(index, layer, input, integer, rules);
     }
     if (!integer) continue;
+    decided.set_dynamic_range(layer.IsDynamic());
     for (const std::string& input : layer.Inputs()) decided.add_inputs(input);
     for (const std::string& output : layer.last().outputs) {
       const bool rounds =

@@ -15,29 +15,37 @@ namespace {
 // Keeps the product of two scales a normal float.
 constexpr float kMinScale = 1e-18F;
 
-AxisView ChannelsOf(const Tensor& weights, const v1::TensorPlan& grid) {
-  return {weights.shape(),
-          grid.has_axis() ? std::optional(grid.axis()) : std::nullopt};
-}
-
-// Calls visit(channel, offset, elements) for each run within one channel.
+// Calls visit(index of the scale, offset, elements) for each run of weights
+// that share a scale. `block_size` is 0 or else the weights are a matrix.
 template <typename Visitor>
-void ForEachRun(const Tensor& weights, const AxisView& view, Visitor visit) {
+void ForEachRun(const Tensor& weights, std::optional<int> axis,
+                int64_t block_size, Visitor visit) {
   const std::span<const float> values = weights.values<float>();
+  const AxisView view(weights.shape(), axis);
+  const int64_t run =
+      block_size > 0 ? std::min(block_size, view.inner) : view.inner;
   size_t offset = 0;
+  int next_block = 0;
   for (int64_t outer = 0; outer < view.outer; ++outer) {
-    for (int channel = 0; channel < view.length; ++channel) {
-      visit(channel, offset, values.subspan(offset, view.inner));
-      offset += view.inner;
+    const int64_t first = block_size > 0 ? outer / block_size * view.length : 0;
+    for (int64_t channel = 0; channel < view.length; ++channel) {
+      for (int64_t left = view.inner; left > 0; left -= run) {
+        const int scale = block_size > 0 && axis == 0
+                              ? next_block++
+                              : static_cast<int>(first + channel);
+        visit(scale, offset, values.subspan(offset, std::min(run, left)));
+        offset += std::min(run, left);
+      }
     }
   }
 }
 
-// Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike nearbyint, it needs
-// no call on a CPU without SSE4.
-float RoundSmallToEven(float value) {
-  constexpr float kShift = 12582912.0F;
-  return (value + kShift) - kShift;
+template <typename Visitor>
+void ForEachRun(const Tensor& weights, const v1::TensorPlan& grid,
+                Visitor visit) {
+  ForEachRun(weights,
+             grid.has_axis() ? std::optional(grid.axis()) : std::nullopt,
+             grid.block_size(), visit);
 }
 
 template <typename T>
@@ -48,17 +56,15 @@ Tensor RoundWeights(const Tensor& weights, const v1::TensorPlan& grid,
   const int zero_point = grid.zero_point();
   const auto low = static_cast<float>(grid.min() - zero_point);
   const auto high = static_cast<float>(grid.max() - zero_point);
-  ForEachRun(weights, ChannelsOf(weights, grid),
-             [&](int channel, size_t offset, auto run) {
-               const float scale = grid.scales(channel) *
-                                   (factors.empty() ? 1 : factors[channel]);
-               for (const float weight : run) {
-                 const float steps =
-                     RoundSmallToEven(std::clamp(weight / scale, low, high));
-                 target[offset++] =
-                     static_cast<T>(static_cast<int>(steps) + zero_point);
-               }
-             });
+  ForEachRun(weights, grid, [&](int channel, size_t offset, auto run) {
+    const float scale =
+        grid.scales(channel) * (factors.empty() ? 1 : factors[channel]);
+    for (const float weight : run) {
+      const float steps =
+          RoundSmallToEven(std::clamp(weight / scale, low, high));
+      target[offset++] = static_cast<T>(static_cast<int>(steps) + zero_point);
+    }
+  });
   return quantized;
 }
 
@@ -69,7 +75,7 @@ std::vector<double> SafeScales(const Tensor& weights,
                                const Accumulation& sums) {
   const AxisView view(weights.shape(), sums.channel_axis);
   std::vector<double> scales(view.length);
-  ForEachRun(weights, view, [&](int channel, size_t, auto run) {
+  ForEachRun(weights, sums.channel_axis, 0, [&](int channel, size_t, auto run) {
     for (const float weight : run) scales[channel] += std::abs(weight);
   });
   const v1::TensorPlan& input = *sums.input;
@@ -84,6 +90,34 @@ std::vector<double> SafeScales(const Tensor& weights,
     scales[channel] = std::ldexp(reach, 2 - sums.bits);
   }
   return scales;
+}
+
+// Lowers each threshold, down to half, to where clipping and rounding together
+// have the least squared error.
+void ShrinkToLeastError(const Tensor& weights, const v1::TensorPlan& grid,
+                        std::vector<float>& thresholds) {
+  const auto limit = static_cast<float>(grid.max() - grid.zero_point());
+  const std::vector<float> largest = thresholds;
+  std::vector<double> least(largest.size(),
+                            std::numeric_limits<double>::infinity());
+  for (int percent = 100; percent >= 50; percent -= 5) {
+    const float share = percent / 100.0F;
+    std::vector<double> errors(largest.size());
+    ForEachRun(weights, grid, [&](int channel, size_t, auto run) {
+      const float scale = std::max(share * largest[channel] / limit, kMinScale);
+      for (const float weight : run) {
+        const double error =
+            weight - (scale * RoundSmallToEven(
+                                  std::clamp(weight / scale, -limit, limit)));
+        errors[channel] += error * error;
+      }
+    });
+    for (size_t channel = 0; channel < errors.size(); ++channel) {
+      if (errors[channel] >= least[channel]) continue;
+      least[channel] = errors[channel];
+      thresholds[channel] = share * largest[channel];
+    }
+  }
 }
 
 }  // namespace
@@ -178,23 +212,26 @@ bool GridLiesWithin(const v1::TensorPlan& grid, Bounds bounds) {
 
 void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
                    const Accumulation* accumulation, v1::TensorPlan& grid) {
-  const AxisView view = ChannelsOf(weights, grid);
-  std::vector<float> largest(view.length);
-  ForEachRun(weights, view, [&](int channel, size_t, auto run) {
+  const int64_t count = ElementCount(ShapeOfScales(weights.shape(), grid));
+  std::vector<float> largest(count);
+  ForEachRun(weights, grid, [&](int channel, size_t, auto run) {
     for (const float weight : run) {
       largest[channel] = std::max(largest[channel], std::abs(weight));
     }
   });
-  std::vector<double> safe(view.length);
+  if (method == v1::WEIGHT_SCALE_MSE)
+    ShrinkToLeastError(weights, grid, largest);
+  std::vector<double> safe(count);
   if (accumulation && accumulation->channel_axis) {
     safe = SafeScales(weights, *accumulation);
     if (!grid.has_axis()) safe = {std::ranges::max(safe)};
   }
-  const bool fits = method == v1::WEIGHT_SCALE_FIT;
+  const bool fits =
+      method == v1::WEIGHT_SCALE_FIT || method == v1::WEIGHT_SCALE_MSE;
   const int steps =
       fits ? grid.max() - grid.zero_point() : 1 << (BitsOf(grid) - 1);
   grid.clear_scales();
-  for (int64_t channel = 0; channel < view.length; ++channel) {
+  for (int64_t channel = 0; channel < count; ++channel) {
     const float threshold =
         largest[channel] == 0 && !fits ? 1 : largest[channel];
     double scale = std::max<double>(threshold / steps, safe[channel]);
@@ -217,16 +254,43 @@ Tensor QuantizeWeights(const Tensor& weights, const v1::TensorPlan& grid,
   }
 }
 
+Shape ShapeOfScales(const Shape& weights, const v1::TensorPlan& grid) {
+  if (!grid.has_axis()) return {};
+  if (grid.block_size() == 0) return {weights[grid.axis()]};
+  Shape shape = weights;
+  int64_t& inputs = shape[1 - grid.axis()];
+  inputs = (inputs + grid.block_size() - 1) / grid.block_size();
+  return shape;
+}
+
+v1::TensorPlan Unlevelled(v1::TensorPlan grid, std::span<const float> factors) {
+  for (int c = 0; c < std::ssize(factors); ++c) {
+    grid.set_scales(c, grid.scales(c) * factors[c]);
+  }
+  return grid;
+}
+
+void RoundToGrid(const v1::TensorPlan& grid, std::span<float> values) {
+  const float scale = grid.scales(0);
+  const auto low = static_cast<float>(grid.min() - grid.zero_point());
+  const auto high = static_cast<float>(grid.max() - grid.zero_point());
+  float* data = values.data();
+#pragma omp simd
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float steps = data[i] / scale;
+    data[i] = scale * RoundSmallToEven(
+                          steps < low ? low : (steps > high ? high : steps));
+  }
+}
+
 Tensor DequantizeWeights(const Tensor& integers, const v1::TensorPlan& grid) {
   Tensor floats = *Cast(integers, DType::kFloat32);
   float* target = floats.mutable_values<float>().data();
-  ForEachRun(floats, ChannelsOf(floats, grid),
-             [&](int channel, size_t offset, auto run) {
-               for (const float integer : run) {
-                 target[offset++] =
-                     (integer - grid.zero_point()) * grid.scales(channel);
-               }
-             });
+  ForEachRun(floats, grid, [&](int channel, size_t offset, auto run) {
+    for (const float integer : run) {
+      target[offset++] = (integer - grid.zero_point()) * grid.scales(channel);
+    }
+  });
   return floats;
 }
 

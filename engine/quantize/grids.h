@@ -18,6 +18,13 @@ namespace quantd {
 inline constexpr Bounds kUnlimited = {-std::numeric_limits<float>::infinity(),
                                       std::numeric_limits<float>::infinity()};
 
+// For magnitudes under 2^22. Adding 1.5 * 2^23 leaves no bits for a fraction.
+// Unlike nearbyint, it needs no call on a CPU without SSE4.
+inline float RoundSmallToEven(float value) {
+  constexpr float kShift = 12582912.0F;
+  return (value + kShift) - kShift;
+}
+
 // The types that grids are stored in: 8 or 16 bits, or int32.
 bool IsGridType(v1::DataType type);
 bool IsSigned(v1::DataType type);
@@ -75,7 +82,17 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
 Tensor QuantizeWeights(const Tensor& weights, const v1::TensorPlan& grid,
                        std::span<const float> factors = {});
 
-// The floats that those integers stand for.
+// The weights' scales as a tensor: a scalar, a vector, or a matrix for blocks.
+Shape ShapeOfScales(const Shape& weights, const v1::TensorPlan& grid);
+
+// The grid with each channel's scale multiplied by its factor, if there are
+// any.
+v1::TensorPlan Unlevelled(v1::TensorPlan grid, std::span<const float> factors);
+
+// Rounds reals to the nearest ones of a grid that has one scale.
+void RoundToGrid(const v1::TensorPlan& grid, std::span<float> values);
+
+// The floats that integer weights stand for.
 Tensor DequantizeWeights(const Tensor& integers, const v1::TensorPlan& grid);
 
 // The shape in which `count` values broadcast along `axis` of a tensor.

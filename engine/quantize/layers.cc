@@ -220,8 +220,14 @@ std::vector<const Node*> Layer::Nodes() const {
   return nodes;
 }
 
+bool Layer::IsDense() const {
+  return (node->Is("Gemm") || node->Is("MatMul")) && !weights.empty() &&
+         weights[0].channel_axis;
+}
+
 std::vector<std::string> Layer::Inputs() const {
   std::vector<std::string> inputs;
+  if (IsDynamic()) return inputs;
   inputs.reserve(activations.size());
   for (const int position : activations) {
     inputs.push_back(node->inputs[position]);

@@ -38,9 +38,16 @@ class Notation {
                            const Tensor& floats,
                            const std::vector<float>& scales) = 0;
 
+  // Rewrites a Gemm or MatMul to round its input by that input's own extremes.
+  virtual void Dynamic(const Node& product, const v1::TensorPlan& weights) = 0;
+
   // Rewrites a Gather from a table that is stored on this grid.
   virtual void Lookup(const Node& gather, const v1::TensorPlan& grid) = 0;
 };
+
+// Adds a DynamicQuantizeLinear of the node's first input, and gives its
+// outputs.
+std::vector<std::string> RoundDynamically(Editor& editor, const Node& reader);
 
 std::unique_ptr<Notation> MakeQdqNotation(Editor& editor, const Rules& rules);
 std::unique_ptr<Notation> MakeSimulatedNotation(Editor& editor);

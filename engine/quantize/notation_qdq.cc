@@ -6,6 +6,7 @@
 #include "engine/graph/tensor_cast.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/notation.h"
+#include "engine/runtime/value.h"
 
 namespace quantd {
 namespace {
@@ -72,9 +73,22 @@ class QdqNotation : public Notation {
         .outputs[0];
   }
 
-  // Cast and Mul, since runtimes fold those at load time but not a DQ.
+  // Cast and Mul, since runtimes fold those at load time but not a DQ. Blocks
+  // need a DQ, which ONNX Runtime turns into MatMulNBits.
   std::string StoredWeights(const Node& reader, const Tensor& floats,
                             const v1::TensorPlan& grid) override {
+    if (grid.block_size() > 0) {
+      return editor_.ComputeBefore(
+          reader, absl::StrCat(grid.name(), "_dequantized"),
+          {"DequantizeLinear",
+           {Integers(floats, grid, {}),
+            editor_.AddConstant(
+                absl::StrCat(grid.name(), "_scale"),
+                ScalesAs(ShapeOfScales(floats.shape(), grid), grid))},
+           {},
+           {{"axis", int64_t{1 - grid.axis()}},
+            {"block_size", int64_t{grid.block_size()}}}});
+    }
     return editor_.ComputeBefore(reader,
                                  absl::StrCat(grid.name(), "_dequantized"),
                                  Scaled(reader, Integers(floats, grid, {}),
@@ -94,6 +108,36 @@ class QdqNotation : public Notation {
           editor_.AddConstant(absl::StrCat(name, "_scale"), steps)},
          {},
          {{"axis", int64_t{0}}}});
+  }
+
+  // The pattern that ONNX Runtime turns into DynamicQuantizeMatMul.
+  void Dynamic(const Node& product, const v1::TensorPlan& weights) override {
+    const std::vector<std::string> data = RoundDynamically(editor_, product);
+    Tensor integers =
+        QuantizeWeights(*editor_.Constant(product.inputs[1]), weights);
+    if (product.Get<int64_t>("transB", 0) != 0) {
+      integers = Value{integers.Reshaped(
+                           {1, integers.shape()[0], integers.shape()[1]})}
+                     .ChannelsLast();
+      integers = integers.Reshaped({integers.shape()[1], integers.shape()[2]});
+    }
+    const std::vector<std::string>& parameters = Parameters(weights);
+    const std::string sums =
+        editor_.NewName(absl::StrCat(product.outputs[0], "_sums"));
+    editor_.InsertBefore(
+        product, {"MatMulInteger",
+                  {data[0],
+                   editor_.AddConstant(
+                       absl::StrCat(weights.name(), "_quantized"), integers),
+                   data[2], parameters[1]},
+                  {sums}});
+    const std::string bias = product.Input(2);
+    editor_.Fuse(
+        {}, product,
+        Scaled(product, sums,
+               editor_.ComputeBefore(product, absl::StrCat(sums, "_scale"),
+                                     {"Mul", {data[1], parameters[0]}})));
+    if (!bias.empty()) editor_.Append(product, "_product", {"Add", {bias}});
   }
 
   // The table is never expanded: only the rows looked up are.
@@ -186,6 +230,14 @@ class QdqNotation : public Notation {
 };
 
 }  // namespace
+
+std::vector<std::string> RoundDynamically(Editor& editor, const Node& reader) {
+  Node node{"DynamicQuantizeLinear", {reader.inputs[0]}};
+  for (const char* suffix : {"_quantized", "_scale", "_zero_point"}) {
+    node.outputs.push_back(editor.NewName(reader.inputs[0] + suffix));
+  }
+  return editor.InsertBefore(reader, std::move(node)).outputs;
+}
 
 std::unique_ptr<Notation> MakeQdqNotation(Editor& editor, const Rules& rules) {
   return std::make_unique<QdqNotation>(editor, rules);

@@ -60,6 +60,18 @@ class SimulatedNotation : public Notation {
                                Tensor::Vector(bias));
   }
 
+  void Dynamic(const Node& product, const v1::TensorPlan& weights) override {
+    const std::vector<std::string> rounded = RoundDynamically(editor_, product);
+    editor_.SetInput(
+        product, 0,
+        editor_.ComputeBefore(product,
+                              absl::StrCat(product.inputs[0], "_dequantized"),
+                              {"DequantizeLinear", rounded}));
+    editor_.SetInput(
+        product, 1,
+        StoredWeights(product, *editor_.Constant(product.inputs[1]), weights));
+  }
+
   void Lookup(const Node& gather, const v1::TensorPlan& grid) override {
     editor_.SetInput(
         gather, 0,

@@ -32,7 +32,9 @@ class Realizer {
     const std::vector<Layer> layers = FindLayers(editor_, plan_.rules);
     for (const Layer& layer : layers) {
       const v1::LayerPlan& plan = *plan_.layers.at(layer.node->name);
-      if (IsInteger(plan)) {
+      if (IsInteger(plan) && plan.dynamic_range()) {
+        notation_->Dynamic(*layer.node, plan.weights(0));
+      } else if (IsInteger(plan)) {
         MakeInteger(layer, plan);
       } else if (IsQuantized(plan)) {
         StoreWeights(layer, plan);
@@ -45,7 +47,7 @@ class Realizer {
       if (plan.precision() == v1::PRECISION_PREQUANTIZED) continue;
       if (!IsInteger(plan)) {
         GuardFloatNode(editor_, *layer.node);
-      } else if (plan.outputs().empty()) {
+      } else if (plan.outputs().empty() && !plan.dynamic_range()) {
         const auto grid = plan_.activations.find(layer.output());
         GuardFloatOutput(
             editor_, layer,

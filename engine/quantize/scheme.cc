@@ -1,6 +1,7 @@
 #include "engine/quantize/scheme.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <string_view>
 
@@ -99,6 +100,38 @@ absl::Status ReadWeights(const v1::Options& options, const Rules& rules,
   return absl::OkStatus();
 }
 
+// These two have kernels in ONNX Runtime alone.
+absl::Status ReadMatrixOptions(const v1::Options& options, const Rules& rules,
+                               Scheme& scheme) {
+  scheme.block_size = options.weight_block_size();
+  scheme.dynamic_range = options.dynamic_range();
+  if ((scheme.block_size > 0 || scheme.dynamic_range) &&
+      rules.kernels != Kernels::kOnnxRuntime) {
+    return Invalid(
+        scheme.dynamic_range ? "dynamic_range" : "weight_block_size",
+        " needs a target of ONNX Runtime, and format qdq or its simulation");
+  }
+  if (scheme.block_size > 0 &&
+      (!std::has_single_bit(scheme.block_size) || scheme.block_size < 16 ||
+       scheme.block_size > 256)) {
+    return Invalid("weight_block_size is ", scheme.block_size,
+                   "; expected 16, 32, 64, 128 or 256");
+  }
+  if (scheme.block_size > 0 &&
+      (options.precision() != v1::PRECISION_WEIGHTS_ONLY ||
+       !scheme.per_channel) &&
+      options.precision() != v1::PRECISION_FLOAT) {
+    return Invalid(
+        "weight_block_size needs precision weights_only and per_channel, since "
+        "no integer kernel takes blocks");
+  }
+  if (scheme.dynamic_range && (scheme.IsWide() || scheme.input_bits != 8)) {
+    return Invalid(
+        "dynamic_range works with inputs of 8 bits, and weights of up to 8");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadCalibration(const v1::Options& options, Scheme& scheme) {
   scheme.calibrate_mode = options.calibrate_mode();
   if (options.has_global_scale()) scheme.global_scale = options.global_scale();
@@ -127,6 +160,7 @@ absl::StatusOr<Scheme> MakeScheme(const v1::Options& options,
   Scheme scheme;
   RETURN_IF_ERROR(ReadInputs(options, rules, scheme));
   RETURN_IF_ERROR(ReadWeights(options, rules, scheme));
+  RETURN_IF_ERROR(ReadMatrixOptions(options, rules, scheme));
   RETURN_IF_ERROR(ReadCalibration(options, scheme));
   // Kernels for 8 bits sum in 32, whatever other layers may use.
   scheme.sum_bits = static_cast<int>(

@@ -16,6 +16,10 @@ inline constexpr double kDefaultPercentile = 99.999;
 struct Scheme {
   // Whether an operand is stored in more than 8 bits.
   bool IsWide() const;
+  // Whether int4 holds the weights, and no other type was asked for.
+  bool HasFourBitWeights() const {
+    return weight_bits.value_or(8) <= 4 && !weight_type;
+  }
 
   v1::Precision precision = v1::PRECISION_INTEGER;
   bool fallback = true;
@@ -34,6 +38,8 @@ struct Scheme {
   std::optional<v1::DataType> weight_type;
   bool per_channel = true;
   v1::WeightScale weight_scale = v1::WEIGHT_SCALE_FIT;
+  uint32_t block_size = 0;
+  bool dynamic_range = false;
 
   int sum_bits = 32;
 };

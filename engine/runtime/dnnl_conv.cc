@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
+#include "engine/runtime/conv_geometry.h"
 #include "engine/runtime/dnnl_layer.h"
 #include "engine/runtime/split_weights.h"
 
@@ -16,59 +16,6 @@ namespace {
 
 using Format = dnnl::memory::format_tag;
 
-struct Geometry {
-  Shape strides;
-  Shape gaps;  // oneDNN counts dilation from 0.
-  Shape pads_before;
-  Shape pads_after;
-  Shape output;
-};
-
-absl::StatusOr<Geometry> GeometryOf(const Node& node, const Shape& input,
-                                    const Shape& weights) {
-  const int64_t groups = node.Get<int64_t>("group", 1);
-  if (input.size() != weights.size() || groups < 1 ||
-      input[1] != weights[1] * groups || weights[0] % groups != 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "weights of shape ", ShapeText(weights), " in ", groups,
-        " groups do not fit an input of shape ", ShapeText(input)));
-  }
-  const size_t axes = input.size() - 2;
-  const auto dilations = node.Get("dilations", Shape(axes, 1));
-  const auto pads = node.Get("pads", Shape(2 * axes, 0));
-  const auto auto_pad = node.Get<std::string>("auto_pad", "NOTSET");
-  Geometry geometry{.strides = node.Get("strides", Shape(axes, 1)),
-                    .output = {input[0], weights[0]}};
-  if (geometry.strides.size() != axes || dilations.size() != axes ||
-      pads.size() != 2 * axes || std::ranges::min(geometry.strides) < 1) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "its strides, dilations or pads do not fit ", axes, " spatial axes"));
-  }
-  for (size_t axis = 0; axis < axes; ++axis) {
-    const int64_t size = input[axis + 2];
-    const int64_t stride = geometry.strides[axis];
-    const int64_t extent = ((weights[axis + 2] - 1) * dilations[axis]) + 1;
-    int64_t before = auto_pad == "VALID" ? 0 : pads[axis];
-    int64_t after = auto_pad == "VALID" ? 0 : pads[axis + axes];
-    if (auto_pad.starts_with("SAME")) {
-      const int64_t total =
-          std::max<int64_t>(0, ((size - 1) / stride * stride) + extent - size);
-      before = auto_pad == "SAME_UPPER" ? total / 2 : total - (total / 2);
-      after = total - before;
-    }
-    if (size + before + after < extent) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("an input of shape ", ShapeText(input),
-                       " is smaller than its kernel, ", ShapeText(weights)));
-    }
-    geometry.gaps.push_back(dilations[axis] - 1);
-    geometry.pads_before.push_back(before);
-    geometry.pads_after.push_back(after);
-    geometry.output.push_back(((size + before + after - extent) / stride) + 1);
-  }
-  return geometry;
-}
-
 class ConvKernel : public DnnlLayer {
  public:
   ConvKernel(FusedLayer fused, Packing packing)
@@ -76,10 +23,9 @@ class ConvKernel : public DnnlLayer {
         groups_(layer().node->Get<int64_t>("group", 1)),
         split_{*layer().weights} {
     if (!layer().input_grid) return;
-    // The depthwise kernel multiplies in 16 bits and adds in 32.
+
     const Shape& shape = layer().weights->shape();
-    if (groups_ > 1 && shape[0] == groups_ && shape[1] == 1 &&
-        shape.size() < 5) {
+    if (IsDepthwise(*layer().node, shape) && shape.size() < 5) {
       split_ = Split(*layer().weights, layer().weight_zero_point, 1, 127);
       needs_depthwise_kernel_ = split_.parts == 1;
     }

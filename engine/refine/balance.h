@@ -1,0 +1,55 @@
+// Chooses factors for channels that share one grid. A factor above 1 gives a
+// faint channel more of the grid's steps, but leaves its weights fewer of
+// theirs. With r and w a channel's range and its weights' range, each as a
+// share of the largest,
+//
+//   factor = r^-strength * w^(1 - strength),
+//
+// and the strength is the one with the least predicted noise in the readers.
+#ifndef QUANTD_ENGINE_REFINE_BALANCE_H_
+#define QUANTD_ENGINE_REFINE_BALANCE_H_
+
+#include <span>
+#include <vector>
+
+#include "engine/graph/match.h"
+#include "engine/refine/channel_statistics.h"
+#include "engine/refine/linear.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+// A tensor that is rounded.
+struct BalancedTensor {
+  const ChannelStatistics* seen;
+  std::span<const float> ranges;
+  std::vector<int> factors;  // By channel, a place in `allowed`.
+};
+
+// An integer product that reads one of those.
+struct BalancedReader {
+  Linear linear;
+  size_t tensor;
+  const v1::LayerPlan* plan;
+  int input_bits;
+};
+
+struct BalanceProblem {
+  std::vector<BalancedTensor> tensors;
+  std::vector<BalancedReader> readers;
+  std::vector<Bounds> allowed;  // For each factor.
+  bool rounds_adaptively = false;
+};
+
+inline constexpr Bounds kAnyFactor = {1.0F / 64, 64};
+
+struct Balance {
+  std::vector<float> factors;
+  double gain_db = 0;  // Over factors of 1.
+};
+
+Balance ChooseBalance(const BalanceProblem& problem);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_REFINE_BALANCE_H_

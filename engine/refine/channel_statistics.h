@@ -1,0 +1,35 @@
+#ifndef QUANTD_ENGINE_REFINE_CHANNEL_STATISTICS_H_
+#define QUANTD_ENGINE_REFINE_CHANNEL_STATISTICS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/data/sample_runner.h"
+#include "engine/refine/steps.h"
+
+namespace quantd {
+
+// One tensor's channels over some samples.
+struct ChannelStatistics {
+  std::vector<float> largest;  // Magnitudes.
+  // The same without the one sample that had the largest, which may be a fluke.
+  std::vector<float> second_largest;
+  std::vector<double> power;  // The mean square.
+  bool is_signed = false;
+  // False if a value was not finite, or the number of channels changed.
+  bool is_usable = true;
+};
+
+using StatisticsByChannel = std::map<std::string, ChannelStatistics>;
+
+// `axes` gives the tensors, each with the axis that counts its channels; -1 is
+// the last.
+absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
+    const Steps& steps, const std::map<std::string, int>& axes,
+    const SampleSet& samples, const SampleRunner& runner);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_REFINE_CHANNEL_STATISTICS_H_

@@ -1,0 +1,22 @@
+// Channel equalization: factors that go into the constants on both sides of an
+// activation, and so cost nothing when the model runs.
+#ifndef QUANTD_ENGINE_REFINE_EQUALIZE_H_
+#define QUANTD_ENGINE_REFINE_EQUALIZE_H_
+
+#include "engine/refine/channel_statistics.h"
+#include "engine/refine/channel_trace.h"
+#include "engine/refine/rescale.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+// `outline` is an annotated plan, and `statistics` covers the trace's tensors.
+// Factors that a layer normalization takes are under the option `smooth`, and
+// all others under `equalize`.
+void Equalize(const Network& network, const v1::Plan& outline,
+              const ChannelTrace& trace, const StatisticsByChannel& statistics,
+              RescalingsByNode& rescalings);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_REFINE_EQUALIZE_H_

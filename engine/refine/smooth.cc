@@ -1,0 +1,67 @@
+#include "engine/refine/smooth.h"
+
+#include <numeric>
+
+#include "engine/refine/balance.h"
+
+namespace quantd {
+namespace {
+
+// What a Mul has to gain to earn its time.
+constexpr double kMinGainDb = 3;
+
+}  // namespace
+
+SmoothingSites FindSmoothingSites(const Network& network,
+                                  const v1::Plan& outline,
+                                  const ChannelTrace& trace) {
+  SmoothingSites sites;
+  // In the integer format the Mul would round first, and so gain nothing.
+  if (!network.options.smooth() ||
+      network.rules.kernels == Kernels::kIntegerFormat)
+    return sites;
+  for (size_t i = 0; i < network.layers.size(); ++i) {
+    const Node& node = *network.layers[i].node;
+    if (IsInteger(outline.layers(i)) && network.layers[i].IsDense() &&
+        network.index.GraphOf(node) == &network.model().graph &&
+        !trace.tensors.contains(node.inputs[0]) &&
+        Linear::Match(network.index, node)) {
+      sites[node.inputs[0]].push_back(i);
+    }
+  }
+  return sites;
+}
+
+void Smooth(const Network& network, const v1::Plan& outline,
+            const SmoothingSites& sites, const StatisticsByChannel& statistics,
+            RescalingsByNode& rescalings) {
+  for (const auto& [tensor, layers] : sites) {
+    const ChannelStatistics& seen = statistics.at(tensor);
+    if (!seen.is_usable) continue;
+    BalanceProblem problem{
+        .tensors = {{&seen, seen.second_largest,
+                     std::vector<int>(seen.largest.size())}},
+        .allowed = std::vector(seen.largest.size(), kAnyFactor),
+        .rounds_adaptively = network.options.adaptive_rounding()};
+    std::iota(problem.tensors[0].factors.begin(),
+              problem.tensors[0].factors.end(), 0);
+    for (const size_t i : layers) {
+      const Layer& layer = network.layers[i];
+      problem.readers.push_back({*Linear::Match(network.index, *layer.node), 0,
+                                 &outline.layers(i), layer.scheme.input_bits});
+    }
+    if (ChooseBalance(problem).gain_db < kMinGainDb) continue;
+    // The gain does not rest on one sample, but the factors must allow for it.
+    problem.tensors[0].ranges = seen.largest;
+    const Balance balance = ChooseBalance(problem);
+    if (balance.gain_db < kMinGainDb) continue;
+    for (const size_t i : layers) {
+      v1::Rescaling& rescaling = rescalings[network.layers[i].node->name];
+      rescaling.mutable_inputs()->Assign(balance.factors.begin(),
+                                         balance.factors.end());
+      rescaling.set_multiplies_input(true);
+    }
+  }
+}
+
+}  // namespace quantd

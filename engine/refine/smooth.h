@@ -1,0 +1,31 @@
+// SmoothQuant where no earlier constant can take the factors, as after a GELU
+// or a normalization that also feeds a residual. They then cost a Mul.
+#ifndef QUANTD_ENGINE_REFINE_SMOOTH_H_
+#define QUANTD_ENGINE_REFINE_SMOOTH_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/refine/channel_statistics.h"
+#include "engine/refine/channel_trace.h"
+#include "engine/refine/rescale.h"
+#include "quantd/v1/plan.pb.h"
+
+namespace quantd {
+
+// By tensor, the integer products of the main graph that read it.
+using SmoothingSites = std::map<std::string, std::vector<size_t>>;
+
+SmoothingSites FindSmoothingSites(const Network& network,
+                                  const v1::Plan& outline,
+                                  const ChannelTrace& trace);
+
+// `statistics` covers the sites, along their last axes.
+void Smooth(const Network& network, const v1::Plan& outline,
+            const SmoothingSites& sites, const StatisticsByChannel& statistics,
+            RescalingsByNode& rescalings);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_REFINE_SMOOTH_H_
