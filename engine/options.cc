@@ -114,7 +114,7 @@ absl::Status ResolveRefinement(v1::Options& options) {
     return Invalid("option goal_sqnr is ", options.goal_sqnr(),
                    "; expected 0 or more");
   }
-  // With a global scale there may be no data, unless a refinement is asked for.
+  // Who sets the ranges by hand expects the data to change nothing.
   if (options.preset() == v1::PRESET_FAST ||
       options.preset() == v1::PRESET_TVM ||
       options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
@@ -218,6 +218,18 @@ absl::Status ResolveSums(const std::vector<Scheme>& schemes,
   return absl::OkStatus();
 }
 
+// Whether `resolved` has the field's value, or one that follows from its
+// others.
+bool IsImplied(const OptionField& field, const v1::Options& options,
+               const v1::Options& resolved) {
+  if (Agree(field, options, resolved)) return true;
+  if (ScopeOf(field) != Scope::kLayer) return false;
+  v1::Options with_it = Only(field, options);
+  FillIn(resolved, with_it);
+  const auto schemes = SchemesOf(with_it);
+  return schemes.ok() && *schemes == *SchemesOf(resolved);
+}
+
 // A default value is no mistake, as when a whole TVM qconfig is written out.
 absl::Status CheckCalibration(const std::vector<Scheme>& schemes,
                               const v1::Options& options) {
@@ -278,8 +290,10 @@ absl::StatusOr<v1::Options> ResolveOptions(const v1::Options& options,
   v1::Options inherited = OptionsOfPlan(before);
   for (const OptionField* field : FieldsSetIn(merged)) {
     const Scope scope = ScopeOf(*field);
-    if ((scope == Scope::kLayer || scope == Scope::kPlan) &&
-        !Agree(*field, merged, before)) {
+    if (scope != Scope::kLayer && scope != Scope::kPlan) continue;
+    if (IsImplied(*field, merged, before)) {
+      v1::Options::GetReflection()->ClearField(&merged, field);
+    } else {
       return Invalid("option ", field->name(),
                      " is not what the plan was made with; leave it out, edit "
                      "the plan, or calibrate again");
@@ -326,13 +340,9 @@ v1::Options OptionsOfPlan(v1::Options options) {
 }
 
 bool NeedsCalibration(const v1::Options& options) {
-  if (options.equalize() || options.smooth() || options.adaptive_rounding() ||
-      options.bias_correction() || options.range_search() ||
-      options.goal_sqnr() > 0) {
-    return true;
-  }
   return std::ranges::any_of(*SchemesOf(options), [](const Scheme& scheme) {
-    return scheme.calibrate_mode != v1::CALIBRATE_MODE_GLOBAL_SCALE;
+    return scheme.precision == v1::PRECISION_INTEGER &&
+           scheme.calibrate_mode != v1::CALIBRATE_MODE_GLOBAL_SCALE;
   });
 }
 

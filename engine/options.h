@@ -24,7 +24,7 @@ absl::StatusOr<v1::Options> ResolveComparisonOptions(v1::Options options);
 // The resolved options that a plan keeps.
 v1::Options OptionsOfPlan(v1::Options options);
 
-// Whether resolved options learn anything from data.
+// Whether resolved options take some range from data.
 bool NeedsCalibration(const v1::Options& options);
 
 // Whether resolved options have some weights stored two to a byte.

@@ -14,6 +14,7 @@
 #include "engine/integer/parts.h"
 #include "engine/options.h"
 #include "engine/passes/passes.h"
+#include "engine/plan/identity.h"
 #include "engine/plan/plan_file.h"
 #include "engine/plan/planner.h"
 #include "engine/quantize/annotate.h"
@@ -43,7 +44,8 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
   job.clock.Begin(v1::STAGE_REALIZE);
   const Model refined =
       WithRefinedWeights(network, planned.plan, planned.weights);
-  ASSIGN_OR_RETURN(saved, SavePlan(planned.plan, std::move(planned.weights)));
+  saved.weights =
+      SaveRefinedWeights(std::exchange(planned.weights, {}), planned.plan);
   if (!asked.plan) {
     RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REFINE, refined, planned.plan));
   }
@@ -108,7 +110,9 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
       const Datasets data,
       LoadDatasets(asked.SourcesOf(request, source.model), host.open_blob,
                    source.model, original, runner));
-  DescribeJob(data, asked.calibrates(), report);
+  DescribeJob(data,
+              asked.calibrates() || (!asked.plan && data.has_real_calibration),
+              report);
 
   const Job job{data, runner, clock, dumps, report};
   ASSIGN_OR_RETURN(Realized realized, QuantizeLayers(source.model, selection,
@@ -121,7 +125,9 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
 
   report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
-  *report.mutable_verdict() = Judge(report);
+  *report.mutable_verdict() =
+      Judge(report, RecallCheck(*result.model, report, realized.plan));
+  ASSIGN_OR_RETURN(result.plan.json, PlanToJson(realized.plan));
   Advise(report);
   if (!report.verdict().passed()) {
     result.model.reset();

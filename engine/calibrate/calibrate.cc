@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
-#include "engine/options.h"
+#include "engine/quantize/annotate.h"
 
 namespace quantd {
 namespace {
@@ -46,7 +46,13 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const Executor& executor, std::span<const Layer> layers,
     const v1::Plan& plan, const SampleSet& samples,
     const SampleRunner& runner) {
-  if (!NeedsCalibration(plan.options())) return StatisticsByTensor();
+  if (std::ranges::all_of(ActivationSchemes(layers, plan),
+                          [](const auto& entry) {
+                            return entry.second->calibrate_mode ==
+                                   v1::CALIBRATE_MODE_GLOBAL_SCALE;
+                          })) {
+    return StatisticsByTensor();
+  }
   absl::node_hash_map<std::string, Collector> collectors;
   for (const v1::TensorPlan& grid : plan.activations()) collectors[grid.name()];
   for (const Layer& layer : layers) {

@@ -193,8 +193,10 @@ Datasets HoldOut(const Sorted& all) {
 
 // Evaluates on as many again. A dynamic axis gets the size 1 if the model runs
 // so, and else one that suits images.
-Datasets DrawAtRandom(const DataSources& sources, std::span<const Port> inputs,
-                      const BlobOpener& open_blob, const StockModel& original) {
+absl::StatusOr<Datasets> DrawAtRandom(const DataSources& sources,
+                                      std::span<const Port> inputs,
+                                      const BlobOpener& open_blob,
+                                      const StockModel& original) {
   const auto draw = std::make_shared<Draw>(1, sources.random_ranges);
   const int count =
       static_cast<int>(sources.random_batches.value_or(kRandomBatches));
@@ -205,12 +207,16 @@ Datasets DrawAtRandom(const DataSources& sources, std::span<const Port> inputs,
   };
   Datasets datasets{samples_from(0), samples_from(count),
                     v1::EVALUATION_SOURCE_RANDOM};
-  for (const int64_t size : {1, 32, 224}) {
+  absl::Status failure;
+  for (const int64_t size : {1, 32, 224, 256, 512}) {
     draw->open_size = size;
-    const absl::StatusOr<Sample> sample = datasets.calibration.Load(0);
-    if (!sample.ok() || original.Run(sample->inputs).ok()) break;
+    ASSIGN_OR_RETURN(const Sample sample, datasets.calibration.Load(0));
+    const absl::Status status = original.Run(sample.inputs).status();
+    if (status.ok()) return datasets;
+    failure.Update(status);
   }
-  return datasets;
+  return Invalid("the model does not run on random inputs, so give real ones: ",
+                 failure.message());
 }
 
 void WarnOfRandomData(const DataSources& sources, Datasets& datasets) {
@@ -287,7 +293,8 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                                "calibration", index, runner));
     datasets = HoldOut(calibration);
   } else if (sources.needs_calibration || sources.evaluation.empty()) {
-    datasets = DrawAtRandom(sources, inputs, open_blob, original);
+    ASSIGN_OR_RETURN(datasets,
+                     DrawAtRandom(sources, inputs, open_blob, original));
     calibration.samples = datasets.calibration;
   }
   if (!sources.evaluation.empty()) {

@@ -18,7 +18,10 @@ absl::StatusOr<Tensor> RandomInput(const Port& input, int64_t open_size,
   }
   Shape shape = *input.type.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] < 0) shape[axis] = axis == 0 ? 1 : open_size;
+    // Before a fixed last axis, as in a recurrent state, it may count samples.
+    const bool is_open =
+        axis > 0 && (shape.size() > 3 || axis + 1 == shape.size());
+    if (shape[axis] < 0) shape[axis] = is_open ? open_size : 1;
   }
   ASSIGN_OR_RETURN(const uint64_t size, CheckedByteSize(type, shape));
   if (!IsFloat(type)) {

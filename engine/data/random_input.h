@@ -9,8 +9,8 @@
 namespace quantd {
 
 // Floats are uniform over `range`; integers are zeros, as they may be indices.
-// A dynamic first axis has the size 1, and any other `open_size`. The same seed
-// gives the same tensor.
+// Dynamic axes of an image or a signal have `open_size`, and others 1. The same
+// seed gives the same tensor.
 absl::StatusOr<Tensor> RandomInput(const Port& input, int64_t open_size,
                                    Bounds range, uint64_t seed);
 

@@ -26,12 +26,16 @@ std::optional<std::pair<std::string, std::string>> FindTwin(
   for (const Node* node = &layer; node;) {
     const std::string& output = node->outputs[0];
     if (node->Is("QuantizeLinear")) is_float = false;
-    if (node->Is("DequantizeLinear")) is_float = true;
+    if (node->Is("DequantizeLinear") || node->Is("Cast")) is_float = true;
     if (reference.Producer(output)) twin = output;
     if (is_float) value = output;
     node = candidate.SoleConsumer(output);
-    if (node && !node->Is("Relu") && !node->Is("Clip") &&
-        !node->Is("QuantizeLinear") && !node->Is("DequantizeLinear")) {
+    const auto is = [&](std::initializer_list<std::string_view> ops) {
+      return std::ranges::any_of(
+          ops, [&](std::string_view op) { return node->Is(op); });
+    };
+    if (node && !is({"Relu", "Clip", "QuantizeLinear", "DequantizeLinear"}) &&
+        !(twin.empty() && is({"Cast", "Mul", "Add", "Sum"}))) {
       break;
     }
   }

@@ -39,6 +39,8 @@ void ReportFusion(std::span<const Node> optimized, v1::Report& report) {
   for (const Node& node : optimized) {
     if (IsIntegerKernel(node)) AddFormerNames(node.name, fused);
   }
+  // Kernels made of unnamed nodes could stand for any row.
+  const bool can_tell = !fused.contains("");
   for (v1::LayerReport& row : *report.mutable_layers()) {
     const Node node{row.op_type()};
     const Role role = Rules().RoleOf(node);
@@ -47,8 +49,8 @@ void ReportFusion(std::span<const Node> optimized, v1::Report& report) {
          role == Role::kArithmetic) ||
         (is_product && (row.precision() == v1::PRECISION_INTEGER ||
                         row.precision() == v1::PRECISION_PREQUANTIZED))) {
-      row.set_runtime_fused(IsIntegerKernel(node) ||
-                            fused.contains(row.name()));
+      const bool is_fused = IsIntegerKernel(node) || fused.contains(row.name());
+      if (is_fused || can_tell) row.set_runtime_fused(is_fused);
     }
   }
 }

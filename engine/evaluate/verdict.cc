@@ -26,15 +26,21 @@ std::optional<double> Drop(const v1::Report& report) {
 
 }  // namespace
 
-v1::Verdict Judge(const v1::Report& report) {
+v1::Verdict Judge(const v1::Report& report,
+                  std::optional<double> known_sqnr_db) {
   const v1::Options& options = report.options();
   const v1::OutputReport& worst = *std::ranges::min_element(
       report.outputs(), {}, &v1::OutputReport::sqnr_db);
-  bool passed =
-      !options.has_min_sqnr() || worst.sqnr_db() >= options.min_sqnr();
+  bool passed = !options.has_min_sqnr() ||
+                known_sqnr_db.value_or(worst.sqnr_db()) >= options.min_sqnr();
   std::string summary =
       absl::StrFormat("The worst output, '%s', has an SQNR of %.1f dB",
                       worst.name(), worst.sqnr_db());
+  if (known_sqnr_db) {
+    absl::StrAppendFormat(
+        &summary, " on random inputs; on real ones the same bytes had %.1f dB",
+        *known_sqnr_db);
+  }
   if (options.has_min_sqnr()) {
     absl::StrAppendFormat(&summary, ", which %s the required %g dB",
                           passed ? "meets" : "misses", options.min_sqnr());

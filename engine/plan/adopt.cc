@@ -33,7 +33,8 @@ absl::Status CheckSameLayers(const Network& network, const v1::Plan& plan) {
             : "absent";
     if (wanted == found) continue;
     return Invalid("it is for another graph. Layer ", i, " of the plan is ",
-                   wanted, "; that of the model is ", found);
+                   wanted, "; that of the model is ", found,
+                   ". Layers are compared after the float rewrites");
   }
   return absl::OkStatus();
 }
@@ -176,6 +177,23 @@ class Adopter {
     return absl::OkStatus();
   }
 
+  // A bias that has grown, or an input's scale that has shrunk, can leave the
+  // bias more steps than an integer holds.
+  bool BiasOverflows(const Layer& layer, const v1::LayerPlan& plan) const {
+    const Tensor* bias = network_.index.Constant(layer.Bias(), DType::kFloat32);
+    if (!bias || layer.role != Role::kProduct || plan.inputs().empty() ||
+        plan.weights(0).scales().empty())
+      return false;
+    const std::vector<float> scales =
+        BiasScales(*grids_.at(plan.inputs(0)),
+                   Unlevelled(plan.weights(0), plan.output_channel_factors()));
+    size_t channel = 0;
+    return std::ranges::any_of(bias->values<float>(), [&](float value) {
+      return std::abs(value) / scales[channel++ % scales.size()] >
+             std::ldexp(1.5, layer.scheme.sum_bits - 2);
+    });
+  }
+
   absl::Status AdoptWeights(const Layer& layer, int which,
                             v1::LayerPlan& plan) {
     v1::TensorPlan& grid = *plan.mutable_weights(which);
@@ -211,7 +229,8 @@ class Adopter {
 
     const std::string digest = WeightsSha256(network_.index, layer, which);
     const bool changed =
-        !grid.source_sha256().empty() && grid.source_sha256() != digest;
+        (!grid.source_sha256().empty() && grid.source_sha256() != digest) ||
+        BiasOverflows(layer, plan);
     retrained_ += changed ? 1 : 0;
     if (changed || grid.scales().empty()) {
       ChooseWeightScales(

@@ -1,5 +1,6 @@
 #include "engine/plan/identity.h"
 
+#include <algorithm>
 #include <variant>
 #include <vector>
 
@@ -66,6 +67,22 @@ void Sign(const Network& network, v1::Plan& plan) {
           WeightsSha256(network.index, layer, which));
     }
   }
+}
+
+std::optional<double> RecallCheck(const ModelFiles& delivered,
+                                  const v1::Report& report, v1::Plan& plan) {
+  // A side file is named after its content, so this covers that too.
+  const std::string digest = Sha256Hex(delivered.onnx.view());
+  if (report.samples().evaluation_source() != v1::EVALUATION_SOURCE_RANDOM) {
+    plan.mutable_checked()->set_onnx_sha256(digest);
+    plan.mutable_checked()->set_sqnr_db(
+        std::ranges::min(report.outputs(), {}, &v1::OutputReport::sqnr_db)
+            .sqnr_db());
+    return std::nullopt;
+  }
+  if (plan.checked().onnx_sha256() == digest) return plan.checked().sqnr_db();
+  plan.clear_checked();
+  return std::nullopt;
 }
 
 }  // namespace quantd

@@ -2,10 +2,13 @@
 #ifndef QUANTD_ENGINE_PLAN_IDENTITY_H_
 #define QUANTD_ENGINE_PLAN_IDENTITY_H_
 
+#include <optional>
 #include <string>
 
+#include "engine/model_files.h"
 #include "engine/quantize/network.h"
 #include "quantd/v1/plan.pb.h"
+#include "quantd/v1/report.pb.h"
 
 namespace quantd {
 
@@ -19,6 +22,12 @@ std::string WeightsSha256(const GraphIndex& index, const Layer& layer,
 
 // Adds the version, the signatures and the digests to a new plan.
 void Sign(const Network& network, v1::Plan& plan);
+
+// With figures from real samples, notes in the plan how its model did. With
+// figures from random ones, gives the SQNR that the same model had on real
+// ones.
+std::optional<double> RecallCheck(const ModelFiles& delivered,
+                                  const v1::Report& report, v1::Plan& plan);
 
 }  // namespace quantd
 

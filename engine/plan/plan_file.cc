@@ -36,21 +36,22 @@ std::string JoinNumberLines(std::string_view indented) {
 
 }  // namespace
 
-absl::StatusOr<PlanFiles> SavePlan(v1::Plan plan, v1::RefinedWeights weights) {
-  PlanFiles files;
+SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
+                               v1::Plan& plan) {
   plan.clear_refined_weights_sha256();
-  if (!weights.layers().empty()) {
-    files.weights = SharedBytes(weights.SerializeAsString());
-    weights.Clear();
-    plan.set_refined_weights_sha256(Sha256Hex(files.weights.view()));
-  }
+  if (weights.layers().empty()) return {};
+  SharedBytes file(weights.SerializeAsString());
+  plan.set_refined_weights_sha256(Sha256Hex(file.view()));
+  return file;
+}
+
+absl::StatusOr<SharedBytes> PlanToJson(const v1::Plan& plan) {
   json::PrintOptions options;
   options.add_whitespace = true;
   options.preserve_proto_field_names = true;
   std::string text;
   RETURN_IF_ERROR(json::MessageToJsonString(plan, &text, options));
-  files.json = SharedBytes(JoinNumberLines(text));
-  return files;
+  return SharedBytes(JoinNumberLines(text));
 }
 
 absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text) {

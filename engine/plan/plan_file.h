@@ -19,8 +19,12 @@ struct PlanFiles {
   SharedBytes weights;  // Empty if there are none.
 };
 
-// The JSON is indented, with each list of numbers on one line.
-absl::StatusOr<PlanFiles> SavePlan(v1::Plan plan, v1::RefinedWeights weights);
+// Gives the side file, which is empty without layers, and ties the plan to it.
+SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
+                               v1::Plan& plan);
+
+// Indented, with each list of numbers on one line.
+absl::StatusOr<SharedBytes> PlanToJson(const v1::Plan& plan);
 
 // Refuses unknown fields, which are typing mistakes, and newer versions.
 absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text);

@@ -74,8 +74,8 @@ absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
   if (retrained > 0) {
     job.report.add_warnings(absl::StrCat(
         retrained,
-        " weight tensor(s) have changed since the plan was made, and got new "
-        "scales",
+        " weight tensor(s) got new scales, since they have changed or their "
+        "biases no longer fit",
         has_refined ? "; the plan's refined weights and biases were dropped"
                     : "",
         ". Activations keep the plan's ranges: see the clipped shares."));

@@ -39,8 +39,12 @@ v1::TensorPlan AnnotateWeights(const GraphIndex& index, const Layer& layer,
       integer && !IsSigned(scheme.input_type) &&
       (input.position == 0 || (at_risk && scheme.weight_bits == 8 &&
                                rules.kernels == Kernels::kOnnxRuntime));
+  v1::DataType type =
+      scheme.weight_type.value_or(SmallestType(bits, !as_unsigned));
+  // Weights that are only stored are cast and scaled, with no zero point.
+  if (!integer && !IsSigned(type)) type = SmallestType(BitsOf(type), true);
   SpanSymmetric(
-      scheme.weight_type.value_or(SmallestType(bits, !as_unsigned)),
+      type,
       at_risk && !scheme.weight_bits ? kMaxUnsaturatedWeight : LimitOf(bits),
       grid);
   return grid;

@@ -44,7 +44,8 @@ void GuardFloatNode(Editor& editor, const Node& node) {
   // For other operators the integer kernel gives the same result, faster.
   const bool would_differ = Rules().RoleOf(node) == Role::kProduct ||
                             node.Is("ConvTranspose") || node.Is("Softmax") ||
-                            node.Is("AveragePool") || node.Is("Resize");
+                            node.Is("AveragePool") || node.Is("DepthToSpace") ||
+                            node.Is("Resize");
   const std::string& input = node.Input(0);
   if (would_differ && ComesFromDequantize(editor, input) &&
       LeadsToQuantize(editor, editor.SoleConsumer(node.outputs[0]))) {
@@ -52,6 +53,16 @@ void GuardFloatNode(Editor& editor, const Node& node) {
         node, 0,
         editor.ComputeBefore(node, absl::StrCat(input, "_kept_float"),
                              {"Sum", {input}}));
+  }
+}
+
+void GuardOwnQuantizers(Editor& editor, const std::string& value) {
+  for (const Node* reader : editor.Consumers(value)) {
+    if (!reader->Is("QuantizeLinear") || reader->inputs[0] != value) continue;
+    editor.SetInput(
+        *reader, 0,
+        editor.ComputeBefore(*reader, absl::StrCat(value, "_kept_apart"),
+                             {"Sum", {value}}));
   }
 }
 

@@ -20,6 +20,10 @@ void GuardFloatNode(Editor& editor, const Node& node);
 void GuardFloatOutput(Editor& editor, const Layer& layer,
                       const v1::TensorPlan* grid);
 
+// For a value that is about to be rounded. Keeps the runtime from merging that
+// with the model's own Q of it, which would change both grids.
+void GuardOwnQuantizers(Editor& editor, const std::string& value);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_QUANTIZE_FLOAT_GUARD_H_

@@ -1,6 +1,7 @@
 #include "engine/quantize/layers.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <string_view>
 #include <utility>
@@ -76,10 +77,6 @@ void DescribeResidual(const GraphIndex& index, Layer& layer) {
 // In the integer format a constant may be added, or be a factor.
 void DescribeConstantOperand(const GraphIndex& index, Layer& layer) {
   const Node& node = *layer.node;
-  const Node* next = index.SoleConsumer(node.outputs[0]);
-  if (node.Is("Add") && next && next->Is("Softmax")) {
-    layer.obstacle = "it may add an attention mask, which no grid can hold";
-  }
   for (const int position : std::vector(layer.activations)) {
     const Tensor* constant =
         index.Constant(node.inputs[position], DType::kFloat32);
@@ -164,6 +161,64 @@ void AddActivation(const GraphIndex& index, Layer& layer) {
                             : MatchActivation(index, *next).has_value()) {
     layer.activation = next;
   }
+}
+
+// Visits the layers that are, or whose outputs reach, a node for which
+// `is_end` holds through others for which `passes` does.
+template <typename Visitor>
+void ForEachLeadingTo(bool (*is_end)(const Node&), bool (*passes)(const Layer&),
+                      std::vector<Layer>& layers, Visitor visit) {
+  absl::flat_hash_set<std::string> leading;
+  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+    const bool leads = is_end(*layer->node) ||
+                       std::ranges::any_of(layer->last().outputs,
+                                           [&](const std::string& output) {
+                                             return leading.contains(output);
+                                           });
+    if (!leads) continue;
+    visit(*layer);
+    if (is_end(*layer->node) || passes(*layer))
+      leading.insert(layer->node->inputs.begin(), layer->node->inputs.end());
+  }
+}
+
+void KeepMasksFloat(std::vector<Layer>& layers) {
+  ForEachLeadingTo(
+      [](const Node& node) { return node.Is("Softmax"); },
+      [](const Layer& layer) {
+        const Node& node = *layer.node;
+        return Rules().RoleOf(node) == kMovement || node.Is("Add") ||
+               node.Is("Mul") || node.Is("Div") || node.Is("Sub") ||
+               node.Is("Where") || node.Is("Max") || node.Is("Cast");
+      },
+      layers,
+      [](Layer& layer) {
+        if (layer.node->Is("Add"))
+          layer.obstacle =
+              "it may add an attention mask, which no grid can hold";
+      });
+}
+
+// OpenVINO moves a DQ down past a pool, and then pads the integers with 0
+// whatever their zero point.
+void KeepPaddedAveragesFloat(std::vector<Layer>& layers) {
+  ForEachLeadingTo(
+      [](const Node& node) {
+        return node.Is("AveragePool") &&
+               (std::ranges::any_of(node.Get("pads", Shape()),
+                                    std::identity()) ||
+                node.Get<std::string>("auto_pad", "").starts_with("SAME") ||
+                node.Get<int64_t>("ceil_mode", 0) != 0);
+      },
+      [](const Layer& layer) { return layer.role != kProduct; }, layers,
+      [](Layer& layer) {
+        if (layer.role == kProduct) {
+          layer.rounding = Output::kFloat;
+        } else if (layer.obstacle.empty()) {
+          layer.obstacle =
+              "OpenVINO would pad an average of its integers wrongly";
+        }
+      });
 }
 
 Output OutputOf(const Node& node, Role role, const Rules& rules) {
@@ -256,6 +311,8 @@ std::vector<Layer> FindLayers(const GraphIndex& index, const Rules& rules) {
     }
     for (const Node* member : layer.Nodes()) taken.insert(member);
   }
+  if (rules.kernels == Kernels::kIntegerFormat) KeepMasksFloat(layers);
+  if (rules.kernels == Kernels::kOpenVino) KeepPaddedAveragesFloat(layers);
   return layers;
 }
 

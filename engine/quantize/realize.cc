@@ -1,5 +1,7 @@
 #include "engine/quantize/realize.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <memory>
 #include <utility>
@@ -80,17 +82,24 @@ class Realizer {
     for (int c = 0; c < plan.output_channel_factors_size(); ++c) {
       bias[c] /= plan.output_channel_factors(c);
     }
-    const bool rounds =
-        plan_.rules.kernels == Kernels::kIntegerFormat ||
-        (plan_.rules.kernels == Kernels::kOnnxRuntime &&
-         BitsOf(input.type()) == 8 && BitsOf(plan.weights(0).type()) == 8);
-    if (!rounds && plan.output_channel_factors().empty()) return;
+    if (plan_.rules.kernels == Kernels::kOpenVino ||
+        plan_.rules.kernels == Kernels::kTensorRt) {
+      return;
+    }
+    std::vector<float> scales = BiasScales(input, plan.weights(0));
+    // Operands of 16 bits have a finer step than int32 can count a bias in. No
+    // kernel takes them, so the bias is free to have a step of its own.
+    if (plan_.rules.kernels == Kernels::kOnnxRuntime &&
+        std::max(BitsOf(input.type()), BitsOf(plan.weights(0).type())) > 8) {
+      for (size_t c = 0; c < bias.size(); ++c) {
+        float& scale = scales[c % scales.size()];
+        scale = std::max(scale, std::ldexp(std::abs(bias[c]), -30));
+      }
+    }
     const Node& reader = layer.bias_add ? *layer.bias_add : *layer.node;
-    editor_.SetInput(reader, layer.bias_add ? reader.inputs[0] != name : 2,
-                     rounds
-                         ? notation_->Bias(reader, name, Tensor::Vector(bias),
-                                           BiasScales(input, plan.weights(0)))
-                         : editor_.AddConstant(name, Tensor::Vector(bias)));
+    editor_.SetInput(
+        reader, layer.bias_add ? reader.inputs[0] != name : 2,
+        notation_->Bias(reader, name, Tensor::Vector(bias), scales));
   }
 
   void RoundOutputs(const Layer& layer, const v1::LayerPlan& plan) {
@@ -103,6 +112,7 @@ class Realizer {
       last = layer.node;
     }
     for (const std::string& output : plan.outputs()) {
+      if (is_qdq_) GuardOwnQuantizers(editor_, output);
       const std::string exact = editor_.RenameOutput(*last, output, "_exact");
       const Node* end = last;
       for (Node& node : notation_->Round(exact, *plan_.activations.at(output),

@@ -41,7 +41,8 @@ struct OperatorRoles {
 };
 
 // Softmax has integer kernels too, but is left out on purpose: its input is
-// where attention masks arrive, and they must never set a range.
+// where attention masks arrive, and they must never set a range. OpenVINO's
+// recurrent layers take nothing but float constants.
 // clang-format off
 constexpr auto kRoles = std::to_array<OperatorRoles>({
     //                      ONNX Runtime OpenVINO     TensorRT   integer format
@@ -49,9 +50,9 @@ constexpr auto kRoles = std::to_array<OperatorRoles>({
     {"Gemm",              {kProduct,    kProduct,    kProduct,  kProduct}},
     {"MatMul",            {kProduct,    kProduct,    kProduct,  kProduct}},
     {"ConvTranspose",     {kStorage,    kProduct,    kProduct,  kFloat}},
-    {"GRU",               {kStorage,    kStorage,    kFloat,    kFloat}},
-    {"LSTM",              {kStorage,    kStorage,    kFloat,    kFloat}},
-    {"RNN",               {kStorage,    kStorage,    kFloat,    kFloat}},
+    {"GRU",               {kStorage,    kFloat,      kFloat,    kFloat}},
+    {"LSTM",              {kStorage,    kFloat,      kFloat,    kFloat}},
+    {"RNN",               {kStorage,    kFloat,      kFloat,    kFloat}},
     {"Add",               {kArithmetic, kArithmetic, kResidual, kArithmetic}},
     {"AveragePool",       {kArithmetic, kArithmetic, kFloat,    kArithmetic}},
     {"Concat",            {kArithmetic, kArithmetic, kFloat,    kArithmetic}},

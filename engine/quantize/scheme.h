@@ -16,6 +16,7 @@ inline constexpr double kDefaultPercentile = 99.999;
 struct Scheme {
   // Whether an operand is stored in more than 8 bits.
   bool IsWide() const;
+  bool operator==(const Scheme&) const = default;
   // Whether int4 holds the weights, and no other type was asked for.
   bool HasFourBitWeights() const {
     return weight_bits.value_or(8) <= 4 && !weight_type;

@@ -228,6 +228,16 @@ absl::StatusOr<Vetoes> Selection::Apply(const GraphIndex& index,
     }
   }
   RETURN_IF_ERROR(skipper.Finish());
+  const bool all_uint8 = std::ranges::all_of(layers, [](const Layer& layer) {
+    return layer.scheme.input_type == v1::DATA_TYPE_UINT8;
+  });
+  for (const Layer& layer : layers) {
+    if (layer.node->Is("DepthToSpace") && !all_uint8 &&
+        RulesFor(options_).kernels == Kernels::kOnnxRuntime) {
+      vetoes.try_emplace(layer.node->name,
+                         "the runtime's kernel for it takes uint8 alone");
+    }
+  }
   return vetoes;
 }
 
