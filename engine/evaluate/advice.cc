@@ -82,10 +82,10 @@ void AdviseOnSpeed(const v1::Report& report, Advice& advice) {
         return row.has_runtime_fused() && !row.runtime_fused();
       });
   if (unfused > 0) {
-    advice.push_back(
-        absl::StrCat("ONNX Runtime has no integer kernel for ", unfused,
-                     " quantized layer(s), which so cost accuracy and time; "
-                     "--exclude them, or give them 8 bits."));
+    advice.push_back(absl::StrCat(
+        "ONNX Runtime has no integer kernel for ", unfused,
+        " quantized layer(s), so they round but compute in float. If that is "
+        "not what you want, --exclude them or give them 8 bits."));
   }
   if (report.latency().quantized_ms() <= report.latency().float_ms()) return;
   if (report.options().format() == v1::FORMAT_QDQ) {

@@ -66,7 +66,9 @@ class Partitioner {
     const bool moves = plan_.rules.RoleOf(node) == Role::kMovement &&
                        !node.Is("MaxPool") && !node.Is("Relu") &&
                        !node.Is("Clip");
-    return (moves || node.Is("Identity")) && HoldsFloats()(node.outputs[0]);
+    const bool widens = node.Is("Cast") && HoldsFloats()(node.inputs[0]);
+    return (moves || widens || node.Is("Identity")) &&
+           HoldsFloats()(node.outputs[0]);
   }
 
   void FindHead() {

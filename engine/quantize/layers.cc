@@ -200,10 +200,11 @@ void KeepMasksFloat(std::vector<Layer>& layers) {
 }
 
 // OpenVINO moves a DQ down past a pool, and then pads the integers with 0
-// whatever their zero point.
-void KeepPaddedAveragesFloat(std::vector<Layer>& layers) {
+// whatever their zero point. Past a DepthToSpace it may not compile at all.
+void AvoidOpenVinoFaults(std::vector<Layer>& layers) {
   ForEachLeadingTo(
       [](const Node& node) {
+        if (node.Is("DepthToSpace")) return true;
         return node.Is("AveragePool") &&
                (std::ranges::any_of(node.Get("pads", Shape()),
                                     std::identity()) ||
@@ -216,7 +217,8 @@ void KeepPaddedAveragesFloat(std::vector<Layer>& layers) {
           layer.rounding = Output::kFloat;
         } else if (layer.obstacle.empty()) {
           layer.obstacle =
-              "OpenVINO would pad an average of its integers wrongly";
+              "OpenVINO would get its integers wrong in a padded average or a "
+              "DepthToSpace";
         }
       });
 }
@@ -312,7 +314,7 @@ std::vector<Layer> FindLayers(const GraphIndex& index, const Rules& rules) {
     for (const Node* member : layer.Nodes()) taken.insert(member);
   }
   if (rules.kernels == Kernels::kIntegerFormat) KeepMasksFloat(layers);
-  if (rules.kernels == Kernels::kOpenVino) KeepPaddedAveragesFloat(layers);
+  if (rules.kernels == Kernels::kOpenVino) AvoidOpenVinoFaults(layers);
   return layers;
 }
 

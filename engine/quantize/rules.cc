@@ -62,7 +62,7 @@ constexpr auto kRoles = std::to_array<OperatorRoles>({
     {"Sigmoid",           {kArithmetic, kFloat,      kFloat,    kFloat}},
     {"Clip",              {kFloat,      kFloat,      kFloat,    kMovement}},
     {"Relu",              {kFloat,      kFloat,      kFloat,    kMovement}},
-    {"DepthToSpace",      {kMovement,   kMovement,   kFloat,    kMovement}},
+    {"DepthToSpace",      {kMovement,   kFloat,      kFloat,    kMovement}},
     {"Expand",            {kMovement,   kFloat,      kFloat,    kMovement}},
     {"Flatten",           {kMovement,   kMovement,   kFloat,    kMovement}},
     {"Gather",            {kMovement,   kFloat,      kFloat,    kMovement}},

@@ -239,3 +239,37 @@ def test_random_calibration_is_repeatable_and_owns_up(quantctl):
     assert read_report()["samples"]["calibration"] == 5
     assert any("calibrate on real data" in warning for warning in read_report()["warnings"])
     assert run(session("int8.onnx"), [{"x": np.ones((1, 4, 5, 5), np.float32), "i": np.array([0])}])
+
+
+def test_stored_weights_lose_no_zero_point(quantctl):
+    quantize(quantctl, small_resnet(), "--precision", "weights_only", "--dtype-weight", "uint8", floor=35)
+
+
+def test_stored_weights_need_no_data(quantctl):
+    onnx.save(small_resnet(), "model.onnx")
+    quantctl.run(None, "--precision", "weights_only", "--report", "report.json")
+    assert {row["precision"] for row in read_report()["layers"]} == {WEIGHTS, FLOAT}
+
+
+def test_a_large_bias_survives_sixteen_bits(quantctl):
+    bias = np.full(8, 40, np.float32)
+    model = build("(float[N,4,6,6] x) => (float[N,8,4,4] y)", "y = Conv(x, w, b)", w=(8, 4, 3, 3), b=bias)
+    quantize(quantctl, model, "--nbit-input", "16", "--nbit-weight", "16", floor=70)
+
+
+def test_a_models_own_quantizer_is_not_merged_with_ours(quantctl):
+    body = """
+        a = Conv(x, w) q = QuantizeLinear(a, step, middle) d = DequantizeLinear(q, step, middle)
+        b = Conv(x, w) s = Add(d, b) y = Conv(s, w)
+    """
+    signature = "(float[N,8,6,6] x) => (float[N,8,6,6] y)"
+    quantize(quantctl, build(signature, body, w=(8, 8, 1, 1), step=0.04, middle=np.uint8(128)))
+
+
+def test_the_integer_format_keeps_a_mask_float_on_its_whole_way_to_a_softmax(quantctl):
+    model = build(
+        "(float[N,8,16] x, float[N,8,8] mask) => (float[N,8,8] y)",
+        "p = MatMul(x, w) masked = Add(p, mask) turned = Transpose <perm = [0, 2, 1]> (masked) y = Softmax(turned)",
+        w=(16, 8),
+    )
+    quantize(quantctl, model, "--format", "integer", mask=lambda random, shape: -1e4 * (random.random(shape) < 0.2))

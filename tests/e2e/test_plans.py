@@ -203,3 +203,27 @@ def test_each_mistake_in_a_plan_is_named(quantctl, server):
         assert cause in quantctl.error("data", *PLAN)
     Path("plan.json").write_text(good[:500])
     assert "plan.json: it is not a plan" in quantctl.error("data", *PLAN)
+
+
+def test_a_bias_that_outgrows_its_step_gets_new_scales(quantctl):
+    def faint(bias):
+        w, b = weights(8, 16) * 1e-5, np.full(8, bias, np.float32)
+        return build("(float[N,16] x) => (float[N,8] y)", "y = Gemm <transB = 1> (x, w, b)", w=w, b=b)
+
+    saved_plan(quantctl, faint(0))
+    assert "biases no longer fit" in quantize(quantctl, faint(300), *PLAN, floor=60).report["warnings"][0]
+
+
+def test_random_inputs_do_not_fail_bytes_that_passed_on_real_ones(quantctl):
+    """Real inputs cancel in the first layer, and random ones overflow its range."""
+    w = np.float32([[1, -1], [-1, 1.02]]).reshape(2, 2, 1, 1)
+    model = build("(float[N,2,8,8] x) => (float[N,2,8,8] y)", "y = Conv(x, w)", w=w)
+    onnx.save(model, "model.onnx")
+    data = save_batches("data", [{"x": np.repeat(batch["x"][:, :1], 2, 1)} for batch in draw(model, 16, 1)])
+    quantctl.run(data, "--save-plan", "plan.json", "--no-fallback", "--nbit-weight", "8")
+    quantctl.run(None, *PLAN, "--nbit-input", "8", "--report", "report.json")
+    assert read_report()["outputs"][0]["sqnr_db"] < 10
+    plan = read_plan()
+    plan["activations"][0]["scales"][0] *= 1.01
+    store(plan)
+    quantctl.run(None, *PLAN, expect=3)

@@ -1,5 +1,6 @@
 """Each target's layout, judged by its own runtime where that runs here."""
 
+import importlib
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,12 @@ from graphs import PRODUCTS_OF_SMALL_RESNET as PRODUCTS
 from harness import sqnr_db
 
 HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
+
+
+@pytest.fixture
+def openvino(monkeypatch):
+    monkeypatch.setenv("CI", "true")  # Turns its telemetry off.
+    return importlib.import_module("openvino").Core()
 
 
 def decoder():
@@ -82,15 +89,12 @@ def test_a_model_that_this_cpu_would_saturate_on_is_evaluated_exactly(quantctl, 
 
 
 @pytest.mark.parametrize("make", [small_resnet, decoder, attention])
-def test_openvino_runs_every_integer_product_in_eight_bits(quantctl, monkeypatch, make):
-    monkeypatch.setenv("CI", "true")  # Turns OpenVINO's telemetry off.
-    import openvino
-
+def test_openvino_runs_every_integer_product_in_eight_bits(quantctl, openvino, make):
     model = make()
     result = quantize(quantctl, model, "--target", "openvino")
     assert "runtime does not run here" in result.report["exact_evaluation"]
     batch = draw(model, 1, 2)[0]
-    compiled = openvino.Core().compile_model("int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino.compile_model("int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     assert sqnr_db(result.expected["y"][0], compiled(batch)[0]) > 25
     executed = [
         {key: value.astype(str) for key, value in node.get_rt_info().items()}
@@ -139,3 +143,39 @@ def test_tensorrt_rounds_only_the_skip_of_an_integer_convolutions_add(quantctl, 
     nodes = nodes_in(quantize(quantctl, small_resnet(), "--target", "tensorrt", *flags, floor=None).model)
     maker = {node.output[0]: node for node in nodes}
     assert [maker[operand].op_type for operand in maker["sum"].input] == expected
+
+
+def upscaler():
+    body = """
+        a = Conv(x, w) b = Conv(x, v) joined = Concat <axis = 1> (a, b)
+        wide = DepthToSpace <blocksize = 2> (joined) y = Conv(wide, u)
+    """
+    return build("(float[N,8,4,4] x) => (float[N,8,8,8] y)", body, w=(8, 8, 1, 1), v=(8, 8, 1, 1), u=(8, 4, 1, 1))
+
+
+def padded_average():
+    body = """
+        a = Conv(x, w) most = MaxPool <kernel_shape = [2, 2]> (a) b = Conv(most, w)
+        mean = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1> (most)
+        c = Conv(mean, w) y = Sub(b, c)
+    """
+    return build("(float[N,8,5,5] x) => (float[N,8,4,4] y)", body, w=(8, 8, 1, 1))
+
+
+def recurrent():
+    body = "h = LSTM <hidden_size = 16> (x, w, r) y = MatMul(h, v)"
+    return build("(float[5,2,16] x) => (float[5,1,2,16] y)", body, w=(1, 64, 16), r=(1, 64, 16), v=(16, 16))
+
+
+@pytest.mark.parametrize("make", [upscaler, padded_average, recurrent])
+def test_openvino_is_kept_from_the_integer_forms_that_it_gets_wrong(quantctl, openvino, make):
+    model = make()
+    result = quantize(quantctl, model, "--target", "openvino")
+    compiled = openvino.compile_model("int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    assert sqnr_db(result.expected["y"][0], compiled(draw(model, 1, 2)[0])[0]) > 25
+
+
+@pytest.mark.parametrize(("target", "precision"), [("x86", INT8), ("arm64", None)])
+def test_depth_to_space_moves_only_unsigned_integers(quantctl, target, precision):
+    layers = quantize(quantctl, upscaler(), "--target", target, floor=None).report["layers"]
+    assert {row["name"]: row["precision"] for row in layers}.get("wide") == precision

@@ -1,0 +1,49 @@
+"""Fetches the pretrained models as ONNX: exports.py NAME OUT.onnx"""
+
+import shutil
+import sys
+
+VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
+VIT = "google/vit-base-patch16-224"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+def export(name, path):
+    if name == "minilm":
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), path)
+        return
+    import timm
+    import torch
+    import transformers
+
+    class Logits(torch.nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs):
+            return self.model(*inputs).logits
+
+    if name == "distilbert":
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(DISTILBERT, attn_implementation="eager")
+        mask = torch.tensor([[1] * 9, [1] * 7 + [0] * 2])
+        axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=500)}
+        names = {"input_names": ["input_ids", "attention_mask"], "output_names": ["logits"]}
+        example = (mask * 1000, mask)
+        torch.onnx.export(
+            Logits(model).eval(), example, path, dynamic_shapes=((axes, axes),), external_data=False, **names
+        )
+        return
+    if name == "vit":
+        model = Logits(transformers.AutoModelForImageClassification.from_pretrained(VIT, attn_implementation="eager"))
+    else:
+        model = timm.create_model(VISION[name], pretrained=True)
+    names = {"input_names": ["x"], "output_names": ["logits"]}
+    torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), path, dynamo=False, opset_version=17, **names)
+
+
+if __name__ == "__main__":
+    export(*sys.argv[1:])

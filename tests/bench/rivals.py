@@ -1,0 +1,37 @@
+"""ONNX Runtime's quantizer and NNCF, each with the settings that its own guide gives for this kind of CPU and model."""
+
+import os
+
+import onnx
+from onnxruntime import quantization
+
+
+def onnxruntime_quantize(model, task, output):
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(batches, None)
+
+    batches = iter(task.calibration)
+    quantization.quantize_static(
+        model,
+        output,
+        Reader(),
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if task.is_transformer else None,
+        per_channel=True,
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+
+
+def nncf_quantize(model, task, output):
+    os.environ.update(NNCF_CI="1", CI="true")  # No telemetry.
+    import nncf
+
+    loaded = onnx.load(model)
+    if max(opset.version for opset in loaded.opset_import if not opset.domain) < 13:
+        loaded = onnx.version_converter.convert_version(loaded, 13)
+    kind = nncf.ModelType.TRANSFORMER if task.is_transformer else None
+    onnx.save(nncf.quantize(loaded, nncf.Dataset(task.calibration), model_type=kind), output)
+
+
+RIVALS = {"onnxruntime": onnxruntime_quantize, "nncf": nncf_quantize}

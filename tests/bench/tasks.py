@@ -1,0 +1,119 @@
+"""For each model: samples to calibrate on, others to evaluate on, and how to score the answers."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import exports
+import numpy as np
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from scipy.stats import spearmanr
+from tokenizers import Tokenizer
+
+CALIBRATION_SAMPLES = 128
+
+
+@dataclass
+class Task:
+    calibration: list
+    evaluation: list
+    # From a list of outputs to one answer for each item.
+    answers: Callable
+    # From some items' answers, and their indices, to points out of 100.
+    score: Callable
+    # From the float and the quantized outputs to a share.
+    agreement: Callable
+    is_transformer: bool = False
+
+
+def table(path, **dialect):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, **dialect))
+
+
+def classification(calibration, evaluation, labels, **more):
+    def classes(outputs):
+        return np.array([output.argmax() for output in outputs])
+
+    return Task(
+        calibration,
+        evaluation,
+        classes,
+        lambda answers, items: 100 * np.mean(answers == np.array(labels)[items]),
+        lambda before, after: np.mean(classes(before) == classes(after)),
+        **more,
+    )
+
+
+def photos(folder, mean, deviation, **more):
+    rows = table(folder / "labels.csv")
+    rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
+
+    def load(row):
+        pixels = np.asarray(Image.open(folder / row["file"]).convert("RGB"), np.float32) / 255
+        top, left = ((size - 224) // 2 for size in pixels.shape[:2])
+        centre = (pixels[top : top + 224, left : left + 224] - np.float32(mean)) / np.float32(deviation)
+        return {"x": np.ascontiguousarray(centre.transpose(2, 0, 1)[None])}
+
+    seen, unseen = rows[:CALIBRATION_SAMPLES], rows[CALIBRATION_SAMPLES:]
+    return classification(list(map(load, seen)), list(map(load, unseen)), [int(row["label"]) for row in unseen], **more)
+
+
+def encoder(repository, file, names):
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, file))
+    tokenizer.no_padding()
+    encode = tokenizer.compile().encode
+
+    def inputs(text):
+        tokens = encode(text)
+        values = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
+        return {name: np.array([values[name]], np.int64) for name in names}
+
+    return inputs
+
+
+def sentences(folder):
+    return (table(folder / f"{part}.tsv", delimiter="\t", quoting=csv.QUOTE_NONE) for part in ("calib", "dev"))
+
+
+def sentiment(folder):
+    # Both models have BERT's vocabulary.
+    encode = encoder(exports.MINILM, "tokenizer.json", ["input_ids", "attention_mask"])
+    seen, unseen = sentences(folder)
+    calibration, evaluation = (
+        [encode(row["sentence"]) for row in rows] for rows in (seen[:CALIBRATION_SAMPLES], unseen)
+    )
+    return classification(calibration, evaluation, [int(row["label"]) for row in unseen], is_transformer=True)
+
+
+def similarity(folder):
+    encode = encoder(exports.MINILM, "tokenizer.json", ["input_ids", "attention_mask", "token_type_ids"])
+    seen, unseen = sentences(folder)
+    gold = np.array([float(row["score"]) for row in unseen])
+
+    def both(rows):
+        return [encode(row[side]) for row in rows for side in ("sentence1", "sentence2")]
+
+    def embed(outputs):
+        means = np.array([output[0].mean(0) for output in outputs])
+        return means / np.linalg.norm(means, axis=1, keepdims=True)
+
+    return Task(
+        both(seen[: CALIBRATION_SAMPLES // 2]),
+        both(unseen),
+        lambda outputs: np.sum(embed(outputs[::2]) * embed(outputs[1::2]), 1),
+        lambda answers, items: 100 * spearmanr(answers, gold[items]).statistic,
+        lambda before, after: np.mean(np.sum(embed(before) * embed(after), 1)),
+        is_transformer=True,
+    )
+
+
+IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+TASKS = {
+    "resnet18": lambda data: photos(data / "photos", *IMAGENET),
+    "resnet50": lambda data: photos(data / "photos", *IMAGENET),
+    "vit": lambda data: photos(data / "photos", 0.5, 0.5, is_transformer=True),
+    "distilbert": lambda data: sentiment(data / "sst2"),
+    "minilm": lambda data: similarity(data / "stsb"),
+}
