@@ -46,7 +46,8 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const Executor& executor, std::span<const Layer> layers,
     const v1::Plan& plan, const SampleSet& samples,
     const SampleRunner& runner) {
-  if (std::ranges::all_of(ActivationSchemes(layers, plan),
+  if (!plan.activations().empty() &&
+      std::ranges::all_of(ActivationSchemes(layers, plan),
                           [](const auto& entry) {
                             return entry.second->calibrate_mode ==
                                    v1::CALIBRATE_MODE_GLOBAL_SCALE;

@@ -11,7 +11,7 @@
 namespace quantd {
 namespace {
 
-constexpr size_t kMaxKeptBytes = 64 << 20;
+constexpr size_t kMaxKeptBytes = 16 << 20;
 constexpr size_t kMinSamples = 4;
 
 // One output over all samples.

@@ -108,13 +108,16 @@ class Lowering {
 
   absl::StatusOr<Weights> WeightsAt(size_t position) const {
     const auto& grids = layer_.plan.weights();
+    const std::vector<WeightInput>& inputs = layer_.layer.weights;
     const auto grid =
-        std::ranges::find(grids, node_.inputs[position], &v1::TensorPlan::name);
+        grids.begin() + (std::ranges::find(inputs, static_cast<int>(position),
+                                           &WeightInput::position) -
+                         inputs.begin());
     if (grid == grids.end()) {
       return absl::InvalidArgumentError(
           absl::StrCat("'", node_.inputs[position], "' has no grid"));
     }
-    const Tensor& floats = *index_.Constant(grid->name());
+    const Tensor& floats = *index_.Constant(node_.inputs[position]);
     Weights weights{Cast(QuantizeWeights(floats, *grid), DType::kInt32).value(),
                     {grid->scales().begin(), grid->scales().end()}};
     if (grid->scales_size() > 1) {

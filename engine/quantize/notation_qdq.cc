@@ -16,6 +16,13 @@ Tensor Filled(v1::DataType type, const Shape& shape, int64_t value) {
                static_cast<DType>(type));
 }
 
+Node ToFloat(std::vector<std::string> inputs = {}) {
+  return {"Cast",
+          std::move(inputs),
+          {},
+          {{"to", static_cast<int64_t>(DType::kFloat32)}}};
+}
+
 class QdqNotation : public Notation {
  public:
   QdqNotation(Editor& editor, const Rules& rules)
@@ -122,22 +129,19 @@ class QdqNotation : public Notation {
       integers = integers.Reshaped({integers.shape()[1], integers.shape()[2]});
     }
     const std::vector<std::string>& parameters = Parameters(weights);
-    const std::string sums =
-        editor_.NewName(absl::StrCat(product.outputs[0], "_sums"));
-    editor_.InsertBefore(
-        product, {"MatMulInteger",
+    const std::string scales = editor_.ComputeBefore(
+        product, absl::StrCat(product.outputs[0], "_scale"),
+        {"Mul", {data[1], parameters[0]}});
+    const std::string bias = product.Input(2);
+    editor_.Fuse({}, product,
+                 {"MatMulInteger",
                   {data[0],
                    editor_.AddConstant(
                        absl::StrCat(weights.name(), "_quantized"), integers),
-                   data[2], parameters[1]},
-                  {sums}});
-    const std::string bias = product.Input(2);
-    editor_.Fuse(
-        {}, product,
-        Scaled(product, sums,
-               editor_.ComputeBefore(product, absl::StrCat(sums, "_scale"),
-                                     {"Mul", {data[1], parameters[0]}})));
-    if (!bias.empty()) editor_.Append(product, "_product", {"Add", {bias}});
+                   data[2], parameters[1]}});
+    const Node& cast = editor_.Append(product, "_sums", ToFloat());
+    const Node& scaled = editor_.Append(cast, "_unscaled", {"Mul", {scales}});
+    if (!bias.empty()) editor_.Append(scaled, "_product", {"Add", {bias}});
   }
 
   // The table is never expanded: only the rows looked up are.
@@ -212,12 +216,8 @@ class QdqNotation : public Notation {
   Node Scaled(const Node& reader, const std::string& integers,
               const std::string& scales) {
     return {"Mul",
-            {editor_.ComputeBefore(
-                 reader, absl::StrCat(integers, "_float"),
-                 {"Cast",
-                  {integers},
-                  {},
-                  {{"to", static_cast<int64_t>(DType::kFloat32)}}}),
+            {editor_.ComputeBefore(reader, absl::StrCat(integers, "_float"),
+                                   ToFloat({integers})),
              scales}};
   }
 

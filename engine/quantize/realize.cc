@@ -102,7 +102,8 @@ class Realizer {
         notation_->Bias(reader, name, Tensor::Vector(bias), scales));
   }
 
-  void RoundOutputs(const Layer& layer, const v1::LayerPlan& plan) {
+  // `rank` is that of the weights, if there are any.
+  void RoundOutputs(const Layer& layer, const v1::LayerPlan& plan, int rank) {
     const Node* last = &layer.last();
     Bounds clamp = kUnlimited;
     // OpenVINO and TensorRT fuse a clamp where it stands.
@@ -125,7 +126,7 @@ class Realizer {
       }
       const std::vector<float> factors(plan.output_channel_factors().begin(),
                                        plan.output_channel_factors().end());
-      const int rank = editor_.Constant(plan.weights(0).name())->rank();
+
       editor_.Append(
           *end, "_levelled",
           {"Mul",
@@ -137,6 +138,7 @@ class Realizer {
 
   void MakeInteger(const Layer& layer, const v1::LayerPlan& plan) {
     const Node& node = *layer.node;
+    const int rank = editor_.RankOf(node.Input(1)).value_or(0);
     for (int i = 0; i < plan.inputs_size(); ++i) {
       editor_.SetInput(node, layer.activations[i],
                        OnGrid(node, plan.inputs(i)));
@@ -152,7 +154,7 @@ class Realizer {
         !node.Is("ConvTranspose")) {
       RoundBias(layer, plan, *plan_.activations.at(plan.inputs(0)));
     }
-    if (!plan.outputs().empty()) RoundOutputs(layer, plan);
+    if (!plan.outputs().empty()) RoundOutputs(layer, plan, rank);
   }
 
   void StoreWeights(const Layer& layer, const v1::LayerPlan& plan) {

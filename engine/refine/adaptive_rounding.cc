@@ -21,10 +21,6 @@ constexpr int64_t kOutputsAtOnce = 128;
 // Inputs whose effect on the others is applied as one matrix product.
 constexpr int64_t kPanel = 16;
 constexpr double kLeastDamping = 0.01;
-double Env(const char* n, double d) {
-  const char* v = getenv(n);
-  return v ? atof(v) : d;
-}  // TUNE
 
 class Buffer {
  public:
@@ -62,9 +58,8 @@ Factor Factorize(const Matrix& inputs, int64_t depth) {
   double mean = 0;
   for (int64_t i = 0; i < size; ++i)
     mean += gram->row(i)[i] / static_cast<double>(size);
-  const double floor = std::max(Env("T_FLOOR", kLeastDamping) * mean, 1e-30);
-  const double distrust =
-      Env("T_DISTRUST", 1) * static_cast<double>(depth) / inputs.rows;
+  const double floor = std::max(kLeastDamping * mean, 1e-30);
+  const double distrust = static_cast<double>(depth) / inputs.rows;
 
   for (int64_t i = 0; i < size; ++i) {
     const float* source = gram->row(factor.order[i]);
@@ -124,7 +119,7 @@ class Rounder {
         weights->row(k)[o] = from[o * linear_.output_stride];
     }
     const Buffer residual(inputs.rows, outputs_);
-    AddProduct(Env("T_ASYM", 1), errors, *weights, *residual);
+    AddProduct(1, errors, *weights, *residual);
     int64_t first = 0;
     for (const Factor& factor : factors) {
       const int64_t size = std::ssize(factor.order);

@@ -8,6 +8,9 @@ namespace {
 
 // Enough of a reader's outputs to predict its noise.
 constexpr int64_t kSampledOutputs = 128;
+constexpr float kMostOverOthers = 16;
+// The gain in dB that channels of one value each would show by chance alone.
+constexpr double kChanceGainDb = 20;
 // About what adaptive rounding leaves of the weights' noise.
 constexpr double kAdaptiveNoise = 0.35;
 
@@ -74,10 +77,18 @@ class Balancer {
                                       std::pow(weight, 1 - strength));
       fullest = std::max<double>(fullest, factors[i] * range_[i]);
     }
+    // A channel far fainter than most others may only have been quiet so far.
+    std::vector<float> sorted;
+    for (size_t i = 0; i < factors.size(); ++i) {
+      if (range_[i] > 0) sorted.push_back(factors[i]);
+    }
+    if (sorted.empty()) return factors;
+    std::ranges::sort(sorted);
+    const float most = kMostOverOthers * sorted[sorted.size() * 3 / 4];
     for (size_t i = 0; i < factors.size(); ++i) {
       if (range_[i] == 0) continue;
       factors[i] =
-          std::clamp(static_cast<float>(factors[i] / fullest),
+          std::clamp(static_cast<float>(std::min(factors[i], most) / fullest),
                      problem_.allowed[i].low, problem_.allowed[i].high);
     }
     return factors;
@@ -144,11 +155,15 @@ class Balancer {
 Balance ChooseBalance(const BalanceProblem& problem) {
   const Balancer balancer(problem);
   Balance best{std::vector<float>(problem.allowed.size(), 1)};
+  int64_t count = 1;
+  for (const BalancedTensor& tensor : problem.tensors)
+    count = std::max(count, tensor.seen->count);
   const double unbalanced = balancer.Noise(best.factors);
   for (const double strength : {0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0}) {
     std::vector<float> factors = balancer.Factors(strength);
     const double gain_db =
-        10 * std::log10(unbalanced / balancer.Noise(factors));
+        (10 * std::log10(unbalanced / balancer.Noise(factors))) -
+        (kChanceGainDb / std::sqrt(count));
     if (gain_db > best.gain_db) best = {std::move(factors), gain_db};
   }
   return best;

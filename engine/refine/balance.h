@@ -9,7 +9,6 @@
 #ifndef QUANTD_ENGINE_REFINE_BALANCE_H_
 #define QUANTD_ENGINE_REFINE_BALANCE_H_
 
-#include <span>
 #include <vector>
 
 #include "engine/graph/match.h"
@@ -22,7 +21,7 @@ namespace quantd {
 // A tensor that is rounded.
 struct BalancedTensor {
   const ChannelStatistics* seen;
-  std::span<const float> ranges;
+  std::vector<float> ranges;
   std::vector<int> factors;  // By channel, a place in `allowed`.
 };
 
@@ -41,11 +40,12 @@ struct BalanceProblem {
   bool rounds_adaptively = false;
 };
 
-inline constexpr Bounds kAnyFactor = {1.0F / 64, 64};
+inline constexpr Bounds kAnyFactor = {1.0F / 4096, 4096};
 
 struct Balance {
   std::vector<float> factors;
-  double gain_db = 0;  // Over factors of 1.
+  double gain_db =
+      0;  // Over factors of 1, less what few values would show by chance.
 };
 
 Balance ChooseBalance(const BalanceProblem& problem);

@@ -10,7 +10,8 @@ namespace {
 
 ChannelStatistics OfValue(const Value& value, int axis) {
   const int rank = value.tensor.rank();
-  if (value.tensor.type() != DType::kFloat32 || std::max(axis, 0) >= rank)
+  if (value.tensor.type() != DType::kFloat32 || std::max(axis, 0) >= rank ||
+      value.tensor.size() == 0)
     return {.is_usable = false};
   if (axis < 0) axis = rank - 1;
   const bool is_last = value.channels_last && axis == 1;
@@ -20,6 +21,7 @@ ChannelStatistics OfValue(const Value& value, int axis) {
   const int64_t width = view.length * view.inner;
   std::vector<float> largest(width);
   std::vector<float> squares(width);
+  std::vector<float> sums(width);
   float lowest = 0;
   for (int64_t outer = 0; outer < view.outer; ++outer) {
     const float* data = tensor.values<float>().data() + (outer * width);
@@ -28,17 +30,19 @@ ChannelStatistics OfValue(const Value& value, int axis) {
       const float magnitude = std::abs(data[i]);
       largest[i] = magnitude > largest[i] ? magnitude : largest[i];
       squares[i] += data[i] * data[i];
+      sums[i] += data[i];
       lowest = data[i] < lowest ? data[i] : lowest;
     }
   }
-  ChannelStatistics seen{std::vector<float>(view.length),
-                         std::vector<float>(view.length),
-                         std::vector<double>(view.length), lowest < 0};
+  ChannelStatistics seen{
+      std::vector<float>(view.length),  std::vector<float>(view.length),
+      std::vector<double>(view.length), std::vector<double>(view.length),
+      view.outer * view.inner,          lowest < 0};
   for (int64_t i = 0; i < width; ++i) {
     const int64_t channel = i / view.inner;
     seen.largest[channel] = std::max(seen.largest[channel], largest[i]);
-    seen.power[channel] +=
-        squares[i] / std::max<double>(1, view.outer * view.inner);
+    seen.power[channel] += squares[i] / std::max<double>(1, seen.count);
+    seen.mean[channel] += sums[i] / std::max<double>(1, seen.count);
     seen.is_usable &= std::isfinite(squares[i]);
   }
   return seen;
@@ -49,20 +53,33 @@ void Merge(const ChannelStatistics& sample, double weight,
   const size_t channels = sample.largest.size();
   if (total.largest.empty()) {
     total.largest = total.second_largest = std::vector<float>(channels);
-    total.power.resize(channels);
+    total.power = total.mean = std::vector<double>(channels);
   }
   total.is_usable &= sample.is_usable && total.largest.size() == channels;
   if (!total.is_usable) return;
   total.is_signed |= sample.is_signed;
+  total.count += sample.count;
   for (size_t c = 0; c < channels; ++c) {
     const auto [low, high] = std::minmax({total.largest[c], sample.largest[c]});
     total.largest[c] = high;
     total.second_largest[c] = std::max(total.second_largest[c], low);
     total.power[c] += weight * sample.power[c];
+    total.mean[c] += weight * sample.mean[c];
   }
 }
 
 }  // namespace
+
+std::vector<float> ChannelStatistics::Ranges() const {
+  std::vector<float> ranges = largest;
+  for (size_t c = 0; c < ranges.size(); ++c) {
+    const double deviation =
+        std::sqrt(std::max(0.0, power[c] - (mean[c] * mean[c])));
+    ranges[c] = std::max(
+        ranges[c], static_cast<float>(std::abs(mean[c]) + (4 * deviation)));
+  }
+  return ranges;
+}
 
 absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
     const Steps& steps, const std::map<std::string, int>& axes,

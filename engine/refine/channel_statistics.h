@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_REFINE_CHANNEL_STATISTICS_H_
 #define QUANTD_ENGINE_REFINE_CHANNEL_STATISTICS_H_
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -13,10 +14,17 @@ namespace quantd {
 
 // One tensor's channels over some samples.
 struct ChannelStatistics {
+  // What each channel may reach on other samples: the largest magnitude seen,
+  // or
+  // four deviations past its mean if that is more, as it is after few values.
+  std::vector<float> Ranges() const;
+
   std::vector<float> largest;  // Magnitudes.
   // The same without the one sample that had the largest, which may be a fluke.
   std::vector<float> second_largest;
   std::vector<double> power;  // The mean square.
+  std::vector<double> mean;
+  int64_t count = 0;  // Of values in each channel.
   bool is_signed = false;
   // False if a value was not finite, or the number of channels changed.
   bool is_usable = true;

@@ -12,9 +12,9 @@ namespace quantd {
 struct Effort {
   size_t channel_samples = 64;
   // For refining weights: samples side by side, and the memory that their
-  // values may take.
+  // values may take beyond half the size of the model's weights.
   size_t walk_samples = 64;
-  size_t walk_bytes = 64 << 20;
+  size_t walk_bytes = 8 << 20;
   // The patches that one layer is fitted to, and their elements.
   int64_t rows = 4096;
   int64_t patch_elements = 4 << 20;
@@ -24,7 +24,7 @@ struct Effort {
   size_t probe_samples = 64;
   // For measuring the noise of each grid: samples, and multiplications in all.
   size_t noise_samples = 16;
-  double noise_multiplications = 4e11;
+  double noise_multiplications = 2e11;
   // Refinement copies the weights, which is not worth it past this size.
   uint64_t max_model_bytes = uint64_t{1} << 30;
 };

@@ -87,7 +87,7 @@ std::map<int, Group> FindGroups(const Network& network,
     group.tensors[tensor] = group.problem.tensors.size();
     const ChannelStatistics& seen = statistics.at(tensor);
     BalancedTensor& added =
-        group.problem.tensors.emplace_back(&seen, seen.largest);
+        group.problem.tensors.emplace_back(&seen, seen.Ranges());
     for (const int factor : map->factors)
       added.factors.push_back(group.PlaceOf(factor, allowed));
   }

@@ -138,10 +138,6 @@ class Refiner {
     std::optional<Raiser> raiser;
     for (int round = 0; round < kMaxRounds; ++round) {
       ASSIGN_OR_RETURN(const Outcome outcome, Try(probe));
-      if (getenv("T_LOG"))
-        fprintf(stderr, "round %d: %.1f cautious %.1f products %zu\n", round,
-                outcome.sqnr_db, outcome.CautiousSqnrDb(16),
-                CountProducts(network_, draft_.plan));  // TUNE
       Raiser::Aim aim{Shortfall(outcome), 1, 0,
                       "it was moved toward float to meet the requirements"};
       if (aim.gain_db <= 0) {
@@ -184,11 +180,8 @@ class Refiner {
 }  // namespace
 
 bool CanRunInSteps(const Network& network) {
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : network.model().constants)
-    bytes += tensor.bytes().size();
   return Steps::Suit(network) &&
-         bytes <= EffortFor(network.options).max_model_bytes;
+         WeightBytes(network) <= EffortFor(network.options).max_model_bytes;
 }
 
 void Draft::Replan(const Network& network,

@@ -1,5 +1,7 @@
 #include "engine/refine/smooth.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "engine/refine/balance.h"
@@ -39,8 +41,7 @@ void Smooth(const Network& network, const v1::Plan& outline,
     const ChannelStatistics& seen = statistics.at(tensor);
     if (!seen.is_usable) continue;
     BalanceProblem problem{
-        .tensors = {{&seen, seen.second_largest,
-                     std::vector<int>(seen.largest.size())}},
+        .tensors = {{&seen, {}, std::vector<int>(seen.largest.size())}},
         .allowed = std::vector(seen.largest.size(), kAnyFactor),
         .rounds_adaptively = network.options.adaptive_rounding()};
     std::iota(problem.tensors[0].factors.begin(),
@@ -50,10 +51,19 @@ void Smooth(const Network& network, const v1::Plan& outline,
       problem.readers.push_back({*Linear::Match(network.index, *layer.node), 0,
                                  &outline.layers(i), layer.scheme.input_bits});
     }
-    if (ChooseBalance(problem).gain_db < kMinGainDb) continue;
-    // The gain does not rest on one sample, but the factors must allow for it.
-    problem.tensors[0].ranges = seen.largest;
-    const Balance balance = ChooseBalance(problem);
+    // The gain must not rest on one sample, nor on the luck of a heavy tail.
+    // The
+    // factors come from the last, which allows for both.
+    std::vector<float> typical(seen.power.size());
+    std::ranges::transform(seen.power, typical.begin(),
+                           [](double power) { return 4 * std::sqrt(power); });
+    Balance balance;
+    for (const std::vector<float>& ranges :
+         {typical, seen.second_largest, seen.Ranges()}) {
+      problem.tensors[0].ranges = ranges;
+      balance = ChooseBalance(problem);
+      if (balance.gain_db < kMinGainDb) break;
+    }
     if (balance.gain_db < kMinGainDb) continue;
     for (const size_t i : layers) {
       v1::Rescaling& rescaling = rescalings[network.layers[i].node->name];

@@ -32,6 +32,8 @@ class Walk {
 
   absl::StatusOr<v1::RefinedWeights> Run(const Workload& work) {
     v1::RefinedWeights refined;
+    const size_t budget =
+        EffortFor(network_.options).walk_bytes + (WeightBytes(network_) / 2);
     std::vector<size_t> peak_ahead = work.frontier_bytes;
     for (size_t i = peak_ahead.size(); i-- > 1;) {
       peak_ahead[i - 1] = std::max(peak_ahead[i - 1], peak_ahead[i]);
@@ -41,9 +43,8 @@ class Walk {
       std::optional<v1::RefinedLayer> result;
       if (place &&
           CanRefine(network_, network_.layers[*place], plan_.layers(*place))) {
-        RETURN_IF_ERROR(BringIn(
-            std::max(kMinSamples, EffortFor(network_.options).walk_bytes /
-                                      ((2 * peak_ahead[i]) + 1))));
+        RETURN_IF_ERROR(
+            BringIn(std::max(kMinSamples, budget / ((2 * peak_ahead[i]) + 1))));
         ASSIGN_OR_RETURN(result, Refine(network_.layers[*place]));
       }
       ASSIGN_OR_RETURN(pieces_.emplace_back(), Quantized(steps_[i], result));

@@ -62,7 +62,7 @@ def photos(folder, mean, deviation, **more):
 
 def encoder(repository, file, names):
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, file))
-    tokenizer.no_padding()
+    tokenizer.padding = None
     encode = tokenizer.compile().encode
 
     def inputs(text):

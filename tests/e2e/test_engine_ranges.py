@@ -110,8 +110,9 @@ def test_mixed_ranges_joined_into_a_conv(quantctl, ratio):
     last = weights(24, 48, 1, 1)
     last[:, :24] /= ratio
     body = "large = Conv(x, loud)  small = Conv(x, k)  both = Concat<axis = 1>(large, small)  y = Conv(both, last)"
-    result = quantize(quantctl, build(MAPS, body, loud=weights(*POINTWISE) * ratio, k=POINTWISE, last=last))
-    assert result.kernels["QLinearConcat"] == (ratio == 2)
+    model = build(MAPS, body, loud=weights(*POINTWISE) * ratio, k=POINTWISE, last=last)
+    assert quantize(quantctl, model, "--no-equalize").kernels["QLinearConcat"] == (ratio == 2)
+    assert quantize(quantctl, model).kernels["QLinearConcat"] == 1
 
 
 @pytest.mark.parametrize("tail", ["y = Identity(a)", "y = Relu(a)"], ids=["bare", "relu"])

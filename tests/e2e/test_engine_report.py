@@ -50,9 +50,10 @@ def test_top1_is_read_from_the_output_that_holds_the_scores(quantctl):
     labels[::5] = (labels[::5] + 1) % 32
     np.save("unseen.npy", samples)
     np.save("labels.npy", labels)
-    accuracy = quantize(quantctl, model, "--eval", "unseen.npy", "--labels", "labels.npy").report["accuracy"]
+    result = quantize(quantctl, model, "--eval", "unseen.npy", "--labels", "labels.npy", unseen=[{"x": samples}])
+    accuracy = result.report["accuracy"]
     assert (accuracy["output"], accuracy["labelled_samples"], accuracy["float_top1"]) == ("y", 400, 0.8)
-    assert accuracy["quantized_top1"] == pytest.approx(np.mean(first.optimized["y"][0].argmax(1) == labels))
+    assert accuracy["quantized_top1"] == pytest.approx(np.mean(result.optimized["y"][0].argmax(1) == labels))
     assert accuracy["quantized_top1"] != 0.8
 
 

@@ -58,6 +58,7 @@ def every_operator():
 def assert_follows_the_rules(quantctl, model, *flags, floor=15):
     unseen = draw(model, 1, 2)
     unseen.append({name: 4 * values for name, values in unseen[0].items()})  # Saturates.
+    flags = ("--no-equalize", "--no-adaptive-rounding", "--no-bias-correction", *flags)  # The reference has none.
     flags = (*INTEGER, "--partition-conversions", "fully_integral", "--save-plan", "plan.json", *flags)
     result = quantize(quantctl, model, *flags, "--min-sqnr", "off", unseen=unseen, floor=None)
     reference = Reference(model, read_plan())
