@@ -11,10 +11,11 @@ namespace quantd {
 // How much a preset spends on refinement. None of it grows with the samples.
 struct Effort {
   size_t channel_samples = 64;
-  // For refining weights: samples side by side, and the memory that their
-  // values may take beyond half the size of the model's weights.
+  // For refining weights: samples side by side. They take no more memory than
+  // `widest_samples` do where activations are largest, nor than `walk_bytes`.
   size_t walk_samples = 64;
-  size_t walk_bytes = 8 << 20;
+  size_t widest_samples = 20;
+  size_t walk_bytes = 128 << 20;
   // The patches that one layer is fitted to, and their elements.
   int64_t rows = 4096;
   int64_t patch_elements = 4 << 20;
@@ -33,7 +34,8 @@ inline Effort EffortFor(const v1::Options& options) {
   if (options.preset() != v1::PRESET_BEST) return {};
   return {.channel_samples = 512,
           .walk_samples = 256,
-          .walk_bytes = 512 << 20,
+          .widest_samples = 256,
+          .walk_bytes = 1024 << 20,
           .rows = 16384,
           .patch_elements = 48 << 20,
           .block = 1024,

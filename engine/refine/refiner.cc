@@ -180,8 +180,12 @@ class Refiner {
 }  // namespace
 
 bool CanRunInSteps(const Network& network) {
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : network.model().constants) {
+    bytes += tensor.bytes().size();
+  }
   return Steps::Suit(network) &&
-         WeightBytes(network) <= EffortFor(network.options).max_model_bytes;
+         bytes <= EffortFor(network.options).max_model_bytes;
 }
 
 void Draft::Replan(const Network& network,

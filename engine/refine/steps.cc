@@ -43,13 +43,6 @@ void Step::Expire(Frontier& frontier) const {
   for (const std::string& value : expiring) frontier.erase(value);
 }
 
-uint64_t WeightBytes(const Network& network) {
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : network.model().constants)
-    bytes += tensor.bytes().size();
-  return bytes;
-}
-
 bool Steps::Suit(const Network& network) {
   return network.model().graph.nodes.size() <= kMaxSteps &&
          network.layers.size() <= kMaxSteps;

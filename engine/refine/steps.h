@@ -49,8 +49,6 @@ struct Step {
   std::vector<std::string> expiring;  // What no later step reads.
 };
 
-uint64_t WeightBytes(const Network& network);
-
 // What the steps take for one sample.
 struct Workload {
   std::vector<size_t> frontier_bytes;  // By step, with its outputs.

@@ -32,8 +32,11 @@ class Walk {
 
   absl::StatusOr<v1::RefinedWeights> Run(const Workload& work) {
     v1::RefinedWeights refined;
+    const Effort effort = EffortFor(network_.options);
     const size_t budget =
-        EffortFor(network_.options).walk_bytes + (WeightBytes(network_) / 2);
+        std::min(effort.walk_bytes,
+                 effort.widest_samples *
+                     ((2 * std::ranges::max(work.frontier_bytes)) + 1));
     std::vector<size_t> peak_ahead = work.frontier_bytes;
     for (size_t i = peak_ahead.size(); i-- > 1;) {
       peak_ahead[i - 1] = std::max(peak_ahead[i - 1], peak_ahead[i]);

@@ -94,6 +94,7 @@ def test_the_simulated_format_equals_tvms_formula(quantctl, input_bits, weight_b
     ids=" ".join,
 )
 def test_qdq_computes_what_its_simulation_does(quantctl, flags):
+    flags = [*flags, "--preset", "fast"]  # Refinement would follow each format's last bits.
     qdq = quantize(quantctl, small_resnet(), *flags, floor=5)
     simulated = quantize(quantctl, small_resnet(), *flags, "--format", "simulated", floor=5)
     assert "QuantizeLinear" not in simulated.ops
