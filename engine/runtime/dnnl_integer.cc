@@ -115,7 +115,7 @@ class IntegerKernel : public Kernel {
   }
 
   std::string Name() const override {
-    const std::string name = fallback_->Name();
+    std::string name = fallback_->Name();
     if (!name.empty() || (!computed_ && constant_.empty())) return name;
     return (computed_ ? computed_ : constant_[0])->Name();
   }

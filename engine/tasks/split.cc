@@ -82,8 +82,9 @@ absl::Status NameCrossings(Model& whole, std::vector<Model>& pieces) {
   for (Model& piece : pieces) {
     std::vector<Port> twins;
     for (const Port& output : piece.graph.outputs) {
-      if (!read.contains(output.name) || !editor.Producer(output.name))
+      if (!read.contains(output.name) || !editor.Producer(output.name)) {
         continue;
+      }
       if (!output.type.shape && output.type.container.empty()) {
         return absl::InvalidArgumentError(absl::StrCat(
             "the rank of '", output.name,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <random>
 #include <string>
 #include <vector>
 
@@ -109,7 +108,6 @@ absl::int128 ByDefinition(absl::int128 x, float ratio, RoundingRules rules) {
 
 TEST(Rescale, FollowsItsDefinitionAtAnySize) {
   Random random;
-  std::mt19937_64 bits(1);
   for (int problem = 0; problem < 400; ++problem) {
     const int width = random.Int(2, 58);
     const int64_t limit = random.Flip() ? 127 : 32767;
@@ -127,7 +125,9 @@ TEST(Rescale, FollowsItsDefinitionAtAnySize) {
     std::vector<int32_t> expected;
     for (int64_t& value : x) {
       const int zeros = random.Flip() ? 0 : random.Int(0, width - 1);
-      value = static_cast<int64_t>(bits()) >> (64 - random.Int(1, width));
+      value = (random.Int(INT32_MIN, INT32_MAX) * (int64_t{1} << 32)) +
+              random.Int(0, INT32_MAX);
+      value >>= 64 - random.Int(1, width);
       value = value >> zeros << zeros;
       const float ratio = ratios[expected.size() % ratios.size()];
       expected.push_back(static_cast<int32_t>(std::clamp<absl::int128>(
