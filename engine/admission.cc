@@ -21,14 +21,13 @@ namespace quantd {
 namespace {
 
 // Fitted to the peaks that docs/operations.md lists.
-constexpr double kBaseBytes = 48 << 20;
-constexpr double kCopiesOfWeights = 2;
+constexpr double kBaseBytes = 64 << 20;
 // The executor packs the weights of models up to this size.
 constexpr double kMaxPackedBytes = 512 << 20;
-constexpr double kCopiesOfPackedWeights = 2;
+constexpr double kCopiesOfPackedWeights = 3;
 constexpr double kLiveActivations = 8;
 // Taken for an activation of unknown size, in inputs.
-constexpr double kUnknownActivation = 16;
+constexpr double kUnknownActivation = 8;
 
 // The batch's types and shapes, which decide whether it fits.
 std::string Outline(const v1::Batch& batch, std::span<const Port> inputs) {
@@ -101,7 +100,8 @@ double LargestActivation(const Model& model, double sample_bytes) {
 
 double WeightBytes(const Source& source) {
   const double bytes = source.files.TotalBytes();
-  return (kCopiesOfWeights * bytes) +
+  // Weights inside the ONNX file are copied once more; side files stay mapped.
+  return bytes + source.files.onnx.size() +
          (kCopiesOfPackedWeights * std::min(bytes, kMaxPackedBytes));
 }
 

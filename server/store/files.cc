@@ -31,6 +31,11 @@ absl::Status OpenError(int error_number, const fs::path& path) {
   return error_number == ENOENT ? absl::NotFoundError(error.message()) : error;
 }
 
+bool FlushFolder(const UniqueFd& folder) {
+  // Some network file systems have no such operation, and need none.
+  return fsync(folder.get()) == 0 || errno == EINVAL;
+}
+
 // False if the file was removed before the lock was had.
 bool LockExisting(const UniqueFd& file, int operation, struct stat& info) {
   return file.valid() &&
@@ -135,7 +140,7 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
 
 absl::Status SyncFolder(const fs::path& folder) {
   const UniqueFd file(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid() || fsync(file.get()) != 0) return FileError(errno, folder);
+  if (!file.valid() || !FlushFolder(file)) return FileError(errno, folder);
   return absl::OkStatus();
 }
 
@@ -144,7 +149,7 @@ absl::Status Publish(int file, const fs::path& from, const fs::path& to) {
   // Opened first, since the folder may move once the file is in place.
   const UniqueFd folder(open(to.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   if (!folder.valid() || std::rename(from.c_str(), to.c_str()) != 0 ||
-      fsync(folder.get()) != 0) {
+      !FlushFolder(folder)) {
     return FileError(errno, to);
   }
   return absl::OkStatus();

@@ -21,6 +21,8 @@ namespace {
 
 using google::protobuf::MessageLite;
 
+// Temporal wants some limit. The one that counts is the worker's own.
+constexpr absl::Duration kNoTimeLimit = absl::Hours(24 * 365);
 constexpr absl::Duration kCallTimeout = absl::Seconds(10);
 // The worker's limits go unwatched while a heartbeat waits.
 constexpr absl::Duration kHeartbeatCallTimeout = absl::Seconds(2);
@@ -57,15 +59,14 @@ Request TemporalClient::NewRequest() const {
 }
 
 absl::Status TemporalClient::Start(const std::string& task_queue,
-                                   const std::string& activity_id,
-                                   const Timeouts& timeouts) {
+                                   const std::string& activity_id) {
   auto request = NewRequest<temporal::StartActivityExecutionRequest>();
   request.set_request_id(RandomName());
   request.set_activity_id(activity_id);
   request.mutable_activity_type()->set_name("quantd");
   request.mutable_task_queue()->set_name(task_queue);
-  *request.mutable_start_to_close_timeout() = ToProto(timeouts.run);
-  *request.mutable_heartbeat_timeout() = ToProto(timeouts.silence);
+  *request.mutable_start_to_close_timeout() = ToProto(kNoTimeLimit);
+  *request.mutable_heartbeat_timeout() = ToProto(options_.lease_timeout);
   temporal::RetryPolicy& retries = *request.mutable_retry_policy();
   *retries.mutable_initial_interval() = ToProto(absl::Milliseconds(100));
   retries.set_backoff_coefficient(2);
@@ -154,8 +155,9 @@ absl::Status TemporalClient::Call(const std::string& method,
       !method.starts_with("Start") && !method.starts_with("Poll");
   if (!status.ok() && !moved_on && !stop.stop_requested()) {
     metrics_.queue_errors.Increment();
-    LOG_EVERY_N_SEC(ERROR, 10) << "Temporal at " << options_.address
-                               << " failed " << method << ": " << status;
+    LOG_EVERY_N_SEC(ERROR, 10)
+        << "Temporal at " << options_.address << " failed " << method << ": "
+        << status.message();
   }
   return status;
 }

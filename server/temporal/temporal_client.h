@@ -27,20 +27,16 @@ class TemporalClient {
     std::string activity_id;
     std::string token;
   };
-  // An attempt is over once it has run or been silent for so long.
-  struct Timeouts {
-    absl::Duration run;
-    absl::Duration silence;
-  };
   enum class Standing { kHeld, kCancelRequested, kLost };
   enum class Answer { kCompleted, kCanceled, kRetry };
 
   // Connects at the first call, and again after any failure.
   TemporalClient(const TemporalOptions& options, Metrics& metrics);
 
-  // Does nothing while an activity with this id is open.
+  // Does nothing while an activity with this id is open. An attempt is over
+  // once it has been silent for the lease timeout.
   absl::Status Start(const std::string& task_queue,
-                     const std::string& activity_id, const Timeouts& timeouts);
+                     const std::string& activity_id);
 
   // Empty after `patience`, an error or a request to stop.
   std::optional<Task> Poll(const std::string& task_queue,

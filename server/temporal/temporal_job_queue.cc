@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "server/periodic.h"
 #include "server/temporal/record_files.h"
 #include "server/temporal/temporal_client.h"
 
@@ -22,13 +23,9 @@ namespace {
 using Answer = TemporalClient::Answer;
 using Standing = TemporalClient::Standing;
 
-// Temporal wants some limit. The one that counts is the worker's own.
-constexpr absl::Duration kNoTimeLimit = absl::Hours(24 * 365);
 // Temporal answers an idle poll after 60 s, or shortly before its deadline.
 constexpr absl::Duration kJobPoll = absl::Seconds(70);
 constexpr absl::Duration kCollectionPoll = absl::Seconds(5);
-// After this, another server may start collecting too, which does no harm.
-constexpr absl::Duration kCollectionLease = absl::Minutes(10);
 constexpr absl::Duration kPauseAfterEmptyPoll = absl::Milliseconds(200);
 
 std::string ActivityId(const JobRecord& record) {
@@ -206,24 +203,29 @@ class TemporalJobQueue final : public JobQueue {
   void RunAlone(absl::FunctionRef<void()> collect) override {
     // Also the name of a task queue, so that it never waits behind jobs.
     const std::string id = options_.task_queue + "-collect-garbage";
-    if (stop_.stop_requested() ||
-        !client_.Start(id, id, {.run = kCollectionLease}).ok())
+    if (stop_.stop_requested() || !client_.Start(id, id).ok()) {
       return;
+    }
     const std::optional<TemporalClient::Task> task =
         client_.Poll(id, kCollectionPoll, stop_.get_token());
     if (!task) return;
+    // If the lease is lost all the same, two collections at once do no harm.
+    std::optional<Periodic> heartbeat;
+    heartbeat.emplace(
+        options_.lease_timeout / 4,
+        [&](const absl::Notification&) { client_.Heartbeat(*task); });
     if (const absl::Status status = Mend(); !status.ok()) {
       LOG(ERROR) << "cannot check the queue against the jobs: "
                  << status.message();
     }
     collect();
+    heartbeat.reset();
     client_.Respond(*task, Answer::kCompleted);
   }
 
  private:
   absl::Status StartActivity(const JobRecord& record) {
-    return client_.Start(options_.task_queue, ActivityId(record),
-                         {kNoTimeLimit, options_.lease_timeout});
+    return client_.Start(options_.task_queue, ActivityId(record));
   }
 
   // A job lacks its activity if a server died between storing and starting it,

@@ -167,6 +167,10 @@ class Node(Server):
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0
+
     def restart(self, *flags):
         self.kill()
         self.start(*flags)
@@ -211,6 +215,11 @@ class Temporal:
     def run(self, *words):
         command = ["temporal", *words, "--address", self.address, "--output", "json"]
         return subprocess.run(command, capture_output=True, text=True, env=self.environment, timeout=PATIENCE)
+
+    def statuses(self, name):
+        """Of the activities that have `name` in their ids."""
+        activities = json.loads(self.run("activity", "list").stdout or "[]")
+        return [each["status"].rpartition("_")[2] for each in activities if name in each["activityId"]]
 
     def kill(self):
         if self.process:

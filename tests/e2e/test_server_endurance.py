@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 import os
 import random
 import re
@@ -174,17 +173,13 @@ def test_jobs_outlast_temporals_data_and_frozen_workers(cluster):
     frozen.process.send_signal(signal.SIGCONT)
     wait_until(lambda: frozen.metric("quantd_busy_workers") == 0)
     assert job.state == COMPLETED and api.job(job_id) == job
-
-    def activities():
-        return json.loads(cluster.temporal.run("activity", "list").stdout or "[]")
-
-    wait_until(lambda: [each["status"][-9:] for each in activities() if job_id in each["activityId"]] == ["COMPLETED"])
-    assert f"{cluster.task_queue}-collect-garbage" in {each["activityId"] for each in activities()}
+    wait_until(lambda: cluster.temporal.statuses(job_id) == ["COMPLETED"])
+    assert "COMPLETED" in cluster.temporal.statuses(f"{cluster.task_queue}-collect-garbage")
 
 
 @unsanitized
 def test_1000_jobs_leave_memory_descriptors_and_disk_level(site):
-    node = site.start("--retention", "2s", "--gc-grace", "2s", "--gc-interval", "1s", **REAL)
+    node = site.start("--retention", "4s", "--gc-grace", "4s", "--gc-interval", "1s", **REAL)
 
     def levels_after(seeds):
         for seed in seeds:

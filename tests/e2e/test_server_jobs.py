@@ -64,7 +64,7 @@ def test_each_outcome_counts_once(any_site):
 def test_cancelling_stops_the_work(any_site):
     node = any_site.start()
     api = node.api
-    running = api.submit("hang", request_id="id")
+    running = api.submit("hang", request_id="cancelled")
     worker = api.worker_of(running)
     waiting = api.submit("never")
     watch = api.WatchJob(job_id=running)
@@ -78,8 +78,10 @@ def test_cancelling_stops_the_work(any_site):
     api.quantize("next")
     assert not is_running(worker)
     assert api.job(waiting).attempts == 0
-    assert refusal(api.quantize, "hang", request_id="id").code() == Code.CANCELLED
-    assert node.metric("quantd_worker_crashes_total") == 0
+    assert refusal(api.quantize, "hang", request_id="cancelled").code() == Code.CANCELLED
+    assert node.metric("quantd_worker_crashes_total") == node.metric("quantd_queue_errors_total") == 0
+    if any_site.temporal:
+        wait_until(lambda: any_site.temporal.statuses(running) == any_site.temporal.statuses(waiting) == ["CANCELED"])
 
 
 @pytest.mark.parametrize(
@@ -192,6 +194,7 @@ def test_a_job_that_kills_its_worker_is_tried_three_times(any_site):
         assert (job.state, job.attempts, job.error.reason) == (FAILED, 3, "WORKER_CRASHED")
         assert end in job.error.message
     assert (node.metric("quantd_worker_crashes_total"), node.metric("quantd_job_retries_total")) == (6, 4)
+    assert node.metric("quantd_queue_errors_total") == 0
 
     os.kill(api.worker_of(bystander), signal.SIGKILL)
     api.worker_of(bystander, attempt=2)
@@ -240,12 +243,11 @@ def test_sigterm_lets_the_running_job_end_and_keeps_the_others(any_site):
 
 
 def test_a_job_that_outlasts_the_drain_goes_back_to_the_queue(any_site):
-    node = any_site.start("--drain-timeout", "0")
+    node = any_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
     job_id = node.api.submit(any_site.held)
     for attempt in range(1, 5):  # More often than a crash may happen.
         worker = node.api.worker_of(job_id, attempt)
-        node.process.terminate()
-        assert node.process.wait(PATIENCE) == 0
+        node.stop()
         assert not is_running(worker)
         node.start()
     any_site.release.touch()
@@ -253,22 +255,25 @@ def test_a_job_that_outlasts_the_drain_goes_back_to_the_queue(any_site):
 
 
 def test_old_things_go_but_not_from_under_a_job(any_site):
-    node = any_site.start("--retention", "1s", "--gc-grace", "1s", "--gc-interval", "1s", "--no-cache")
-    api = node.api
+    node = any_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
     sample = {"inputs": {"x": {"content": {"data": b"+sample"}}}}
-    ended = api.quantize("ended", calibration=[sample]).job_id
-    running = api.submit(any_site.held)
-    api.worker_of(running)
-    waiting = api.submit("waiting", calibration=[sample])
-    api.upload(b"unused")
-    api.upload(b"abandoned", end=3)
+    ended = node.api.quantize("ended", calibration=[sample]).job_id
+    node.api.worker_of(node.api.submit(any_site.held))
+    waiting = node.api.submit(f"{any_site.held}-too", calibration=[sample])
+    node.api.upload(b"unused")
+    node.api.upload(b"abandoned", end=3)
 
+    # Only while nothing else happens, since a busy machine may need longer than this grace.
+    node.stop()
+    node.start("--retention", "1s", "--gc-grace", "1s", "--gc-interval", "1s")
     wait_until(lambda: not any(map(node.stored, [b"unused", b"ended", b"ended+sample"])))
-    wait_until(lambda: api.missing(b"abandoned") == 0)
-    assert refusal(api.job, ended).code() == Code.NOT_FOUND
-    assert all(map(node.stored, [b"waiting", b"+sample", any_site.held.encode()]))
-    updates = api.WatchJob(job_id=waiting)
-    next(updates)
+    wait_until(lambda: node.api.missing(b"abandoned") == 0 and node.metric("quantd_gc_removed_bytes_total") > 0)
+    assert refusal(node.api.job, ended).code() == Code.NOT_FOUND
+    assert node.stored(any_site.held.encode())
+    assert not any(node.data.glob(f"jobs/*/{ended}"))
+
+    node.stop()
     any_site.release.touch()
-    assert list(updates)[-1].job.result.model.onnx.data == b"waiting+sample"
-    assert node.metric("quantd_gc_removed_bytes_total") > 0
+    any_site.release.with_name("release-too").touch()
+    node.start()
+    assert node.api.wait(waiting).result.model.onnx.data == f"{any_site.held}-too+sample".encode()

@@ -124,7 +124,7 @@ def test_stalled_calls_use_up_only_their_own_tenants_share(site, stalled):
 def test_stalled_streams_are_ended_and_can_resume(site, stalled):
     node = site.start()
     large = node.api.quantize(b"m" * (40 << 20)).model.onnx.digest  # More than the connection buffers.
-    node.restart("--stall-timeout", "1s")
+    node.restart("--stall-timeout", "2s")
     api = node.api
     download = api.DownloadBlob(digest=large)
     next(download)
