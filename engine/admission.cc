@@ -64,8 +64,9 @@ absl::StatusOr<double> CheckBatches(std::initializer_list<const Batches*> lists,
                        SampleSet(inputs, host.open_blob, {row}).Load(0),
                        _.SetPrepend() << whole.NameOf(0) << ": ");
       double bytes = 0;
-      for (const Value& input : sample.inputs)
+      for (const Value& input : sample.inputs) {
         bytes += input.tensor.bytes().size();
+      }
       largest = std::max(largest, bytes);
     }
   }

@@ -24,8 +24,9 @@ int Serve(const ServerOptions& options) {
   // Blocked before any thread starts, so that only sigwait receives them.
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP})
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     sigaddset(&signals, signal);
+  }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // Whoever reads the first line may then close the pipe.
   std::signal(SIGPIPE, SIG_IGN);
@@ -45,8 +46,9 @@ int Serve(const ServerOptions& options) {
   std::cout << server.announcement() << std::flush;
 
   int signal = 0;
-  while (sigwait(&signals, &signal) == 0 && signal == SIGHUP)
+  while (sigwait(&signals, &signal) == 0 && signal == SIGHUP) {
     server.ReloadTokens();
+  }
   LOG(INFO) << "stopping on " << (signal == SIGINT ? "SIGINT" : "SIGTERM");
   sigdelset(&signals, SIGHUP);
   server.Drain([&signals] {

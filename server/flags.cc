@@ -171,8 +171,9 @@ void FillInDefaults(const CLI::App& app, ServerOptions& options) {
                              ? std::numeric_limits<uint64_t>::max()
                              : UsableMemoryBytes() / 10 * 9;
   }
-  if (pool.worker_memory_limit == 0)
+  if (pool.worker_memory_limit == 0) {
     pool.worker_memory_limit = pool.memory_budget;
+  }
   if (options.is_private) {
     options.no_cache = true;
     options.drain_timeout = absl::ZeroDuration();

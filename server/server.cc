@@ -31,8 +31,9 @@ absl::Status CheckAddresses(const ServerOptions& options) {
     RETURN_IF_ERROR(CheckHostAndPort("--health-listen", options.health_listen));
   }
   const RpcOptions& rpc = options.rpc;
-  if (options.role == Role::kWorker || IsUnixSocket(rpc.listen))
+  if (options.role == Role::kWorker || IsUnixSocket(rpc.listen)) {
     return absl::OkStatus();
+  }
   RETURN_IF_ERROR(CheckHostAndPort("--listen", rpc.listen));
   if (IsLoopback(rpc.listen)) return absl::OkStatus();
   if (rpc.tokens_file.empty() && rpc.tls_client_ca.empty() && !rpc.insecure) {

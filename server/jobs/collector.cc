@@ -78,8 +78,9 @@ class Collector {
     // Inputs go before results, since their owners can send them again.
     for (const StoredFile& file : files_) {
       if (stop_.HasBeenNotified()) return ShuttingDown();
-      if (file.last_use < expired || IsOverBudget())
+      if (file.last_use < expired || IsOverBudget()) {
         RemoveIfUnreferenced(file.path);
+      }
     }
     return RemoveJobs(
         [&](const JobRecord& job) {

@@ -48,8 +48,9 @@ absl::StatusOr<JobRecord> NewRecord(const Tenant& tenant, server::Work& work) {
   }
   job.set_request_id(request.request_id());
   job.set_model_name(FitStatusMessage(request.model().name()));
-  if (request.has_max_inline_bytes())
+  if (request.has_max_inline_bytes()) {
     record.set_max_inline_bytes(request.max_inline_bytes());
+  }
   request.clear_request_id();
   request.clear_max_inline_bytes();
   return record;
@@ -70,8 +71,9 @@ absl::StatusOr<JobRecord> Intake::Submit(const Tenant& tenant,
   } else if (stored.ok() && stored->job().state() == v1::JOB_STATE_QUEUED) {
     stored = queue_.Add(*stored);  // The first call may have died halfway.
   }
-  if (!stored.ok() || stored->work().sha256() == record.work().sha256())
+  if (!stored.ok() || stored->work().sha256() == record.work().sha256()) {
     return stored;
+  }
   return absl::AlreadyExistsError(
       absl::StrCat("request_id '", record.job().request_id(),
                    "' belongs to job ", record.job().id(),

@@ -49,8 +49,9 @@ void ResultCache::Remember(const JobRecord& job, const std::string& key) const {
 absl::Status ResultCache::Prune(const std::vector<JobRecord>& jobs,
                                 absl::Time cutoff) const {
   std::set<fs::path> live;
-  for (const JobRecord& job : jobs)
+  for (const JobRecord& job : jobs) {
     live.insert(PathOf(job.tenant(), job.cache_key()));
+  }
   ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
                    ListAtDepth(data_folder_ / "cache", 2));
   for (const fs::path& entry : entries) {

@@ -52,8 +52,9 @@ class SqliteJobQueue final : public JobQueue {
   absl::StatusOr<JobRecord> Add(const JobRecord& record) override {
     const absl::MutexLock lock(mutex_);
     const JobKey key = KeyOf(record);
-    if (auto earlier = Find(key); !absl::IsNotFound(earlier.status()))
+    if (auto earlier = Find(key); !absl::IsNotFound(earlier.status())) {
       return earlier;
+    }
     if (!HasEnded(record)) {
       RETURN_IF_ERROR(CheckRoomLocked(key.tenant));
     }
@@ -77,8 +78,9 @@ class SqliteJobQueue final : public JobQueue {
     const absl::MutexLock lock(mutex_);
     const std::shared_ptr<OpenJob> job = FindOpen(key);
     if (job == nullptr) return Find(key);
-    if (job->record.revision() == revision)
+    if (job->record.revision() == revision) {
       job->changed.WaitWithTimeout(&mutex_, timeout);
+    }
     return job->record;
   }
 

@@ -31,8 +31,9 @@ absl::StatusOr<JobPosition> ParsePageToken(const Tenant& tenant,
       absl::StrSplit(token, absl::MaxSplits('-', 1));
   JobPosition last = {.id = parts.second};
   if (absl::SimpleAtoi(parts.first, &last.create_nanos) &&
-      JobKey::Parse(tenant, last.id).ok())
+      JobKey::Parse(tenant, last.id).ok()) {
     return last;
+  }
   return absl::InvalidArgumentError(
       "page_token is not the next_page_token of an earlier answer");
 }
@@ -45,8 +46,9 @@ absl::StatusOr<server::Outcome> OutcomeOf(const BlobStore& store,
   server::Outcome outcome;
   RETURN_IF_ERROR(
       ReadMessage(store, KeyOf(ended).tenant, ended.outcome(), outcome));
-  if (outcome.has_quantize())
+  if (outcome.has_quantize()) {
     outcome.mutable_quantize()->set_job_id(ended.job().id());
+  }
   return outcome;
 }
 

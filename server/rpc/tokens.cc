@@ -48,12 +48,14 @@ absl::StatusOr<Tokens> Tokens::Parse(std::string text) {
       return fault(absl::StrCat("a token is at least ", kMinTokenLength,
                                 " printable ASCII characters"));
     }
-    if (!seen.insert(token).second)
+    if (!seen.insert(token).second) {
       return fault("an earlier line has the same token");
+    }
     tokens.entries_.push_back({Sha256Hex(token), *tenant});
   }
-  if (tokens.entries_.empty())
+  if (tokens.entries_.empty()) {
     return absl::InvalidArgumentError("it has no tokens");
+  }
   return tokens;
 }
 
@@ -61,8 +63,9 @@ std::optional<Tenant> Tokens::TenantOf(std::string_view token) const {
   const std::string sha256 = Sha256Hex(token);
   const Entry* match = nullptr;
   for (const Entry& entry : entries_) {
-    if (CRYPTO_memcmp(entry.sha256.data(), sha256.data(), sha256.size()) == 0)
+    if (CRYPTO_memcmp(entry.sha256.data(), sha256.data(), sha256.size()) == 0) {
       match = &entry;
+    }
   }
   return match == nullptr ? std::nullopt : std::optional(match->tenant);
 }

@@ -122,8 +122,9 @@ absl::StatusOr<std::vector<StoredFile>> BlobStore::ListFiles() const {
     ASSIGN_OR_RETURN(const std::vector<fs::path> paths,
                      ListAtDepth(folder_ / name, depth));
     for (const fs::path& path : paths) {
-      if (const std::optional<StoredFile> file = Stat(path))
+      if (const std::optional<StoredFile> file = Stat(path)) {
         files.push_back(*file);
+      }
     }
   }
   return files;
@@ -142,8 +143,9 @@ absl::Status BlobStore::RequireSpace(uint64_t bytes) const {
   const uint64_t reserved =
       std::min<uint64_t>(kReservedBytes, space.capacity / 20);
   // Some network file systems give no sizes.
-  if (space.capacity == 0 || bytes + reserved <= space.available)
+  if (space.capacity == 0 || bytes + reserved <= space.available) {
     return absl::OkStatus();
+  }
   return FileError(ENOSPC, folder_);
 }
 

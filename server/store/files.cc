@@ -67,8 +67,9 @@ absl::StatusOr<std::vector<fs::path>> ListFolder(const fs::path& folder) {
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     entries.push_back(entry->path());
   }
-  if (error && error.value() != ENOENT && error.value() != ENOTDIR)
+  if (error && error.value() != ENOENT && error.value() != ENOTDIR) {
     return FileError(error.value(), folder);
+  }
   return entries;
 }
 
@@ -133,8 +134,9 @@ absl::StatusOr<std::string> ReadAt(int file, const fs::path& path,
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat info{};
-  if (!file.valid() || fstat(file.get(), &info) != 0)
+  if (!file.valid() || fstat(file.get(), &info) != 0) {
     return OpenError(errno, path);
+  }
   return ReadAt(file.get(), path, 0, info.st_size);
 }
 

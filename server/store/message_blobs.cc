@@ -31,8 +31,9 @@ v1::Digest DigestOfMessage(const Tenant& tenant, const MessageLite& message) {
 absl::StatusOr<BlobKey> PutMessage(BlobStore& store, const Tenant& tenant,
                                    const MessageLite& message) {
   const std::string bytes = Serialize(message);
-  if (bytes.empty())
+  if (bytes.empty()) {
     return absl::InvalidArgumentError("the request is too large to store");
+  }
   return store.Put(tenant, bytes);
 }
 

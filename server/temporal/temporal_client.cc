@@ -76,7 +76,7 @@ absl::Status TemporalClient::Start(const std::string& task_queue,
   temporal::IgnoredResponse response;
   const absl::Status status =
       Call("StartActivityExecution", request, response, kCallTimeout);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("Temporal did not take the job: ", status.message()));
 }

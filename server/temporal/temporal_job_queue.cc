@@ -38,12 +38,14 @@ absl::StatusOr<JobRecord> UnfinishedJob(const RecordFiles& records,
                                         const std::string& activity_id) {
   const std::vector<std::string> parts = absl::StrSplit(activity_id, '/');
   const absl::StatusOr<Tenant> tenant = Tenant::Named(parts.front());
-  if (parts.size() != 3 || !tenant.ok())
+  if (parts.size() != 3 || !tenant.ok()) {
     return absl::NotFoundError("not a job's activity");
+  }
   ASSIGN_OR_RETURN(const JobKey key, JobKey::Parse(*tenant, parts[1]));
   ASSIGN_OR_RETURN(JobRecord record, records.Get(key));
-  if (HasEnded(record) || ActivityId(record) != activity_id)
+  if (HasEnded(record) || ActivityId(record) != activity_id) {
     return key.NotFound();
+  }
   return record;
 }
 
@@ -113,11 +115,12 @@ class TemporalJobQueue final : public JobQueue {
       stored = records_.Add(record);
     }
     if (!stored.ok() || HasEnded(*stored)) return stored;
-    const absl::Status started = StartActivity(*stored);
+    absl::Status started = StartActivity(*stored);
     if (started.ok()) return stored;
     // With a request_id, another call may have been told that it is accepted.
-    if (record.job().request_id().empty())
+    if (record.job().request_id().empty()) {
       records_.Remove(record).IgnoreError();
+    }
     return started;
   }
 

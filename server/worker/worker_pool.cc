@@ -122,8 +122,9 @@ absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
 absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
                                           Worker::Heartbeat heartbeat) {
   // An equal job may have ended meanwhile, or the API server has another CPU.
-  if (std::optional<JobRecord> earlier = parts_.cache.Find(job))
+  if (std::optional<JobRecord> earlier = parts_.cache.Find(job)) {
     return *std::move(earlier);
+  }
   RETURN_IF_ERROR(CheckMemoryEstimate(job.job().estimated_memory_bytes(),
                                       options_.worker_memory_limit));
 

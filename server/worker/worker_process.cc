@@ -42,8 +42,9 @@ std::vector<char*> WorkerEnvironment() {
     for (const char* prefix :
          {"ONEDNN_", "DNNL_", "OMP_", "GOMP_", "KMP_", "MALLOC_", "LD_",
           "TMPDIR=", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="}) {
-      if (std::string_view(*variable).starts_with(prefix))
+      if (std::string_view(*variable).starts_with(prefix)) {
         kept.push_back(*variable);
+      }
     }
   }
   kept.push_back(nullptr);

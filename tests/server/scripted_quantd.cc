@@ -85,8 +85,8 @@ absl::StatusOr<std::string> FollowScript(const v1::Model& model,
     return absl::InvalidArgumentError(
         absl::StrCat("node '", std::string(100'000, '\xff'), "' is wrong"));
   }
-  const std::string hoard(script == "hog" ? 300 << 20 : 0, 'h');
-  if (script == "hang" || script == "hog") AwaitFile("", host);
+  const SharedBytes hoard(std::string(script == "hog" ? 300 << 20 : 0, 'h'));
+  if (script == "hang" || hoard.size() > 0) AwaitFile("", host);
   if (absl::ConsumePrefix(&script, "await ")) AwaitFile(script, host);
   return std::string(onnx.view());
 }
@@ -105,8 +105,9 @@ absl::StatusOr<QuantizeResult> ScriptedQuantize(
   ASSIGN_OR_RETURN(result.plan.json, host.open_blob(request.plan().json()));
   ASSIGN_OR_RETURN(result.plan.weights,
                    host.open_blob(request.plan().weights()));
-  if (request.dump_stages())
+  if (request.dump_stages()) {
     result.stages.push_back({"1-import", {SharedBytes(script)}});
+  }
   if (script == "miss") return result;
   result.report.mutable_verdict()->set_passed(true);
   ASSIGN_OR_RETURN(result.model, Echo(request, host, script));
