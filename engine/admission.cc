@@ -15,6 +15,7 @@
 #include "engine/instructions.h"
 #include "engine/options.h"
 #include "engine/quantize/selection.h"
+#include "engine/refine/effort.h"
 #include "engine/source.h"
 
 namespace quantd {
@@ -106,15 +107,25 @@ double WeightBytes(const Source& source) {
          (kCopiesOfPackedWeights * std::min(bytes, kMaxPackedBytes));
 }
 
-absl::StatusOr<double> ActivationBytes(
+// The size of the largest activation, once the batches have been checked.
+absl::StatusOr<double> CheckedActivation(
     const Model& model, std::initializer_list<const Batches*> lists,
     const Host& host) {
   ASSIGN_OR_RETURN(const double sample_bytes,
                    CheckBatches(lists, model.graph.inputs, host));
   const double largest = LargestActivation(model, sample_bytes);
   // The task refuses such a tensor, and names it.
-  if (largest > kMaxTensorBytes) return 0;
-  return host.threads * kLiveActivations * largest;
+  return largest > kMaxTensorBytes ? 0 : largest;
+}
+
+// Refinement copies the weights, and holds many samples side by side.
+double RefinementBytes(const Source& source, double activation,
+                       const Effort& effort) {
+  const double weights = source.files.TotalBytes();
+  if (weights > effort.max_model_bytes) return 0;
+  const double most =
+      std::max<double>(effort.walk_bytes, Effort().widest_samples * activation);
+  return weights + std::min(effort.widest_samples * activation, most);
 }
 
 }  // namespace
@@ -130,10 +141,12 @@ absl::StatusOr<uint64_t> AdmitQuantize(const v1::QuantizeModelRequest& request,
   RETURN_IF_ERROR(CheckSources(asked.SourcesOf(request, source.model),
                                source.model.graph.inputs));
   ASSIGN_OR_RETURN(
-      const double activations,
-      ActivationBytes(source.model,
-                      {&request.calibration(), &request.evaluation()}, host));
-  return kBaseBytes + WeightBytes(source) + activations;
+      const double activation,
+      CheckedActivation(source.model,
+                        {&request.calibration(), &request.evaluation()}, host));
+  return kBaseBytes + WeightBytes(source) +
+         (host.threads * kLiveActivations * activation) +
+         RefinementBytes(source, activation, EffortFor(asked.options));
 }
 
 absl::StatusOr<uint64_t> AdmitCompare(const v1::CompareModelsRequest& request,
@@ -143,9 +156,11 @@ absl::StatusOr<uint64_t> AdmitCompare(const v1::CompareModelsRequest& request,
                    LoadSource(request.reference(), host.open_blob));
   ASSIGN_OR_RETURN(const Source second,
                    LoadSource(request.candidate(), host.open_blob));
-  ASSIGN_OR_RETURN(const double activations,
-                   ActivationBytes(first.model, {&request.evaluation()}, host));
-  return kBaseBytes + WeightBytes(first) + WeightBytes(second) + activations;
+  ASSIGN_OR_RETURN(
+      const double activation,
+      CheckedActivation(first.model, {&request.evaluation()}, host));
+  return kBaseBytes + WeightBytes(first) + WeightBytes(second) +
+         (host.threads * kLiveActivations * activation);
 }
 
 absl::StatusOr<uint64_t> AdmitSplit(const v1::SplitModelRequest& request,
