@@ -17,8 +17,9 @@ std::optional<Bounds> PlannedRange(const v1::Plan& plan,
                                    const std::string& value) {
   const auto grid =
       std::ranges::find(plan.activations(), value, &v1::TensorPlan::name);
-  if (grid != plan.activations().end() && !grid->scales().empty())
+  if (grid != plan.activations().end() && !grid->scales().empty()) {
     return EndsOf(*grid);
+  }
   const std::vector<const Node*> readers = index.Consumers(value);
   if (readers.size() != 1 || !readers[0]->Is("Transpose")) return std::nullopt;
   return PlannedRange(plan, index, readers[0]->outputs[0]);
@@ -54,8 +55,9 @@ DataSources Instructions::SourcesOf(const v1::QuantizeModelRequest& request,
                                     const Model& prepared) const {
   DataSources sources{request.calibration(), request.evaluation(), std::nullopt,
                       calibrates()};
-  if (options.has_random_batches())
+  if (options.has_random_batches()) {
     sources.random_batches = options.random_batches();
+  }
   // Ranges from real data tell whether pixels go up to 1 or to 255.
   if (plan && NeedsCalibration(options)) {
     const GraphIndex index(prepared);

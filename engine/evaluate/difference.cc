@@ -168,8 +168,9 @@ bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,
   };
   return std::ranges::equal(
       expected, actual, [&](const Tensor& wanted, const Tensor& got) {
-        if (wanted.type() != got.type() || wanted.shape() != got.shape())
+        if (wanted.type() != got.type() || wanted.shape() != got.shape()) {
           return false;
+        }
         if (!IsFloat(wanted.type())) return wanted.bytes() == got.bytes();
         return std::ranges::equal(
             Cast(wanted, DType::kFloat64)->values<double>(),

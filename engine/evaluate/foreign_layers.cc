@@ -117,8 +117,9 @@ void AnalyseForeignLayers(const Model& reference, const Model& candidate,
   }
   for (int i = 0; i < report.layers_size(); ++i) {
     const auto found = total.find(values[i]);
-    if (found != total.end())
+    if (found != total.end()) {
       report.mutable_layers(i)->set_sqnr_db(found->second.SqnrDb());
+    }
   }
 }
 

@@ -148,8 +148,9 @@ void WarnOfUnreachedLayers(v1::Report& report) {
 absl::flat_hash_set<std::string> WatchedValues(const Network& network,
                                                const v1::Plan& plan) {
   absl::flat_hash_set<std::string> values;
-  for (const v1::TensorPlan& grid : plan.activations())
+  for (const v1::TensorPlan& grid : plan.activations()) {
     values.insert(grid.name());
+  }
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];
     if (!IsAnalysed(layer, plan.layers(i))) continue;

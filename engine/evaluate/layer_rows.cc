@@ -39,8 +39,9 @@ std::vector<LayerRow> DescribeLayers(const Network& network,
         if (origin != decided.name()) row.add_fused_nodes(origin);
       }
     }
-    if (!decided.weights().empty())
+    if (!decided.weights().empty()) {
       row.set_weight_bits(BitsOf(decided.weights(0)));
+    }
     if (decided.dynamic_range()) row.set_input_bits(8);
     if (decided.inputs().empty()) continue;
     row.set_input_bits(BitsOf(*grids.activations.at(decided.inputs(0))));

@@ -89,11 +89,13 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
            quantized ? Mode::kAsWritten : Mode::kStock, /*list_nodes=*/false);
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
-  if (!model.ok())
+  if (!model.ok()) {
     model = Load({contained.onnx}, imported, Mode::kAsWritten,
                  /*list_nodes=*/false);
-  if (!model.ok())
+  }
+  if (!model.ok()) {
     return ExplainLoadFailure(model.status().message(), imported);
+  }
   model->Feed(contained);
   return model;
 }
@@ -119,8 +121,9 @@ absl::StatusOr<StockModel> StockModel::LoadCandidate(const ModelFiles& files,
                    MakeSelfContained(files));
   absl::StatusOr<StockModel> model =
       Load({contained.onnx}, imported, Mode::kStock, /*list_nodes=*/true);
-  if (!model.ok())
+  if (!model.ok()) {
     return ExplainLoadFailure(model.status().message(), imported);
+  }
   std::ranges::transform(reference.graph.inputs, model->input_names_.begin(),
                          &Port::name);
   model->Feed(contained);

@@ -33,7 +33,7 @@ void PackFourBits(Editor& editor) {
   absl::flat_hash_map<std::string, std::string> packed;
   editor.ForEach([&](const Node& node) {
     const int position = node.Is("MatMulInteger") ? 1 : 0;
-    const std::string name = node.Input(position);
+    const std::string& name = node.Input(position);
     const Tensor* weights = editor.Constant(name, DType::kInt8);
     if (!weights || weights->size() < kMinElements ||
         std::ranges::any_of(weights->values<int8_t>(), [](int8_t value) {
@@ -42,9 +42,10 @@ void PackFourBits(Editor& editor) {
       return;
     }
     std::string& value = packed[name];
-    if (value.empty())
+    if (value.empty()) {
       value =
           editor.AddConstant(absl::StrCat(name, "_packed"), Packed(*weights));
+    }
     if (node.Is("Cast") ||
         (node.Get<int64_t>("block_size", 0) > 0 && node.Input(2).empty())) {
       return editor.SetInput(node, position, value);

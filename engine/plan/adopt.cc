@@ -172,8 +172,9 @@ class Adopter {
         }
       }
     }
-    if (!plan.output_channel_factors().empty())
+    if (!plan.output_channel_factors().empty()) {
       levelled_.insert(layer.output());
+    }
     return absl::OkStatus();
   }
 
@@ -182,8 +183,9 @@ class Adopter {
   bool BiasOverflows(const Layer& layer, const v1::LayerPlan& plan) const {
     const Tensor* bias = network_.index.Constant(layer.Bias(), DType::kFloat32);
     if (!bias || layer.role != Role::kProduct || plan.inputs().empty() ||
-        plan.weights(0).scales().empty())
+        plan.weights(0).scales().empty()) {
       return false;
+    }
     const std::vector<float> scales =
         BiasScales(*grids_.at(plan.inputs(0)),
                    Unlevelled(plan.weights(0), plan.output_channel_factors()));

@@ -219,8 +219,9 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
       largest[channel] = std::max(largest[channel], std::abs(weight));
     }
   });
-  if (method == v1::WEIGHT_SCALE_MSE)
+  if (method == v1::WEIGHT_SCALE_MSE) {
     ShrinkToLeastError(weights, grid, largest);
+  }
   std::vector<double> safe(count);
   if (accumulation && accumulation->channel_axis) {
     safe = SafeScales(weights, *accumulation);
@@ -235,8 +236,9 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
     const float threshold =
         largest[channel] == 0 && !fits ? 1 : largest[channel];
     double scale = std::max<double>(threshold / steps, safe[channel]);
-    if (method == v1::WEIGHT_SCALE_POWER2)
+    if (method == v1::WEIGHT_SCALE_POWER2) {
       scale = std::exp2(std::ceil(std::log2(scale)));
+    }
     grid.add_scales(std::max(static_cast<float>(scale), kMinScale));
   }
 }

@@ -177,8 +177,9 @@ void ForEachLeadingTo(bool (*is_end)(const Node&), bool (*passes)(const Layer&),
                                            });
     if (!leads) continue;
     visit(*layer);
-    if (is_end(*layer->node) || passes(*layer))
+    if (is_end(*layer->node) || passes(*layer)) {
       leading.insert(layer->node->inputs.begin(), layer->node->inputs.end());
+    }
   }
 }
 
@@ -193,9 +194,10 @@ void KeepMasksFloat(std::vector<Layer>& layers) {
       },
       layers,
       [](Layer& layer) {
-        if (layer.node->Is("Add"))
+        if (layer.node->Is("Add")) {
           layer.obstacle =
               "it may add an attention mask, which no grid can hold";
+        }
       });
 }
 
@@ -224,8 +226,9 @@ void AvoidOpenVinoFaults(std::vector<Layer>& layers) {
 }
 
 Output OutputOf(const Node& node, Role role, const Rules& rules) {
-  if (role != kProduct)
+  if (role != kProduct) {
     return role == kResidual ? Output::kFloat : Output::kRounded;
+  }
   return node.Is("Gemm") || node.Is("MatMul") ? rules.matmul_output
                                               : rules.conv_output;
 }

@@ -132,7 +132,7 @@ class QdqNotation : public Notation {
     const std::string scales = editor_.ComputeBefore(
         product, absl::StrCat(product.outputs[0], "_scale"),
         {"Mul", {data[1], parameters[0]}});
-    const std::string bias = product.Input(2);
+    const Node add_bias{"Add", {product.Input(2)}};
     editor_.Fuse({}, product,
                  {"MatMulInteger",
                   {data[0],
@@ -141,7 +141,9 @@ class QdqNotation : public Notation {
                    data[2], parameters[1]}});
     const Node& cast = editor_.Append(product, "_sums", ToFloat());
     const Node& scaled = editor_.Append(cast, "_unscaled", {"Mul", {scales}});
-    if (!bias.empty()) editor_.Append(scaled, "_product", {"Add", {bias}});
+    if (!add_bias.inputs[0].empty()) {
+      editor_.Append(scaled, "_product", add_bias);
+    }
   }
 
   // The table is never expanded: only the rows looked up are.

@@ -77,7 +77,7 @@ class Realizer {
   // MatMul and Add integer. Other runtimes round a float one themselves.
   void RoundBias(const Layer& layer, const v1::LayerPlan& plan,
                  const v1::TensorPlan& input) {
-    const std::string name = layer.Bias();
+    const std::string& name = layer.Bias();
     std::vector<float> bias = editor_.Constant(name)->ToVector<float>();
     for (int c = 0; c < plan.output_channel_factors_size(); ++c) {
       bias[c] /= plan.output_channel_factors(c);

@@ -56,8 +56,9 @@ Factor Factorize(const Matrix& inputs, int64_t depth) {
   std::ranges::stable_sort(factor.order, {},
                            [&](int64_t i) { return gram->row(i)[i]; });
   double mean = 0;
-  for (int64_t i = 0; i < size; ++i)
+  for (int64_t i = 0; i < size; ++i) {
     mean += gram->row(i)[i] / static_cast<double>(size);
+  }
   const double floor = std::max(kLeastDamping * mean, 1e-30);
   const double distrust = static_cast<double>(depth) / inputs.rows;
 
@@ -91,8 +92,9 @@ void SolveLower(const Matrix& lower, const Matrix& y) {
     AddProduct(-1, lower.Rows(first, count).Columns(0, first), y.Rows(0, first),
                y.Rows(first, count));
     for (int64_t k = first; k < first + count; ++k) {
-      for (int64_t j = first; j < k; ++j)
+      for (int64_t j = first; j < k; ++j) {
         SubtractScaled(lower.row(k)[j], y.row(j), y.row(k), y.columns);
+      }
       for (int64_t o = 0; o < y.columns; ++o) y.row(k)[o] /= lower.row(k)[k];
     }
   }
@@ -115,8 +117,9 @@ class Rounder {
     const Buffer weights(linear_.depth(), outputs_);
     for (int64_t k = 0; k < linear_.depth(); ++k) {
       const float* from = linear_.weights->values<float>().data() + Offset(k);
-      for (int64_t o = 0; o < outputs_; ++o)
+      for (int64_t o = 0; o < outputs_; ++o) {
         weights->row(k)[o] = from[o * linear_.output_stride];
+      }
     }
     const Buffer residual(inputs.rows, outputs_);
     AddProduct(1, errors, *weights, *residual);
@@ -126,8 +129,9 @@ class Rounder {
       const Buffer changes(size, outputs_);
       AddTransposedProduct(1, inputs.Columns(first, size), *residual, *changes);
       RoundBlock(factor, first, weights->Rows(first, size), *changes);
-      if (first + size < linear_.depth())
+      if (first + size < linear_.depth()) {
         AddProduct(-1, inputs.Columns(first, size), *changes, *residual);
+      }
       first += size;
     }
   }
@@ -155,8 +159,9 @@ class Rounder {
     const Matrix& lower = *factor.lower;
     const Buffer sorted(size, outputs_);
     const Matrix& y = *sorted;  // Its rows turn into d, from the last.
-    for (int64_t k = 0; k < size; ++k)
+    for (int64_t k = 0; k < size; ++k) {
       std::copy_n(changes.row(factor.order[k]), outputs_, y.row(k));
+    }
     SolveLower(lower, y);
     const auto limit = static_cast<float>(grid_.max() - grid_.zero_point());
     for (int64_t end = size; end > 0; end -= kPanel) {
@@ -165,8 +170,9 @@ class Rounder {
           -1, lower.Rows(end, size - end).Columns(start, end - start),
           y.Rows(end, size - end), y.Rows(start, end - start));
       for (int64_t k = end - 1; k >= start; --k) {
-        for (int64_t j = k + 1; j < end; ++j)
+        for (int64_t j = k + 1; j < end; ++j) {
           SubtractScaled(lower.row(j)[k], y.row(j), y.row(k), outputs_);
+        }
         const int64_t input = factor.order[k];
         float* to = result_ + Offset(first_input + input);
         for (int64_t o = 0; o < outputs_; ++o) {

@@ -156,8 +156,9 @@ Balance ChooseBalance(const BalanceProblem& problem) {
   const Balancer balancer(problem);
   Balance best{std::vector<float>(problem.allowed.size(), 1)};
   int64_t count = 1;
-  for (const BalancedTensor& tensor : problem.tensors)
+  for (const BalancedTensor& tensor : problem.tensors) {
     count = std::max(count, tensor.seen->count);
+  }
   const double unbalanced = balancer.Noise(best.factors);
   for (const double strength : {0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0}) {
     std::vector<float> factors = balancer.Factors(strength);

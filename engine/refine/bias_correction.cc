@@ -13,8 +13,9 @@ std::vector<double> Centre(const Matrix& patches) {
   for (int64_t row = 0; row < patches.rows; ++row) {
     float* values = patches.row(row);
 #pragma omp simd
-    for (int64_t i = 0; i < patches.columns; ++i)
+    for (int64_t i = 0; i < patches.columns; ++i) {
       values[i] -= static_cast<float>(mean[i]);
+    }
   }
   return mean;
 }

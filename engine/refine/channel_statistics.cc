@@ -11,8 +11,9 @@ namespace {
 ChannelStatistics OfValue(const Value& value, int axis) {
   const int rank = value.tensor.rank();
   if (value.tensor.type() != DType::kFloat32 || std::max(axis, 0) >= rank ||
-      value.tensor.size() == 0)
+      value.tensor.size() == 0) {
     return {.is_usable = false};
+  }
   if (axis < 0) axis = rank - 1;
   const bool is_last = value.channels_last && axis == 1;
   const Tensor tensor = is_last ? value.tensor : value.Plain();
@@ -90,8 +91,9 @@ absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
     const auto observe = [&](size_t, const Frontier& values) {
       for (const auto& [name, value] : values) {
         const auto axis = axes.find(name);
-        if (axis != axes.end() && !seen.contains(name))
+        if (axis != axes.end() && !seen.contains(name)) {
           seen[name] = OfValue(value, axis->second);
+        }
       }
       return absl::OkStatus();
     };
@@ -102,8 +104,9 @@ absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
   StatisticsByChannel total;
   RETURN_IF_ERROR(runner.MapReduce(
       samples, of_sample, [&](const StatisticsByChannel& seen) {
-        for (const auto& [name, one] : seen)
+        for (const auto& [name, one] : seen) {
           Merge(one, 1.0 / samples.size(), total[name]);
+        }
       }));
   return total;
 }

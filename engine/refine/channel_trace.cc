@@ -59,8 +59,9 @@ class Tracer {
       passed = passed || Transform(*layer, values) || Keep(*layer, values);
     }
     if (!passed) {
-      for (const Port& input : step.floats.model().graph.inputs)
+      for (const Port& input : step.floats.model().graph.inputs) {
         Fix(input.name);
+      }
     }
     for (const std::string& value : step.expiring) scattered_.erase(value);
     return absl::OkStatus();
@@ -204,8 +205,9 @@ class Tracer {
     for (size_t i = 0; i < (node.Is("Concat") ? node.inputs.size() : 1); ++i) {
       const std::string& input = node.inputs[i];
       if (index_.Constant(input) ||
-          values.at(input).tensor.type() != DType::kFloat32)
+          values.at(input).tensor.type() != DType::kFloat32) {
         return false;
+      }
       const Shape shape = values.at(input).shape();
       const ChannelMap* map = MapOf(input);
       const auto scattered = scattered_.find(input);

@@ -40,8 +40,9 @@ std::vector<Bounds> AllowedFactors(const Network& network,
   };
   for (const Layer* maker : trace.makers) {
     const bool normalizes = maker->node->Is("LayerNormalization");
-    if (!(normalizes ? network.options.smooth() : network.options.equalize()))
+    if (!(normalizes ? network.options.smooth() : network.options.equalize())) {
       fix(maker->output());
+    }
   }
   for (const auto& [tensor, map] : trace.tensors) {
     if (!statistics.at(tensor).is_usable) fix(tensor);
@@ -50,8 +51,9 @@ std::vector<Bounds> AllowedFactors(const Network& network,
   // must still do so in the same place.
   for (const auto& [tensor, bound] : trace.clipped) {
     const auto map = trace.tensors.find(tensor);
-    if (map == trace.tensors.end() || !statistics.at(tensor).is_usable)
+    if (map == trace.tensors.end() || !statistics.at(tensor).is_usable) {
       continue;
+    }
     for (size_t c = 0; c < map->second.factors.size(); ++c) {
       Bounds& range = allowed[map->second.factors[c]];
       range = {1, std::clamp(bound / statistics.at(tensor).largest[c], 1.0F,
@@ -71,8 +73,9 @@ std::map<int, Group> FindGroups(const Network& network,
   DisjointSets sets(trace.factor_count);
   for (const auto& [tensor, map] : trace.tensors) {
     if (!outline.activations.contains(tensor) ||
-        !statistics.at(tensor).is_usable)
+        !statistics.at(tensor).is_usable) {
       continue;
+    }
     rounded.emplace_back(tensor, &map);
     const int free = std::ranges::max(map.factors);
     for (const int factor : map.factors) {
@@ -88,8 +91,9 @@ std::map<int, Group> FindGroups(const Network& network,
     const ChannelStatistics& seen = statistics.at(tensor);
     BalancedTensor& added =
         group.problem.tensors.emplace_back(&seen, seen.Ranges());
-    for (const int factor : map->factors)
+    for (const int factor : map->factors) {
       added.factors.push_back(group.PlaceOf(factor, allowed));
+    }
   }
   for (const Layer* reader : trace.readers) {
     const v1::LayerPlan& decided = *outline.layers.at(reader->node->name);
@@ -114,8 +118,9 @@ void Equalize(const Network& network, const v1::Plan& outline,
     group.problem.rounds_adaptively = network.options.adaptive_rounding();
     const Balance balance = ChooseBalance(group.problem);
     if (balance.gain_db < kMinGainDb) continue;
-    for (const auto& [factor, place] : group.places)
+    for (const auto& [factor, place] : group.places) {
       chosen[factor] = balance.factors[place];
+    }
   }
 
   // Empty if all are 1.
@@ -123,11 +128,13 @@ void Equalize(const Network& network, const v1::Plan& outline,
     std::vector<float> factors;
     if (const auto map = trace.tensors.find(tensor);
         map != trace.tensors.end()) {
-      for (const int factor : map->second.factors)
+      for (const int factor : map->second.factors) {
         factors.push_back(chosen[factor]);
+      }
     }
-    if (std::ranges::count(factors, 1.0F) == std::ssize(factors))
+    if (std::ranges::count(factors, 1.0F) == std::ssize(factors)) {
       factors.clear();
+    }
     return factors;
   };
   for (const Layer* maker : trace.makers) {

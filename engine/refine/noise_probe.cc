@@ -26,11 +26,13 @@ Value Rounded(const Value& value, const v1::TensorPlan& grid,
                 value.channels_last || !factors.empty()};
   const std::span<float> values = rounded.tensor.mutable_values<float>();
   std::ranges::copy(source.values<float>(), values.begin());
-  for (size_t i = 0; i < values.size() && !factors.empty(); ++i)
+  for (size_t i = 0; i < values.size() && !factors.empty(); ++i) {
     values[i] /= factors[i % factors.size()];
+  }
   RoundToGrid(grid, values);
-  for (size_t i = 0; i < values.size() && !factors.empty(); ++i)
+  for (size_t i = 0; i < values.size() && !factors.empty(); ++i) {
     values[i] *= factors[i % factors.size()];
+  }
   return rounded;
 }
 
@@ -57,8 +59,9 @@ std::map<std::string, std::vector<std::string>> GridFamilies(
   std::map<std::string, std::vector<std::string>> families;
   std::map<std::string, std::string> founder_of;
   const auto add = [&](const std::string& tensor, const std::string& founder) {
-    if (founder_of.try_emplace(tensor, founder).second)
+    if (founder_of.try_emplace(tensor, founder).second) {
       families[founder].push_back(tensor);
+    }
   };
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];
@@ -85,11 +88,13 @@ Disturbance RoundingOf(const Steps& steps, const v1::Plan& plan,
     const Graph& piece = step.floats.model().graph;
     const bool makes =
         std::ranges::count(piece.outputs, tensor, &Port::name) > 0;
-    if (!makes && std::ranges::count(piece.inputs, tensor, &Port::name) == 0)
+    if (!makes && std::ranges::count(piece.inputs, tensor, &Port::name) == 0) {
       continue;
+    }
     std::span<const float> factors;
-    if (makes && step.layer)
+    if (makes && step.layer) {
       factors = plan.layers(*step.layer).output_channel_factors();
+    }
     return {i, [&grid, &step, factors, makes](Frontier& frontier) {
               Value& value = frontier.at(grid.name());
               value = Rounded(value, grid, factors);
@@ -139,14 +144,16 @@ absl::StatusOr<std::vector<double>> MeasureNoise(
           std::clamp<double>(affordable, kMinSamples, effort.noise_samples))),
       measure, [&](const Differences& differences) {
         for (size_t i = 0; i < total.size(); ++i) {
-          for (size_t output = 0; output < total[i].size(); ++output)
+          for (size_t output = 0; output < total[i].size(); ++output) {
             total[i][output] += differences[i][output];
+          }
         }
       }));
   std::vector<double> noise(total.size());
   for (size_t i = 0; i < total.size(); ++i) {
-    for (const Difference& output : total[i])
+    for (const Difference& output : total[i]) {
       noise[i] += std::pow(10, -output.SqnrDb() / 10);
+    }
   }
   return noise;
 }

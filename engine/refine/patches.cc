@@ -65,8 +65,9 @@ absl::Status CopyPatches(const Node& node, const Linear& linear,
       const float* from = data.values<float>().data() +
                           (std::max<int64_t>(source, 0) * channels);
       float* to = rows.row(row) + tap;
-      for (int64_t c = 0; c < channels; ++c)
+      for (int64_t c = 0; c < channels; ++c) {
         to[c * linear.taps] = source < 0 ? 0 : from[c];
+      }
     }
   }
   return absl::OkStatus();

@@ -39,8 +39,9 @@ std::vector<size_t> StepsOfLayers(const Steps& steps) {
   }
   std::vector<size_t> found;
   found.reserve(steps.network().layers.size());
-  for (const Layer& layer : steps.network().layers)
+  for (const Layer& layer : steps.network().layers) {
     found.push_back(step_of.at(layer.node->name));
+  }
   return found;
 }
 
@@ -105,8 +106,9 @@ absl::StatusOr<Raiser> Raiser::Measure(const Steps& steps, const Workload& work,
     const bool is_inner = !step.layer;
     if (!IsQuantized(layer) ||
         (layer.weights().empty() &&
-         !(is_inner && network.layers[i].role == Role::kProduct)))
+         !(is_inner && network.layers[i].role == Role::kProduct))) {
       continue;
+    }
     if (!is_inner) {
       layer.set_precision(v1::PRECISION_WEIGHTS_ONLY);
       *layer.mutable_weights(0) =
@@ -239,8 +241,9 @@ bool Raiser::Raise(const Aim& aim, Vetoes& vetoes) const {
       // Noise beyond the target is not worth paying for.
       const double gain = now.noise - std::max(after.noise, target);
       if (after.products < aim.min_products ||
-          now.noise - after.noise <= aim.min_share * now.noise)
+          now.noise - after.noise <= aim.min_share * now.noise) {
         continue;
+      }
       const double value =
           gain /
           (std::max(0.0, after.cost - now.cost) +

@@ -31,8 +31,9 @@ absl::StatusOr<RangeFactors> SearchRanges(const Steps& steps,
     RangeFactors all;
     for (const auto& [tensor, members] : families) all[tensor] = kFactors[i];
     ChooseScales(network, statistics, all, plans[i]);
-    for (const auto& [tensor, members] : families)
+    for (const auto& [tensor, members] : families) {
       disturbances.push_back(RoundingOf(steps, plans[i], tensor));
+    }
   }
   ASSIGN_OR_RETURN(const std::vector<double> noise,
                    MeasureNoise(steps, work, disturbances, samples, runner));

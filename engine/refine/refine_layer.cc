@@ -88,8 +88,9 @@ absl::StatusOr<std::optional<v1::RefinedLayer>> RefineLayer(
   if (patches.floats.shape()[0] < kMinRows) return std::nullopt;
   const std::span<float> floats = patches.floats.mutable_values<float>();
   const std::span<float> quantized = patches.quantized.mutable_values<float>();
-  if (!decided.inputs().empty())
+  if (!decided.inputs().empty()) {
     RoundToGrid(*plan.activations.at(decided.inputs(0)), quantized);
+  }
 
   std::vector<double> float_mean;
   std::vector<double> quantized_mean;

@@ -37,12 +37,14 @@ std::string RefinementSource(const GraphIndex& index, const Layer& layer,
   v1::TensorPlan grid =
       Unlevelled(plan.weights(0), plan.output_channel_factors());
   grid.clear_name();
-  if (grid.source_sha256().empty())
+  if (grid.source_sha256().empty()) {
     grid.set_source_sha256(WeightsSha256(index, layer, 0));
+  }
   Sha256 source;
   source.Update(grid.SerializeAsString());
-  if (const Tensor* bias = index.Constant(layer.Bias()))
+  if (const Tensor* bias = index.Constant(layer.Bias())) {
     source.Update(bias->bytes());
+  }
   return source.FinishHex();
 }
 
@@ -75,15 +77,17 @@ Model WithRefinedWeights(const Network& network, const v1::Plan& plan,
   Model model = network.model();
   if (refined.layers().empty()) return model;
   absl::flat_hash_map<std::string, const v1::RefinedLayer*> by_name;
-  for (const v1::RefinedLayer& layer : refined.layers())
+  for (const v1::RefinedLayer& layer : refined.layers()) {
     by_name[layer.name()] = &layer;
+  }
   {
     Editor editor(model);
     const std::vector<Layer> layers = FindLayers(editor, network.rules);
     for (size_t i = 0; i < layers.size(); ++i) {
       const auto found = by_name.find(layers[i].node->name);
-      if (found != by_name.end())
+      if (found != by_name.end()) {
         Install(*found->second, layers[i], plan.layers(i), editor);
+      }
     }
   }
   RemoveDeadCode(model);
@@ -107,8 +111,9 @@ absl::StatusOr<v1::RefinedWeights> AdoptRefinedWeights(const Network& network,
   }
   absl::flat_hash_map<std::string, size_t> places;
   for (size_t i = 0; i < network.layers.size(); ++i) {
-    if (IsQuantized(plan.layers(i)) && plan.layers(i).weights_size() == 1)
+    if (IsQuantized(plan.layers(i)) && plan.layers(i).weights_size() == 1) {
       places[plan.layers(i).name()] = i;
+    }
   }
   google::protobuf::erase_if(
       *refined.mutable_layers(), [&](const v1::RefinedLayer& entry) {

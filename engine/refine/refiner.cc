@@ -67,8 +67,9 @@ class Refiner {
   }
 
   absl::Status Walk() {
-    if (!options_.adaptive_rounding() && !options_.bias_correction())
+    if (!options_.adaptive_rounding() && !options_.bias_correction()) {
       return absl::OkStatus();
+    }
     RETURN_IF_ERROR(MakeSteps());
     ASSIGN_OR_RETURN(draft_.weights,
                      RefineWeights(*steps_, work_, draft_.plan,
@@ -210,8 +211,9 @@ absl::Status Refine(const Subject& subject,
     if (vetoed) draft.Replan(subject.network, statistics);
   }
   draft.own_errors = screen.errors();
-  if (!job.data.has_real_calibration || !CanRunInSteps(subject.network))
+  if (!job.data.has_real_calibration || !CanRunInSteps(subject.network)) {
     return absl::OkStatus();
+  }
   return Refiner(subject, statistics, job, draft).Run();
 }
 

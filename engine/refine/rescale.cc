@@ -33,8 +33,9 @@ class Rescaler {
 
   absl::Status Apply(const v1::Rescaling& rescaling) {
     const auto found = nodes_.extract(rescaling.node());
-    if (!found)
+    if (!found) {
       return Invalid("the model has no such node, or it is listed twice");
+    }
     const Node& node = *found.mapped();
     const std::optional<Linear> linear = Linear::Match(editor_, node);
     if (!linear && !((node.Is("Add") || node.Is("LayerNormalization")) &&
@@ -60,8 +61,9 @@ class Rescaler {
       if (!vector) continue;
       RETURN_IF_ERROR(CheckFactors(rescaling.outputs(), vector->size()));
       std::vector<float> scaled = vector->ToVector<float>();
-      for (int c = 0; c < std::ssize(scaled); ++c)
+      for (int c = 0; c < std::ssize(scaled); ++c) {
         scaled[c] *= rescaling.outputs(c);
+      }
       Replace(node, i, Tensor::Of(vector->shape(), scaled));
     }
     return absl::OkStatus();
@@ -95,8 +97,9 @@ class Rescaler {
             (linear.groups > 1 ? linear.FirstInput(output) : 0) + channel));
       }
       const int64_t first = linear.Offset(output, channel);
-      for (int64_t i = first; i < first + linear.taps; ++i)
+      for (int64_t i = first; i < first + linear.taps; ++i) {
         target[i] = source[i] * factor;
+      }
     };
     // In the order of the elements.
     const bool outputs_first = linear.output_stride >= linear.channel_stride;

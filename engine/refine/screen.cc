@@ -42,8 +42,9 @@ Screen::Screen(const Network& network, const Executor& float_executor,
 absl::Status Screen::Try(v1::Precision precision, const PlanIndex& plan) {
   LayerTrials trials;
   for (const Layer& layer : network_.layers) {
-    if (!IsOnTrial(layer, *plan.layers.at(layer.node->name), precision))
+    if (!IsOnTrial(layer, *plan.layers.at(layer.node->name), precision)) {
       continue;
+    }
     RETURN_IF_ERROR(trials.Add(network_, layer, plan));
   }
   if (trials.empty()) return absl::OkStatus();
@@ -60,8 +61,9 @@ absl::Status Screen::Try(v1::Precision precision, const PlanIndex& plan) {
       [&](const LayerTrials::Differences& differences) {
         AddEach(differences, total);
       }));
-  for (const auto& [key, difference] : total)
+  for (const auto& [key, difference] : total) {
     errors_[key] = difference.SqnrDb();
+  }
   return absl::OkStatus();
 }
 

@@ -20,8 +20,9 @@ SmoothingSites FindSmoothingSites(const Network& network,
   SmoothingSites sites;
   // In the integer format the Mul would round first, and so gain nothing.
   if (!network.options.smooth() ||
-      network.rules.kernels == Kernels::kIntegerFormat)
+      network.rules.kernels == Kernels::kIntegerFormat) {
     return sites;
+  }
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Node& node = *network.layers[i].node;
     if (IsInteger(outline.layers(i)) && network.layers[i].IsDense() &&

@@ -29,8 +29,9 @@ double Depth(const GraphIndex& index, const Layer& layer,
 absl::Status Piece::Run(Frontier& frontier) const {
   std::vector<Value> inputs;
   inputs.reserve(model_.graph.inputs.size());
-  for (const Port& input : model_.graph.inputs)
+  for (const Port& input : model_.graph.inputs) {
     inputs.push_back(frontier.at(input.name));
+  }
   ASSIGN_OR_RETURN(std::vector<Value> outputs,
                    executor_.Run(std::move(inputs)));
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -71,8 +72,9 @@ Steps::Steps(const Network& network) : network_(network) {
     const Graph& piece = step->floats.model().graph;
     for (const auto* ports : {&piece.outputs, &piece.inputs}) {
       for (const Port& port : *ports) {
-        if (needed.insert(port.name).second)
+        if (needed.insert(port.name).second) {
           step->expiring.push_back(port.name);
+        }
       }
     }
   }

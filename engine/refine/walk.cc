@@ -55,8 +55,9 @@ class Walk {
       RETURN_IF_ERROR(runner_.ForEachIndex(
           runs_.size(), [&](size_t run) { return Advance(i, runs_[run]); }));
     }
-    if (!refined.layers().empty())
+    if (!refined.layers().empty()) {
       refined.set_format_version(kRefinedWeightsFormatVersion);
+    }
     return refined;
   }
 
@@ -101,8 +102,9 @@ class Walk {
       TwinInput input{run.floats.at(layer.node->inputs[0]),
                       run.quantized.at(layer.node->inputs[0])};
       // Shapes can depend on the data, as after non-maximum suppression.
-      if (input.floats.shape() == input.quantized.shape())
+      if (input.floats.shape() == input.quantized.shape()) {
         inputs.push_back(std::move(input));
+      }
     }
     return RefineLayer(network_, layer, index_, inputs, runner_);
   }
