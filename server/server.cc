@@ -168,13 +168,14 @@ void Server::Drain(absl::FunctionRef<bool()> pause) {
   for (RpcServer* server : {rpc_.get(), health_.get()}) {
     if (server != nullptr) server->ReportNotServing();
   }
-  if (pool_ == nullptr || pool_->IsIdle()) return;
-  while (!pool_->IsIdle()) {
+  const bool was_busy = pool_ != nullptr && !pool_->IsIdle();
+  while (pool_ != nullptr && !pool_->IsIdle()) {
     if (!wait()) return;
   }
   if (rpc_ == nullptr) return;
-  rpc_->EndWaits();
-  const absl::Time drained = absl::Now();
+  // An API server's jobs end elsewhere, so its calls may go on waiting.
+  if (pool_ != nullptr) rpc_->EndWaits();
+  const absl::Time drained = was_busy ? absl::Now() : absl::InfinitePast();
   while (absl::Now() < std::max(drained, gate_.LastActive()) + kLinger &&
          wait()) {
   }

@@ -9,6 +9,12 @@
 #include "engine/refine/smooth.h"
 
 namespace quantd {
+namespace {
+
+// With fewer, a channel that seems faint is too often just quiet so far.
+constexpr size_t kMinSamples = 8;
+
+}  // namespace
 
 absl::StatusOr<Rescalings> ChooseRescalings(const Network& network,
                                             const v1::Plan& outline,
@@ -16,7 +22,7 @@ absl::StatusOr<Rescalings> ChooseRescalings(const Network& network,
                                             const SampleRunner& runner) {
   Rescalings rescalings;
   if (!(network.options.equalize() || network.options.smooth()) ||
-      outline.activations().empty()) {
+      outline.activations().empty() || samples.size() < kMinSamples) {
     return rescalings;
   }
   const Steps steps(network);

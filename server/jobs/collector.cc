@@ -68,7 +68,7 @@ class Collector {
   }
 
   absl::Status Sweep() {
-    const absl::Time expired = now_ - options_.retention;
+    const absl::Time expired = std::min(now_ - options_.retention, cutoff());
     RETURN_IF_ERROR(RemoveJobs(
         [&](const JobRecord& job) {
           // Only its own call can want a hidden job.

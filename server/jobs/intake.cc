@@ -135,7 +135,8 @@ absl::StatusOr<uint64_t> Intake::Admit(const Tenant& tenant,
   }
   const bool undecided = absl::IsCancelled(outcome.status()) ||
                          ReasonOf(outcome.status()) == kWorkerCrashed;
-  if (undecided && still_wanted()) return 0;
+  // Without an estimate, it counts as the most that a job may take.
+  if (undecided && still_wanted()) return options_.pool.worker_memory_limit;
   return outcome.status();
 }
 

@@ -42,8 +42,10 @@ class SqliteJobQueue final : public JobQueue {
                      Query("SELECT record FROM jobs WHERE state IN (?, ?)",
                            {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING}));
     for (JobRecord& record : unfinished) {
-      // Stored with the job's next change, so that a full disk stops no start.
       NoteIfLost(record);
+      // A full disk stops no start: it is then stored with the job's next
+      // change.
+      Write(record).IgnoreError();
       Enqueue(record);
     }
     return absl::OkStatus();

@@ -101,7 +101,10 @@ absl::StatusOr<server::Outcome> QuantizerService::RunJob(
   ASSIGN_OR_RETURN(JobRecord job, Submit(context, tenant, std::move(work)));
   while (!HasEnded(job)) {
     absl::StatusOr<JobRecord> next = AwaitChange(context, job);
-    if (!next.ok() && job.job().request_id().empty()) {
+    // If it is the server that fails, the job goes on, for a retry to find in
+    // the cache.
+    if (!next.ok() && job.job().request_id().empty() &&
+        (job.hidden() || !absl::IsUnavailable(next.status()))) {
       backend_.lifecycle.Cancel(KeyOf(job), next.status()).IgnoreError();
     }
     ASSIGN_OR_RETURN(job, std::move(next));

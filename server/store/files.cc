@@ -28,7 +28,9 @@ namespace {
 
 absl::Status OpenError(int error_number, const fs::path& path) {
   const absl::Status error = FileError(error_number, path);
-  return error_number == ENOENT ? absl::NotFoundError(error.message()) : error;
+  return error_number == ENOENT || error_number == ENOTDIR
+             ? absl::NotFoundError(error.message())
+             : error;
 }
 
 bool FlushFolder(const UniqueFd& folder) {

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,11 +26,14 @@ def float_model(seed):
     return make_model("(float[N,16] x) => (float[N,16] y)", "y = MatMul(x, w)", w=normal(16, 16, seed=seed))
 
 
+QUICK = {"repeat": 0, "preset": "PRESET_FAST"}
+
+
 def request(seed):
     """Each seed gives another result."""
     tensor = {"type": onnx.TensorProto.FLOAT, "shape": SAMPLES.shape, "content": {"data": SAMPLES.tobytes()}}
     onnx_bytes = float_model(seed).SerializeToString()
-    return {"model": model(onnx_bytes), "calibration": [{"inputs": {"x": tensor}}], "options": {"repeat": 0}}
+    return {"model": model(onnx_bytes), "calibration": [{"inputs": {"x": tensor}}], "options": QUICK}
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +149,21 @@ def test_a_cluster_loses_no_job_when_each_part_is_killed(cluster, expected):
 
     jobs = run_clients([node.address for node in apis], 16, 100, kill_in_turn)
     assert_each_ended_once(cluster, apis[0].api, jobs, expected)
+    assert any(job.attempts > 1 for job in jobs)
     assert apis[0].api.ListJobs() == apis[1].api.ListJobs()
+
+
+def test_an_api_server_drains_its_open_calls(cluster):
+    front = cluster.start("--role", "api", "--drain-timeout", "1h")
+    back = cluster.start("--role", "worker")
+    call = front.api.start("QuantizeModel", model=model(cluster.held))
+    wait_until(lambda: back.metric("quantd_busy_workers") == 1)
+    front.process.send_signal(signal.SIGTERM)
+    with pytest.raises(subprocess.TimeoutExpired):
+        front.process.wait(1)
+    cluster.release.touch()
+    assert call.result().model.onnx.data == cluster.held.encode()
+    assert front.process.wait() == 0
 
 
 def test_jobs_outlast_temporals_data_and_frozen_workers(cluster):
@@ -189,11 +207,11 @@ def test_1000_jobs_leave_memory_descriptors_and_disk_level(site):
         memory = [int(re.search(r"RssAnon:\s*(\d+)", (each / "status").read_text())[1]) for each in processes]
         # The least of a few looks leaves out what a garbage collection has open.
         descriptors = min(sum(len(list((each / "fd").iterdir())) for each in processes) for _ in range(20))
-        disk = sum(path.stat().st_size for path in node.data.iterdir() if path.is_file()) >> 10
+        disk = sum(path.stat().st_size for path in node.data.rglob("*") if path.is_file()) >> 10
         print(f"\nafter {seeds.stop} jobs: {memory} KiB of memory, {descriptors} descriptors, {disk} KiB of files")
         return np.array(memory), descriptors, disk
 
     early, late = levels_after(range(300)), levels_after(range(300, 1000))
-    assert all(late[0] < early[0] + 3072)
+    assert all(late[0] < early[0] + 1024)
     assert late[1] == early[1]
     assert late[2] < early[2] + 512

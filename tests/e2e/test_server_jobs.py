@@ -254,6 +254,25 @@ def test_a_job_that_outlasts_the_drain_goes_back_to_the_queue(any_site):
     assert node.api.wait(job_id).state == COMPLETED
 
 
+def test_stopping_the_server_does_not_cancel_a_call_without_an_id(any_site):
+    node = any_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
+    call = node.api.start("QuantizeModel", model=model(any_site.held))
+    wait_until(lambda: node.metric("quantd_busy_workers") == 1)
+    node.stop()
+    assert call.code() == Code.UNAVAILABLE
+    any_site.release.touch()
+    node.start()
+    (job,) = node.api.ListJobs().jobs
+    assert node.api.wait(job.id).state == COMPLETED
+
+
+def test_the_grace_outlasts_a_shorter_retention(site):
+    node = site.start("--retention", "1s", "--gc-interval", "1s")
+    job = node.api.job(node.api.quantize("net").job_id)
+    wait_until(lambda: node.metric("quantd_gc_last_success_timestamp_seconds") > job.end_time.seconds + 3)
+    assert node.api.job(job.id).state == COMPLETED
+
+
 def test_old_things_go_but_not_from_under_a_job(any_site):
     node = any_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
     sample = {"inputs": {"x": {"content": {"data": b"+sample"}}}}
