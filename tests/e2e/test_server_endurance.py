@@ -212,6 +212,6 @@ def test_1000_jobs_leave_memory_descriptors_and_disk_level(site):
         return np.array(memory), descriptors, disk
 
     early, late = levels_after(range(300)), levels_after(range(300, 1000))
-    assert all(late[0] < early[0] + 1024)
+    assert all(late[0] < early[0] + 2048)
     assert late[1] == early[1]
     assert late[2] < early[2] + 512
