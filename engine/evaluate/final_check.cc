@@ -9,27 +9,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/evaluate/difference.h"
+#include "engine/evaluate/hits.h"
 
 namespace quantd {
 namespace {
 
 constexpr double kDefaultTolerance = 0.01;
 
-// How one output does as class scores.
-struct Hits {
-  int64_t labels = 0;  // Those for which the output had one row each.
-  int64_t by_original = 0;
-  int64_t by_delivered = 0;
-  int64_t out_of_range = 0;
-};
-
 struct Tally {
   Tally& operator+=(const Tally& other) {
     difference += other.difference;
-    hits.labels += other.hits.labels;
-    hits.by_original += other.hits.by_original;
-    hits.by_delivered += other.hits.by_delivered;
-    hits.out_of_range += other.hits.out_of_range;
+    hits += other.hits;
     close += other.close;
     return *this;
   }
@@ -38,25 +28,6 @@ struct Tally {
   Hits hits;
   int64_t close = 0;  // Samples within the tolerances.
 };
-
-Hits CountHits(std::span<const int64_t> labels,
-               std::span<const Tensor> expected,
-               std::span<const Tensor> actual) {
-  if (labels.empty() || expected.size() != 1 || actual.size() != 1) return {};
-  const std::vector<int64_t> before = TopClasses(expected[0]);
-  const std::vector<int64_t> after = TopClasses(actual[0]);
-  if (before.size() != labels.size() || after.size() != labels.size()) {
-    return {};
-  }
-  Hits hits{std::ssize(labels)};
-  for (size_t i = 0; i < labels.size(); ++i) {
-    hits.by_original += before[i] == labels[i] ? 1 : 0;
-    hits.by_delivered += after[i] == labels[i] ? 1 : 0;
-    hits.out_of_range +=
-        labels[i] < 0 || labels[i] >= ClassCount(expected[0]) ? 1 : 0;
-  }
-  return hits;
-}
 
 absl::Status ReportOutput(const std::string& name, const Difference& difference,
                           v1::Report& report) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "engine/evaluate/hits.h"
 #include "engine/quantize/realize.h"
 
 namespace quantd {
@@ -21,22 +22,12 @@ struct Tally {
     const Difference one = Compare(expected, actual);
     difference += one;
     squared_noise += one.noise * one.noise;
-    if (expected.size() != 1 || actual.size() != 1) return;
-    const std::vector<int64_t> before = TopClasses(expected[0]);
-    const std::vector<int64_t> after = TopClasses(actual[0]);
-    if (before.size() != labels.size() || after.size() != labels.size()) return;
-    for (size_t i = 0; i < labels.size(); ++i) {
-      ++labelled;
-      hits_before += before[i] == labels[i] ? 1 : 0;
-      hits_after += after[i] == labels[i] ? 1 : 0;
-    }
+    hits += CountHits(labels, expected, actual);
   }
 
   Difference difference;
   double squared_noise = 0;
-  int64_t labelled = 0;
-  int64_t hits_before = 0;
-  int64_t hits_after = 0;
+  Hits hits;
 };
 
 Outcome Summarize(const std::vector<Tally>& tallies, size_t samples) {
@@ -54,11 +45,12 @@ Outcome Summarize(const std::vector<Tally>& tallies, size_t samples) {
             ? (samples * tally.squared_noise / sums.noise / sums.noise) - 1
             : 0;
   }
-  const Tally& scores =
-      *std::ranges::max_element(tallies, {}, &Tally::hits_before);
-  if (scores.hits_before > 0) {
-    outcome.drop =
-        100.0 * (scores.hits_before - scores.hits_after) / scores.labelled;
+  const Hits& hits =
+      std::ranges::max_element(tallies, {}, [](const Tally& tally) {
+        return tally.hits.by_original;
+      })->hits;
+  if (hits.by_original > 0) {
+    outcome.drop = 100.0 * (hits.by_original - hits.by_delivered) / hits.labels;
   }
   return outcome;
 }

@@ -121,8 +121,8 @@ class Lowering {
     Weights weights{Cast(QuantizeWeights(floats, *grid), DType::kInt32).value(),
                     {grid->scales().begin(), grid->scales().end()}};
     if (grid->scales_size() > 1) {
-      weights.channels.assign(floats.rank() - grid->axis(), 1);
-      weights.channels[0] = grid->scales_size();
+      weights.channels =
+          AlongAxis(grid->scales_size(), grid->axis(), floats.rank());
     }
     return weights;
   }

@@ -77,15 +77,16 @@ class Realizer {
   // MatMul and Add integer. Other runtimes round a float one themselves.
   void RoundBias(const Layer& layer, const v1::LayerPlan& plan,
                  const v1::TensorPlan& input) {
+    if (plan_.rules.kernels == Kernels::kOpenVino ||
+        plan_.rules.kernels == Kernels::kTensorRt) {
+      return;
+    }
     const std::string& name = layer.Bias();
     std::vector<float> bias = editor_.Constant(name)->ToVector<float>();
     for (int c = 0; c < plan.output_channel_factors_size(); ++c) {
       bias[c] /= plan.output_channel_factors(c);
     }
-    if (plan_.rules.kernels == Kernels::kOpenVino ||
-        plan_.rules.kernels == Kernels::kTensorRt) {
-      return;
-    }
+
     std::vector<float> scales = BiasScales(input, plan.weights(0));
     // Operands of 16 bits have a finer step than int32 can count a bias in. No
     // kernel takes them, so the bias is free to have a step of its own.
