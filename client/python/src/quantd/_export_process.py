@@ -1,0 +1,58 @@
+"""Runs an exporter in another Python, where it cannot disturb the program that trains."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from quantd._errors import ExportError
+from quantd._model import Model, load_model
+from quantd._ownership import cleanup_in_this_process
+from quantd._progress import Progress
+
+_LOG_LINES = 30
+_POLL_SECONDS = 0.05
+
+
+class ExportProcess:
+    """The caller puts the model into `folder`. The exporter is given that folder, and writes model.onnx there."""
+
+    def __init__(self) -> None:
+        self.folder = folder = Path(tempfile.mkdtemp(prefix="quantd-"))
+        self._children: list[subprocess.Popen[bytes]] = []
+        children = self._children
+        self.discard = cleanup_in_this_process(self, lambda: _discard(children, folder))
+
+    def run(self, module: str, arguments: Sequence[str], name: str, progress: Progress) -> Model:
+        # The GPU's memory is the training program's.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "CUDA_VISIBLE_DEVICES": ""}
+        try:
+            with (self.folder / "log").open("wb") as log:
+                child = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, self.folder, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    start_new_session=True,  # Ctrl-C is for the caller to act on.
+                )
+            self._children.append(child)
+            progress.show("export")
+            while child.poll() is None:
+                progress.pause(_POLL_SECONDS)
+            if child.returncode != 0:
+                lines = (self.folder / "log").read_text(errors="replace").splitlines()[-_LOG_LINES:]
+                raise ExportError("\n".join([f"cannot export {name} (exit status {child.returncode}):", *lines]))
+            return load_model(self.folder / "model.onnx", name, copy=True)
+        finally:
+            self.discard()
+
+
+def _discard(children: list[subprocess.Popen[bytes]], folder: Path) -> None:
+    for child in children:
+        child.kill()
+        child.wait()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,40 @@
+"""What a job that passed gives back."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantd._model import Model, model_files
+from quantd._output import StrPath, write_files
+from quantd._plan import Plan
+from quantd._report import Report
+
+_PART_NAMES = ("quantize_inputs", "quantized_main", "dequantize_outputs")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A model that met every requirement. All of it is downloaded, so it outlasts the server."""
+
+    model: Model
+    report: Report
+    plan: Plan
+    parts: Mapping[str, Model]
+    """With `partition_conversions`: quantize_inputs, quantized_main and dequantize_outputs."""
+    stages: Mapping[str, Model]
+    """With `dump_stages`: the graph after each stage, named "1-import" and so on."""
+    job_id: str
+
+    def save(self, path: StrPath) -> None:
+        """Writes the model, with its side file and its parts beside it if it has any."""
+        part_paths = {name: Path(f"{str(Path(path)).removesuffix('.onnx')}.{name}.onnx") for name in _PART_NAMES}
+        files: dict[Path, Iterable[bytes]] = {}
+        for name in part_paths.keys() & self.parts.keys():
+            files |= model_files(self.parts[name], part_paths[name])
+        write_files(files | model_files(self.model, Path(path)), stale=part_paths.values())
+
+    def __repr__(self) -> str:
+        return repr(self.report)
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()

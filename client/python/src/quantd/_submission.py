@@ -1,0 +1,113 @@
+"""Builds the request for a job, and sends it."""
+
+import contextlib
+import numbers
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from quantd._batches import spool_batches
+from quantd._blobs import BlobSet, Spool
+from quantd._connection import Connection
+from quantd._errors import InvalidInputError, QuantdError
+from quantd._job import CANCEL_SECONDS, cancel_job
+from quantd._model import Model, model_message, model_outline
+from quantd._options import options_message
+from quantd._output import StrPath
+from quantd._plan import Plan
+from quantd._progress import Progress
+from quantd._samples import Samples
+from quantd._text import printable
+from quantd._transfer import with_blobs
+from quantd.v1 import options_pb2, service_pb2, tasks_pb2
+
+_RANDOM_BATCHES = 5
+
+
+def open_samples(data: Any, name: str, options: options_pb2.Options) -> Samples | None:
+    """For "random", it asks in `options` that the server draw the samples."""
+    if isinstance(data, str) and data == "random":
+        options.random_batches = options.random_batches or _RANDOM_BATCHES
+        return None
+    return None if data is None else Samples(data, name)
+
+
+def check_max_samples(max_samples: object) -> None:
+    if max_samples is not None and not (isinstance(max_samples, numbers.Integral) and int(max_samples) > 0):
+        raise InvalidInputError(f"max_samples: expected a whole number above 0, but got {max_samples!r}")
+
+
+class Submission:
+    """Checks the arguments at once, and leaves all slow work to `send`."""
+
+    def __init__(
+        self,
+        calib: Any,
+        evaluation: Any,
+        plan: Plan | StrPath | None,
+        max_samples: int | None,
+        request_id: str,
+        dump_stages: bool,
+        options: Mapping[str, Any],
+    ) -> None:
+        check_max_samples(max_samples)
+        if isinstance(evaluation, str) and evaluation == "random":
+            raise InvalidInputError("eval: random data is drawn only for calib")
+        if evaluation is not None and evaluation is calib and hasattr(calib, "__next__"):
+            raise InvalidInputError("calib and eval are the same iterator, which can be read only once")
+        self._max_samples = max_samples
+        self._is_named = bool(request_id)
+        self._request = tasks_pb2.QuantizeModelRequest(
+            request_id=printable(request_id) or uuid.uuid4().hex,  # With an id, a submission can be repeated.
+            options=options_message(options),
+            dump_stages=dump_stages,
+        )
+        self._calibration = open_samples(calib, "calib", self._request.options)
+        self._evaluation = open_samples(evaluation, "eval", self._request.options)
+        self._plan = plan if plan is None or isinstance(plan, Plan) else Plan.load(plan)
+        if plan is not None and not isinstance(plan, Plan):
+            self._request.plan.name = printable(str(plan))
+
+    @property
+    def examples(self) -> Samples | None:
+        """The data whose first batch a model is exported with."""
+        return self._calibration or self._evaluation
+
+    def send(self, connection: Connection, model: Model, progress: Progress) -> str:
+        """Gives the job's id."""
+        blobs = BlobSet()
+        self._complete(model, blobs, progress)
+        request = service_pb2.SubmitJobRequest(request=self._request)
+
+        def submit() -> str:
+            progress.show("submit")
+            try:
+                return str(connection.call("SubmitJob", request, progress).job.id)
+            except KeyboardInterrupt:
+                if not self._is_named:
+                    _withdraw(connection, request)
+                raise
+
+        return str(with_blobs(connection, blobs, progress, submit))
+
+    def _complete(self, model: Model, blobs: BlobSet, progress: Progress) -> None:
+        request, inputs = self._request, model_outline(model).inputs
+        request.model.CopyFrom(model_message(model, blobs))
+        if self._plan:
+            spool = Spool()
+            request.plan.json.CopyFrom(blobs.refer(spool.add([self._plan.json.encode()])))
+            if self._plan.weights is not None:
+                request.plan.weights.CopyFrom(blobs.refer(spool.add([self._plan.weights])))
+        # The labels that count are those of the samples that the result is measured on.
+        labelled = self._evaluation or self._calibration
+        for samples, batches in (self._calibration, request.calibration), (self._evaluation, request.evaluation):
+            if samples:
+                batches.extend(spool_batches(samples, inputs, blobs, progress, self._max_samples, samples is labelled))
+                samples.close()
+
+
+def _withdraw(connection: Connection, request: service_pb2.SubmitJobRequest) -> None:
+    """An interrupted submission may have made a job, whose id only the same request can tell."""
+    with contextlib.suppress(QuantdError):
+        job = connection.retry(lambda attempt: attempt.call("SubmitJob", request, CANCEL_SECONDS)).job
+        cancel_job(connection, job.id)

@@ -1,0 +1,58 @@
+"""Copies a module to disk, for another process to export: `python -m quantd._torch_snapshot FOLDER`.
+
+A thread will not do, since the exporter patches torch.nn.Module for the whole process while it traces.
+"""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import torch
+
+from quantd._export_process import ExportProcess
+from quantd._model import Model
+from quantd._progress import Progress
+from quantd._torch_call import bind, unwrap
+
+_FILE = "module.pt"
+
+
+def snapshot_module(module: Any, batch: Any) -> Callable[[Progress], Model]:
+    module = unwrap(module)
+    call = bind(module, batch)
+    # Saving a view would save all of the data set that it is a view of.
+    call = dataclasses.replace(call, inputs={name: tensor.clone() for name, tensor in call.inputs.items()})
+    process = ExportProcess()
+    try:
+        # cloudpickle, unlike pickle, can save the classes of a script or a notebook.
+        torch.save((module, call), process.folder / _FILE, pickle_module=cloudpickle)
+    except Exception as error:  # A module's own __getstate__ may raise anything.
+        from quantd._torch_export import export_module
+
+        process.discard()
+        logging.getLogger("quantd").warning(
+            "exporting before submit returns, as the module cannot be copied: %s", error
+        )
+        model = export_module(module, call)
+        return lambda _: model
+    name = type(module).__name__
+    return lambda progress: process.run(__name__, [], name, progress)
+
+
+def _export(folder: Path) -> None:
+    from quantd._torch_export import export_program, save_program
+
+    torch.set_num_threads(1)
+    try:
+        module, call = torch.load(folder / _FILE, map_location="cpu", weights_only=False)
+    except Exception as error:
+        sys.exit(f"another process cannot load the module ({error!r}); submit quantd.export(module, batch) instead")
+    save_program(export_program(module, call), folder / "model.onnx")
+
+
+if __name__ == "__main__":
+    _export(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+from package_fixtures import server, surroundings  # noqa: F401
