@@ -58,6 +58,7 @@ add_subdirectory(proto)
 add_subdirectory(engine)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -12,7 +12,8 @@ add_library(quantd_client_data ${data_sources})
 target_link_libraries(
   quantd_client_data
   PUBLIC quantd_common quantd_proto
-  PRIVATE ICU::uc JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json re2::re2
+  PRIVATE ICU::uc JPEG::JPEG PNG::PNG
+          $<BUILD_LOCAL_INTERFACE:nlohmann_json::nlohmann_json> re2::re2
           libzip::zip)
 
 file(GLOB client_sources CONFIGURE_DEPENDS cpp/*.cc)

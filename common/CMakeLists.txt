@@ -1,5 +1,6 @@
 add_library(quantd_common sha256.cc shared_bytes.cc version.cc)
-target_include_directories(quantd_common PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(quantd_common
+                           PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 set_source_files_properties(
   version.cc PROPERTIES COMPILE_DEFINITIONS QUANTD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(

@@ -5,7 +5,8 @@ file(GLOB protos CONFIGURE_DEPENDS quantd/v1/*.proto)
 
 add_library(quantd_proto ${protos})
 target_link_libraries(quantd_proto PUBLIC protobuf::libprotobuf)
-target_include_directories(quantd_proto SYSTEM PUBLIC ${generated})
+target_include_directories(quantd_proto SYSTEM
+                           PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(quantd_proto PRIVATE -w -O1)
 protobuf_generate(
   TARGET quantd_proto
