@@ -2,7 +2,9 @@ FROM mambaorg/micromamba:2 AS build
 USER root
 WORKDIR /src/quantd
 COPY . .
-RUN ./dev build && scripts/bundle.sh /opt/quantd
+RUN ./dev package \
+    && mkdir /opt/quantd \
+    && tar -xf build/dist/quantd-*-linux-*.tar.gz --strip-components=1 -C /opt/quantd
 
 FROM debian:12-slim
 RUN useradd --uid 10001 --no-create-home quantd \

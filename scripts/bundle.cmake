@@ -1,4 +1,5 @@
-# The work of bundle.sh, which sets ENV_DIR, BUILD_DIR and BUNDLE.
+# Copies the programs and their libraries into a folder that runs from anywhere.
+# make_archive.py sets ENV_DIR, BUILD_DIR and BUNDLE.
 cmake_minimum_required(VERSION 3.28...4.3)
 
 set(programs ${BUILD_DIR}/bin/quantd ${BUILD_DIR}/bin/quantctl)

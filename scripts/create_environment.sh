@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Installs environment.yml into the folder given, or brings that folder up to date.
+# Installs an environment.yml into a folder, or brings that folder up to date.
 set -euo pipefail
-readonly prefix=$1 scripts=${BASH_SOURCE[0]%/*}
+readonly file=$1 prefix=$2 scripts=${BASH_SOURCE[0]%/*}
 
 # The installers read the file in different ways, and add the user's own
 # channels to it. Given as arguments, the packages come from conda-forge alone.
-mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *\([^ #]*\).*/\1/p' environment.yml)
+mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *\([^ #]*\).*/\1/p' "$file")
 
-echo "Installing the toolchain and libraries into $prefix" >&2
+echo "Installing $file into $prefix" >&2
 for installer in micromamba mamba conda; do
   command -v "$installer" >/dev/null || continue
   if [[ -f $prefix/conda-meta/history ]]; then action=install; else action=create; fi
