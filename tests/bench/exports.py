@@ -1,4 +1,4 @@
-"""Fetches the pretrained models as ONNX: exports.py NAME OUT.onnx"""
+"""Fetches the models as ONNX: exports.py NAME OUT.onnx"""
 
 import shutil
 import sys
@@ -7,6 +7,7 @@ VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
 VIT = "google/vit-base-patch16-224"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+TRANSFORMERS = ("vit", "distilbert", "minilm")
 
 
 def export(name, path):
@@ -39,6 +40,10 @@ def export(name, path):
         return
     if name == "vit":
         model = Logits(transformers.AutoModelForImageClassification.from_pretrained(VIT, attn_implementation="eager"))
+    elif name == "mobilenetv2":
+        # Untrained, so for timing only.
+        torch.manual_seed(0)
+        model = timm.create_model("mobilenetv2_100")
     else:
         model = timm.create_model(VISION[name], pretrained=True)
     names = {"input_names": ["x"], "output_names": ["logits"]}

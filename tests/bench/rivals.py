@@ -1,43 +1,71 @@
-"""ONNX Runtime's quantizer and NNCF, each with the settings that its own guide gives for this kind of CPU and model."""
+"""Runs a rival as a command of its own: rivals.py TOOL MODEL CALIBRATION_FOLDER OUT.onnx [--transformer]
 
+Each has the settings that its own guide gives for this kind of model on a CPU that may lack VNNI, and reads one sample
+at a time. `floor` only runs the float model once over the samples.
+"""
+
+import functools
 import os
+import sys
+from pathlib import Path
 
-import onnx
-from onnxruntime import quantization
-
-
-def upgraded(path):
-    """Scales by channel need opset 13."""
-    model = onnx.load(path)
-    if max(opset.version for opset in model.opset_import if not opset.domain) >= 13:
-        return model
-    model.ir_version = max(model.ir_version, 7)
-    return onnx.version_converter.convert_version(model, 13)
+import numpy as np
 
 
-def onnxruntime_quantize(model, task, output):
+def load(file):
+    return dict(np.load(file))
+
+
+def floor(model, files, output, is_transformer):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    for file in files:
+        session.run(None, load(file))
+
+
+def onnxruntime_quantize(method, model, files, output, is_transformer):
+    from onnxruntime import quantization
+
     class Reader(quantization.CalibrationDataReader):
         def get_next(self):
             return next(batches, None)
 
-    batches = iter(task.calibration)
+    batches = map(load, files)
     quantization.quantize_static(
-        upgraded(model),
+        model,
         output,
         Reader(),
-        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if task.is_transformer else None,
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if is_transformer else None,
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
+        calibrate_method=quantization.CalibrationMethod[method],
     )
 
 
-def nncf_quantize(model, task, output):
+def nncf_quantize(model, files, output, is_transformer):
     os.environ.update(NNCF_CI="1", CI="true")  # No telemetry.
     import nncf
+    import onnx
 
-    kind = nncf.ModelType.TRANSFORMER if task.is_transformer else None
-    onnx.save(nncf.quantize(upgraded(model), nncf.Dataset(task.calibration), model_type=kind), output)
+    graph = onnx.load(model)
+    # Scales by channel need opset 13.
+    if max(opset.version for opset in graph.opset_import if not opset.domain) < 13:
+        graph.ir_version = max(graph.ir_version, 7)
+        graph = onnx.version_converter.convert_version(graph, 13)
+    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    onnx.save(nncf.quantize(graph, nncf.Dataset(files, load), model_type=kind), output)
 
 
-RIVALS = {"onnxruntime": onnxruntime_quantize, "nncf": nncf_quantize}
+RIVALS = {
+    "floor": floor,
+    "onnxruntime": functools.partial(onnxruntime_quantize, "MinMax"),
+    "onnxruntime-entropy": functools.partial(onnxruntime_quantize, "Entropy"),
+    "onnxruntime-percentile": functools.partial(onnxruntime_quantize, "Percentile"),
+    "nncf": nncf_quantize,
+}
+
+if __name__ == "__main__":
+    tool, model, folder, output, *flags = sys.argv[1:]
+    RIVALS[tool](model, sorted(Path(folder).iterdir()), output, "--transformer" in flags)

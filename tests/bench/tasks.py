@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import exports
 import numpy as np
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from scipy.stats import spearmanr
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 CALIBRATION_SAMPLES = 128
 
@@ -24,7 +23,6 @@ class Task:
     score: Callable
     # From the float and the quantized outputs to a share.
     agreement: Callable
-    is_transformer: bool = False
 
 
 def table(path, **dialect):
@@ -32,7 +30,7 @@ def table(path, **dialect):
         return list(csv.DictReader(file, **dialect))
 
 
-def classification(calibration, evaluation, labels, **more):
+def classification(calibration, evaluation, labels):
     def classes(outputs):
         return np.array([output.argmax() for output in outputs])
 
@@ -42,11 +40,10 @@ def classification(calibration, evaluation, labels, **more):
         classes,
         lambda answers, items: 100 * np.mean(answers == np.array(labels)[items]),
         lambda before, after: np.mean(classes(before) == classes(after)),
-        **more,
     )
 
 
-def photos(folder, mean, deviation, **more):
+def photos(folder, mean, deviation):
     rows = table(folder / "labels.csv")
     rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
 
@@ -57,20 +54,12 @@ def photos(folder, mean, deviation, **more):
         return {"x": np.ascontiguousarray(centre.transpose(2, 0, 1)[None])}
 
     seen, unseen = rows[:CALIBRATION_SAMPLES], rows[CALIBRATION_SAMPLES:]
-    return classification(list(map(load, seen)), list(map(load, unseen)), [int(row["label"]) for row in unseen], **more)
+    return classification(list(map(load, seen)), list(map(load, unseen)), [int(row["label"]) for row in unseen])
 
 
-def encoder(repository, file, names):
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, file))
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
-
-    def inputs(text):
-        tokens = encode(text)
-        values = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
-        return {name: np.array([values[name]], np.int64) for name in names}
-
-    return inputs
+def encoder(name):
+    tokenizer = AutoTokenizer.from_pretrained(exports.MINILM if name == "minilm" else exports.DISTILBERT)
+    return lambda text: dict(tokenizer([text], return_tensors="np", return_token_type_ids=name == "minilm"))
 
 
 def sentences(folder):
@@ -78,17 +67,16 @@ def sentences(folder):
 
 
 def sentiment(folder):
-    # Both models have BERT's vocabulary.
-    encode = encoder(exports.MINILM, "tokenizer.json", ["input_ids", "attention_mask"])
+    encode = encoder("distilbert")
     seen, unseen = sentences(folder)
     calibration, evaluation = (
         [encode(row["sentence"]) for row in rows] for rows in (seen[:CALIBRATION_SAMPLES], unseen)
     )
-    return classification(calibration, evaluation, [int(row["label"]) for row in unseen], is_transformer=True)
+    return classification(calibration, evaluation, [int(row["label"]) for row in unseen])
 
 
 def similarity(folder):
-    encode = encoder(exports.MINILM, "tokenizer.json", ["input_ids", "attention_mask", "token_type_ids"])
+    encode = encoder("minilm")
     seen, unseen = sentences(folder)
     gold = np.array([float(row["score"]) for row in unseen])
 
@@ -105,7 +93,6 @@ def similarity(folder):
         lambda outputs: np.sum(embed(outputs[::2]) * embed(outputs[1::2]), 1),
         lambda answers, items: 100 * spearmanr(answers, gold[items]).statistic,
         lambda before, after: np.mean(np.sum(embed(before) * embed(after), 1)),
-        is_transformer=True,
     )
 
 
@@ -113,7 +100,8 @@ IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 TASKS = {
     "resnet18": lambda data: photos(data / "photos", *IMAGENET),
     "resnet50": lambda data: photos(data / "photos", *IMAGENET),
-    "vit": lambda data: photos(data / "photos", 0.5, 0.5, is_transformer=True),
+    "mobilenetv2": lambda data: photos(data / "photos", *IMAGENET),
+    "vit": lambda data: photos(data / "photos", 0.5, 0.5),
     "distilbert": lambda data: sentiment(data / "sst2"),
     "minilm": lambda data: similarity(data / "stsb"),
 }

@@ -1,0 +1,106 @@
+"""Times whole commands in turns, and prints the tables of docs/performance.md."""
+
+import contextlib
+import itertools
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import psutil
+import tasks
+from exports import TRANSFORMERS
+from workspace import Workspace, argument_parser, print_header, print_row
+
+MEMORY_INTERVAL = 0.2  # Seconds. A reading takes a few milliseconds.
+LATENCY_RUNS = 30
+
+
+def generated_samples(name):
+    if name in TRANSFORMERS:
+        lines = (Path(__file__).parents[2] / "examples/demo/calibration.txt").read_text(encoding="utf-8").splitlines()
+        return map(tasks.encoder(name), map(" ".join, itertools.permutations(lines, 2)))
+
+    def picture(seed):
+        """Noise whose amplitude falls with the frequency, as a photo's does."""
+        frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(224)] * 2)) + 1 / 224
+        pixels = np.fft.ifft2(np.fft.fft2(np.random.default_rng(seed).normal(size=(1, 3, 224, 224))) / frequency).real
+        return {"x": (pixels / pixels.std()).astype(np.float32)}
+
+    return map(picture, itertools.count())
+
+
+def memory_of(process):
+    """With its descendants, counting a shared page once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            total += member.memory_full_info().pss
+    return total
+
+
+def measure(command, log):
+    """Seconds and peak MiB. Each `quantctl` starts a server of its own, so no cache answers."""
+    start = time.perf_counter()
+    with log.open("w") as output:
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+    peak = 0
+    while True:
+        try:
+            failed = process.wait(MEMORY_INTERVAL)
+            break
+        except psutil.TimeoutExpired:
+            peak = max(peak, memory_of(process))
+    if failed:
+        raise SystemExit(f"A command failed; see {log}")
+    return time.perf_counter() - start, peak / 2**20
+
+
+def latencies(models, sample):
+    """Median milliseconds on one thread."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3  # Errors only.
+    sessions = {tool: onnxruntime.InferenceSession(model, options) for tool, model in models.items()}
+    times = {tool: [] for tool in sessions}
+    for _ in range(LATENCY_RUNS):
+        for tool, session in sessions.items():
+            start = time.thread_time()
+            session.run(None, sample)
+            times[tool].append(1e3 * (time.thread_time() - start))
+    return {tool: statistics.median(values) for tool, values in times.items()}
+
+
+def compare(name, arguments):
+    source = tasks.TASKS[name](arguments.data).calibration if arguments.data else generated_samples(name)
+    samples = list(itertools.islice(source, arguments.samples))
+    workspace = Workspace(name, samples, arguments)
+    rounds = [
+        {tool: measure(workspace.command(tool), workspace.folder / f"{tool}.log") for tool in arguments.tools}
+        for _ in range(arguments.rounds)
+    ]
+    results = {tool: workspace.float_model if tool == "floor" else workspace.output(tool) for tool in arguments.tools}
+    milliseconds = latencies(results, samples[0])
+    for tool in arguments.tools:
+        seconds, memory = np.median([turn[tool] for turn in rounds], axis=0)
+        ratio = statistics.median(turn[tool][0] / turn[arguments.tools[0]][0] for turn in rounds)
+        print_row(name, tool, f"{seconds:.2f}", f"{ratio:.2f}", f"{memory:.0f}", f"{milliseconds[tool]:.2f}")
+
+
+def main():
+    parser = argument_parser(
+        __doc__, ["resnet50", "mobilenetv2", "distilbert"], ["floor", "fast", "onnxruntime", "default", "nncf"]
+    )
+    parser.add_argument("--data", type=Path, help="real samples, as for `./dev accuracy`; otherwise they are generated")
+    parser.add_argument("--samples", type=int, default=tasks.CALIBRATION_SAMPLES)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    print_header("Model", "Tool", "Seconds", f"Ratio to {arguments.tools[0]}", "Peak MiB", "Its model, ms")
+    for name in arguments.models:
+        compare(name, arguments)
+
+
+if __name__ == "__main__":
+    main()

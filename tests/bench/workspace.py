@@ -1,0 +1,68 @@
+"""A folder with one float model and its calibration samples, and the command with which each tool quantizes it."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from exports import TRANSFORMERS
+from rivals import RIVALS
+
+SWITCHES = ("equalize", "smooth", "adaptive-rounding", "bias-correction")
+SETTINGS = {
+    "default": "",
+    "fast": "--preset fast",
+    "best": "--preset best",
+    "4-bit": "--preset best --nbit-weight 4 --weight-scale mse",
+    "kl": "--preset fast --calibrate-mode kl_divergence",
+    "percentile": "--preset fast --calibrate-mode percentile",
+    "tuned": "--tune-latency",
+    "range-search": "--range-search",
+    **{f"no-{switch}": f"--no-{switch}" for switch in SWITCHES},
+}
+
+
+def argument_parser(description, models, tools):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quantctl", type=lambda path: Path(path).resolve(), required=True)
+    parser.add_argument("--work", type=lambda path: Path(path).resolve(), required=True)
+    parser.add_argument("--models", nargs="+", default=models, metavar="MODEL", help="see exports.py")
+    parser.add_argument("--tools", nargs="+", choices=[*SETTINGS, *RIVALS], default=tools)
+    return parser
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+class Workspace:
+    def __init__(self, name, samples, arguments):
+        self.name = name
+        self.quantctl = arguments.quantctl
+        self.folder = arguments.work / name
+        self.float_model = self.folder / "float.onnx"
+        self.samples = self.folder / "calibration"
+        shutil.rmtree(self.samples, ignore_errors=True)
+        self.samples.mkdir(parents=True)
+        for index, sample in enumerate(samples):
+            np.savez(self.samples / f"{index:04}.npz", **sample)
+        if not self.float_model.exists():
+            subprocess.run([sys.executable, Path(__file__).with_name("exports.py"), name, self.float_model], check=True)
+
+    def output(self, tool):
+        return self.folder / f"{tool}.onnx"
+
+    def command(self, tool):
+        if tool in RIVALS:
+            script = Path(__file__).with_name("rivals.py")
+            kind = ["--transformer"] if self.name in TRANSFORMERS else []
+            return [sys.executable, script, tool, self.float_model, self.samples, self.output(tool), *kind]
+        files = ["--calib", self.samples, "-o", self.output(tool), "--report", self.folder / f"{tool}.report.json"]
+        return [self.quantctl, "quantize", self.float_model, *files, "--min-sqnr", "off", *SETTINGS[tool].split()]
