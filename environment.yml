@@ -20,7 +20,9 @@ dependencies:
   - nlohmann_json=3.*
   - cli11=2.*
   - libsqlite=3.*
+  - libhwy=1.*
   - gtest=1.18.*
+  - benchmark=1.9.*
   # Build
   - cxx-compiler=2.*
   - gxx=15.*
