@@ -45,7 +45,7 @@ def report_page(html: Path) -> str:
     )
 
 
-class SharedFilesHook(BuildHookInterface):  # type: ignore[misc]
+class SharedFilesHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         repository = root if (root / "PKG-INFO").exists() else root.parents[1]  # An sdist has its own copies.

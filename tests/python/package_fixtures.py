@@ -1,13 +1,18 @@
 """The fixtures that the package's tests share, with or without a framework."""
 
 import os
-import sys
-from pathlib import Path
 
+import numpy as np
 import pytest
+from harness import BIN, make_model, normal, running_server
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
-from harness import BIN, running_server
+ENDLESS = {"preset": "fast", "repeat": 100_000}
+
+
+def slow_model():
+    """It takes 3x8x8 images. With the options ENDLESS, its job runs until it is stopped."""
+    signature, body = "(float[N,3,8,8] x) => (float[N,32,H,W] y)", "t = Tile(x, times)  y = Conv(t, w)"
+    return make_model(signature, body, times=np.array([1, 1, 16, 16]), w=normal(32, 3, 5, 5))
 
 
 @pytest.fixture(scope="session")

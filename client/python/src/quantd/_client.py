@@ -80,7 +80,7 @@ class Client:
         self._close(stops_sending=error_type is KeyboardInterrupt)
 
     def close(self) -> None:
-        """Waits until submitted jobs have reached the server, where they go on. A private server ends, with its jobs."""
+        """Waits until submitted jobs have reached the server, where they go on. A private server ends at once."""
         self._close(stops_sending=False)
 
     def quantize(
@@ -97,12 +97,15 @@ class Client:
     ) -> Result:
         """As `quantd.quantize`, on this client's server."""
         submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options)
-        job = self._new_job(request_id)
-        with Progress(self._shows_progress) as progress:
-            self._check_access()
-            exported = to_model(model, submission.examples, progress)
-            job._id.set_result(submission.send(self._connection, exported, progress))
-        return job.result()
+        self._check_access()
+        try:
+            with Progress(self._shows_progress) as progress:
+                job_id = submission.send(self._connection, to_model(model, submission.examples, progress), progress)
+            return self.job(job_id).result()
+        except KeyboardInterrupt:
+            if self._cancels_on_interrupt(request_id):
+                submission.withdraw(self._connection)
+            raise
 
     def submit(
         self,
@@ -118,11 +121,14 @@ class Client:
     ) -> Job:
         """Copies the model as it is now, and returns. Exporting, reading the data and uploading go on behind.
 
-        Another thread reads the data, so leave it unchanged, and give a loader that training is not using.
+        Another thread reads the data after its first batch, so leave it unchanged, and give a loader that training is not using.
         """
         submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options)
+        # Every process starts from this thread: forks from two threads at once can fail, or keep each other's pipes.
+        self._connection.connect()
+        submission.start_reading()
         finish_export = snapshot(model, submission.examples)
-        job = self._new_job(request_id)
+        job = Job(self._connection, self._shows_progress, self._cancels_on_interrupt(request_id))
         self._being_sent[job] = os.getpid()
         job._id.add_done_callback(lambda _: self._being_sent.pop(job))
         job._send_in_background(lambda progress: submission.send(self._connection, finish_export(progress), progress))
@@ -198,9 +204,9 @@ class Client:
 
         return with_blobs(self._connection, blobs, progress, call)
 
-    def _new_job(self, request_id: str) -> Job:
-        # A user who names a job means to come back to it.
-        return Job(self._connection, self._shows_progress, not request_id or self._connection.is_private)
+    def _cancels_on_interrupt(self, request_id: str) -> bool:
+        """A user who names a job means to come back to it."""
+        return not request_id or self._connection.is_private
 
     def _check_access(self) -> None:
         """A wrong address or token should show before minutes go into exporting and reading."""

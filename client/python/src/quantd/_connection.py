@@ -80,7 +80,7 @@ class Connection:
         failing_since = None
         backoff = _FIRST_PAUSE
         while True:
-            endpoint, channel = self._connect()
+            endpoint, channel = self.connect()
             attempt = Attempt(service_pb2_grpc.QuantizerStub(channel), endpoint.token)  # type: ignore[no-untyped-call]
             try:
                 answer = work(attempt)
@@ -111,7 +111,7 @@ class Connection:
     def _lock(self) -> threading.Lock:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def _connect(self) -> tuple[Endpoint, grpc.Channel]:
+    def connect(self) -> tuple[Endpoint, grpc.Channel]:
         with self._lock():
             if self._is_closed:
                 raise CancelledError("the client is closed")

@@ -1,7 +1,7 @@
 """Cuts and regroups arrays into batches of the shapes that a model takes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Cutter:
     def __init__(self, inputs: Sequence[Input], note: Callable[[str], None]) -> None:
         self._inputs = inputs
         self._note = note
-        self._held: list[Array | None] = []  # For each input, and then the classes.
+        self._held: list[_Column] = []  # For each input, and then the classes.
         self._held_rows = 0
         self._dropped_rows = 0
 
@@ -57,6 +57,13 @@ class Cutter:
         if not any(array.size for array in arrays):
             return
         columns = [_column(port, array) for port, array in zip(self._inputs, arrays, strict=True)]
+        if self._held_rows:  # Even a batch that fits goes behind those, so that the samples keep their order.
+            columns = [
+                replace(column, step=held.step)
+                if column.array.shape[:1] == (held.step,) and not column.step
+                else column
+                for held, column in zip(self._held, columns, strict=False)
+            ]
         lead = next((index for index, column in enumerate(columns) if column.step), None)
         if lead is None:
             batch = Batch([column.array for column in columns], None)
@@ -64,7 +71,11 @@ class Cutter:
             return
         columns = [self._following(columns, index, lead) for index in range(len(columns))]
         rows, step = len(columns[lead].array), columns[lead].step
-        per_row = Batch([columns[lead].piece(0)], None).samples if columns[lead].drops_axis else 1
+        if rows == 0:
+            return
+        # A row is a whole run of the model, which may have a batch axis of its own.
+        has_runs = columns[lead].drops_axis and classes is not None and len(classes) != rows
+        per_row = Batch([columns[lead].piece(0)], None).samples if has_runs else 1
         classes = self._checked(classes, rows * per_row)
         labels = _Column(np.empty(0)) if classes is None else _Column(classes, step * per_row)
         if step > 1:
@@ -97,23 +108,22 @@ class Cutter:
     def _regrouped(self, columns: list[_Column], lead: int) -> list[_Column]:
         if self._held_rows and all(map(_continues, self._held, columns)):
             columns = [
-                column
-                if held is None
-                else _Column(np.concatenate([held, column.array]), column.step, column.drops_axis)
+                replace(column, array=np.concatenate([held.array, column.array])) if column.step else column
                 for held, column in zip(self._held, columns, strict=True)
             ]
         else:
             self._dropped_rows += self._held_rows
         batches, self._held_rows = divmod(len(columns[lead].array), columns[lead].step)
         # A copy, since a loader may fill the same memory again.
-        self._held = [column.array[batches * column.step :].copy() if column.step else None for column in columns]
+        self._held = [
+            replace(column, array=column.array[batches * column.step :].copy()) if column.step else column
+            for column in columns
+        ]
         return columns
 
 
-def _continues(held: Array | None, column: _Column) -> bool:
-    if held is None or not column.step:
-        return held is None and not column.step
-    return held.shape[1:] == column.array.shape[1:]
+def _continues(held: _Column, column: _Column) -> bool:
+    return held.step == column.step and held.array.shape[1:] == column.array.shape[1:]
 
 
 def _fits(shape: Shape, wanted: Shape) -> bool:

@@ -70,8 +70,8 @@ def _start(model: Any, samples: Samples | None, copy: bool, dynamic_axes: Dynami
         return snapshot_tensorflow(model, samples, copy)
     else:
         raise InvalidInputError(
-            "expected the path of an ONNX file or a SavedModel, an onnx.ModelProto, a torch.nn.Module or a Keras model, "
-            f"but got a {type(model).__name__}"
+            "expected the path of an ONNX file or a SavedModel, an onnx.ModelProto, a torch.nn.Module "
+            f"or a Keras model, but got a {type(model).__name__}"
         )
     return lambda _: ready
 

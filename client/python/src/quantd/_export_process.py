@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from quantd._errors import ExportError
@@ -26,21 +26,24 @@ class ExportProcess:
         children = self._children
         self.discard = cleanup_in_this_process(self, lambda: _discard(children, folder))
 
-    def run(self, module: str, arguments: Sequence[str], name: str, progress: Progress) -> Model:
+    def start(self, module: str, arguments: Sequence[str], name: str) -> Callable[[Progress], Model]:
+        """Gives the function that waits for the model."""
         # The GPU's memory is the training program's.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "CUDA_VISIBLE_DEVICES": ""}
+        with (self.folder / "log").open("wb") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, self.folder, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the caller to act on.
+            )
+        self._children.append(child)
+        return lambda progress: self._finish(child, name, progress)
+
+    def _finish(self, child: subprocess.Popen[bytes], name: str, progress: Progress) -> Model:
         try:
-            with (self.folder / "log").open("wb") as log:
-                child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", module, self.folder, *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=environment,
-                    start_new_session=True,  # Ctrl-C is for the caller to act on.
-                )
-            self._children.append(child)
-            progress.show("export")
             while child.poll() is None:
                 progress.pause(_POLL_SECONDS)
             if child.returncode != 0:

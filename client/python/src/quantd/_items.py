@@ -66,7 +66,8 @@ def _match_by_name(
     for name in names:
         if name not in given:
             raise InvalidInputError(
-                f"no array for the input {name!r}: the model takes {name_list(names)}, and this holds {name_list(given)}"
+                f"no array for the input {name!r}: "
+                f"the model takes {name_list(names)}, and this holds {name_list(given)}"
             )
     if others:
         note(f"ignoring {name_list(others)}, which the model does not take")

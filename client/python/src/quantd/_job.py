@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import grpc
 
@@ -97,10 +98,8 @@ class Job:
             job = self._watch(self.id, deadline, progress)
         except KeyboardInterrupt:
             if self._cancels_on_interrupt:
-                try:
+                with logging_failure_to_cancel():
                     self.cancel()
-                except QuantdError as error:
-                    logging.getLogger("quantd").warning("cannot cancel job %s: %s", self.id, error)
             raise
         if job.state == service_pb2.JOB_STATE_COMPLETED:
             return job.result
@@ -131,6 +130,15 @@ class Job:
         if job.state not in _FINAL_STATES:
             raise TimeoutError(f"job {job_id} has not ended yet")
         return job
+
+
+@contextlib.contextmanager
+def logging_failure_to_cancel() -> Iterator[None]:
+    """After Ctrl-C, the KeyboardInterrupt is what the user must get."""
+    try:
+        yield
+    except QuantdError as error:
+        logging.getLogger("quantd").warning("cannot cancel the job: %s", error)
 
 
 def cancel_job(connection: Connection, job_id: str) -> None:

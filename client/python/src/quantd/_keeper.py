@@ -5,6 +5,7 @@ do that itself: it may be killed, a parent-death signal comes when the starting 
 for as long as any forked child has it.
 """
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -23,6 +24,11 @@ def _become_server() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
+def _tell_owner(line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):  # It listens only until the server has started.
+        os.write(sys.stdout.fileno(), os.fsencode(f"{line}\n"))
+
+
 def keep(owner: int, program: str, folder: Path) -> None:
     # A socket in a private folder keeps other users out, if its path fits.
     socket = folder / "socket"
@@ -36,7 +42,7 @@ def keep(owner: int, program: str, folder: Path) -> None:
             break
     if server.poll() is not None:
         lines = (folder / "log").read_text(errors="replace").splitlines()
-        print(lines[-1] if lines else f"it ended with status {server.returncode}", flush=True)
+        _tell_owner(lines[-1] if lines else f"it ended with status {server.returncode}")
     server.terminate()
     server.wait()
 
@@ -47,4 +53,4 @@ if __name__ == "__main__":
         try:
             keep(int(sys.argv[1]), sys.argv[2], Path(scratch))
         except OSError as error:
-            print(error, flush=True)
+            _tell_owner(str(error))

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
-from google.protobuf.descriptor import FieldDescriptor
 
 from quantd._errors import InvalidInputError
 from quantd._text import enum_word
@@ -71,6 +70,7 @@ class Options(LayerOptions, CompareOptions, total=False):
     bias_correction: bool
     range_search: bool
     goal_sqnr: float
+    tune_latency: bool
     rounding: Literal["upward", "tonearest"]
     round_for_shift: bool
     partition_conversions: Literal["disabled", "enabled", "fully_integral"]
@@ -127,7 +127,7 @@ def _items(value: Any, has_commas: bool) -> Iterable[Any]:
     return value if isinstance(value, Iterable) else [value]
 
 
-def _scalar(field: FieldDescriptor, value: Any) -> Any:
+def _scalar(field: Any, value: Any) -> Any:
     if field.enum_type:
         choices = {enum_word(field.enum_type, each.number): each.number for each in list(field.enum_type.values)[1:]}
         word = value.lower().replace("-", "_") if isinstance(value, str) else None

@@ -11,7 +11,6 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from quantd._errors import InvalidInputError
@@ -97,7 +96,7 @@ def _to_dict(message: Message) -> dict[str, Any]:
     }
 
 
-def _to_value(field: FieldDescriptor, value: Any) -> Any:
+def _to_value(field: Any, value: Any) -> Any:
     if isinstance(value, Message):
         return _to_dict(value)
     if not isinstance(value, str | int | float):

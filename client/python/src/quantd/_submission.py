@@ -1,6 +1,5 @@
 """Builds the request for a job, and sends it."""
 
-import contextlib
 import numbers
 import uuid
 from collections.abc import Mapping
@@ -9,8 +8,8 @@ from typing import Any
 from quantd._batches import spool_batches
 from quantd._blobs import BlobSet, Spool
 from quantd._connection import Connection
-from quantd._errors import InvalidInputError, QuantdError
-from quantd._job import CANCEL_SECONDS, cancel_job
+from quantd._errors import InvalidInputError
+from quantd._job import CANCEL_SECONDS, cancel_job, logging_failure_to_cancel
 from quantd._model import Model, model_message, model_outline
 from quantd._options import options_message
 from quantd._output import StrPath
@@ -53,17 +52,17 @@ class Submission:
         check_max_samples(max_samples)
         if isinstance(evaluation, str) and evaluation == "random":
             raise InvalidInputError("eval: random data is drawn only for calib")
-        if evaluation is not None and evaluation is calib and hasattr(calib, "__next__"):
-            raise InvalidInputError("calib and eval are the same iterator, which can be read only once")
         self._max_samples = max_samples
-        self._is_named = bool(request_id)
+        self._sent: service_pb2.SubmitJobRequest | None = None
+        self._job_id = ""
         self._request = tasks_pb2.QuantizeModelRequest(
             request_id=printable(request_id) or uuid.uuid4().hex,  # With an id, a submission can be repeated.
             options=options_message(options),
             dump_stages=dump_stages,
         )
         self._calibration = open_samples(calib, "calib", self._request.options)
-        self._evaluation = open_samples(evaluation, "eval", self._request.options)
+        is_same = evaluation is calib  # It may not be readable twice.
+        self._evaluation = self._calibration if is_same else open_samples(evaluation, "eval", self._request.options)
         self._plan = plan if plan is None or isinstance(plan, Plan) else Plan.load(plan)
         if plan is not None and not isinstance(plan, Plan):
             self._request.plan.name = printable(str(plan))
@@ -73,22 +72,34 @@ class Submission:
         """The data whose first batch a model is exported with."""
         return self._calibration or self._evaluation
 
+    def start_reading(self) -> None:
+        """Takes the first item of the data, which is when a DataLoader forks and draws its seed."""
+        for samples in self._calibration, self._evaluation:
+            if samples:
+                samples.first()
+
     def send(self, connection: Connection, model: Model, progress: Progress) -> str:
         """Gives the job's id."""
         blobs = BlobSet()
         self._complete(model, blobs, progress)
-        request = service_pb2.SubmitJobRequest(request=self._request)
 
-        def submit() -> str:
+        def submit() -> None:
             progress.show("submit")
-            try:
-                return str(connection.call("SubmitJob", request, progress).job.id)
-            except KeyboardInterrupt:
-                if not self._is_named:
-                    _withdraw(connection, request)
-                raise
+            self._sent = service_pb2.SubmitJobRequest(request=self._request)
+            self._job_id = connection.call("SubmitJob", self._sent, progress).job.id
 
-        return str(with_blobs(connection, blobs, progress, submit))
+        with_blobs(connection, blobs, progress, submit)
+        return self._job_id
+
+    def withdraw(self, connection: Connection) -> None:
+        """Cancels the job, if there is one. After an interrupted call, only the same request can tell its id."""
+        if self._sent is None:
+            return
+        with logging_failure_to_cancel():
+            if not self._job_id:
+                answer = connection.retry(lambda attempt: attempt.call("SubmitJob", self._sent, CANCEL_SECONDS))
+                self._job_id = answer.job.id
+            cancel_job(connection, self._job_id)
 
     def _complete(self, model: Model, blobs: BlobSet, progress: Progress) -> None:
         request, inputs = self._request, model_outline(model).inputs
@@ -101,13 +112,8 @@ class Submission:
         # The labels that count are those of the samples that the result is measured on.
         labelled = self._evaluation or self._calibration
         for samples, batches in (self._calibration, request.calibration), (self._evaluation, request.evaluation):
-            if samples:
+            if samples and samples is self._calibration and request.calibration:
+                batches.extend(request.calibration)
+            elif samples:
                 batches.extend(spool_batches(samples, inputs, blobs, progress, self._max_samples, samples is labelled))
                 samples.close()
-
-
-def _withdraw(connection: Connection, request: service_pb2.SubmitJobRequest) -> None:
-    """An interrupted submission may have made a job, whose id only the same request can tell."""
-    with contextlib.suppress(QuantdError):
-        job = connection.retry(lambda attempt: attempt.call("SubmitJob", request, CANCEL_SECONDS)).job
-        cancel_job(connection, job.id)

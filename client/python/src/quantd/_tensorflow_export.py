@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import tf2onnx.convert
 
@@ -21,6 +22,7 @@ def convert(folder: Path, order: list[str], large_bytes: int = _LARGE_BYTES) -> 
     output = folder / "model.zip" if is_large else path
     sys.argv[1:] = ["--saved-model", str(saved), "--output", str(output), "--opset", _OPSET]
     sys.argv += ["--large_model"] if is_large else []
+    vars(np).setdefault("product", np.prod)  # For a large model tf2onnx calls it, and NumPy 2 has dropped it.
     tf2onnx.convert.main()
     if is_large:
         with zipfile.ZipFile(output) as archive:
@@ -30,6 +32,8 @@ def convert(folder: Path, order: list[str], large_bytes: int = _LARGE_BYTES) -> 
     _check_operators(model)
     for ports in model.graph.input, model.graph.output:
         ports.sort(key=lambda port: order.index(port.name) if port.name in order else len(order))
+    for node in model.graph.node:
+        node.name = node.name.removeprefix("StatefulPartitionedCall/")
     model.graph.doc_string = ""  # It names the temporary folder.
     path.write_bytes(model.SerializeToString())
 

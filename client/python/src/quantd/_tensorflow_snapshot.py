@@ -34,7 +34,7 @@ def snapshot_tensorflow(model: Any, samples: Samples | None, copy: bool) -> Call
         if isinstance(error, QuantdError):
             raise
         raise ExportError(f"TensorFlow cannot save {name}: {error}") from error
-    return lambda progress: process.run("quantd._tensorflow_export", [json.dumps(order)], name, progress)
+    return process.start("quantd._tensorflow_export", [json.dumps(order)], name)
 
 
 def _save(model: Any, samples: Samples | None, path: Path) -> list[str]:

@@ -8,7 +8,7 @@ import logging
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,8 @@ def save_program(program: torch.onnx.ONNXProgram, path: Path) -> None:
     graph = program.model.graph
     nodes = list(ir.traversal.RecursiveGraphIterator(graph))
     values = [*graph.inputs, *graph.initializers.values(), *(value for node in nodes for value in node.outputs)]
-    for part in [graph, *nodes, *values]:
+    parts: list[ir.Graph | ir.Node | ir.Value] = [graph, *nodes, *values]
+    for part in parts:
         part.metadata_props.clear()
     program.save(path)
 
@@ -54,11 +55,11 @@ def export_program(
     if unknown := [name for name in dynamic_axes or {} if name not in call.inputs]:
         raise InvalidInputError(f"dynamic_axes names {name_list(unknown)}, but the inputs are {name_list(call.inputs)}")
     device = next((tensor.device for tensor in _state(module)), torch.device("cpu"))
-    tensors = [_as_input(tensor, device) for tensor in call.inputs.values()]
-    with _evaluating(module), torch.autocast(device.type, enabled=False), _quiet():
+    tensors = [as_input(tensor, device) for tensor in call.inputs.values()]
+    with evaluating(module), torch.autocast(device.type, enabled=False), _quiet():
         flat = _Flat(_in_float32(module), call).eval()
         program = _trace_or_explain(flat, tensors, dynamic_axes or {}, optimize)
-    _name_parts(program.model, call, flat.output_names)
+    _name_parts(program.model, call, flat.output_names())
     return program
 
 
@@ -80,11 +81,7 @@ class _Flat(torch.nn.Module):
             return tuple(outputs.values())
 
         self._run = run
-        self._names = lambda: names
-
-    @property
-    def output_names(self) -> list[str]:
-        return self._names()
+        self.output_names: Callable[[], list[str]] = lambda: names
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self._run(self.get_submodule(_ROOT), tensors)
@@ -100,14 +97,14 @@ def _in_float32(module: torch.nn.Module) -> torch.nn.Module:
     return copy.deepcopy(module).float() if is_other else module
 
 
-def _as_input(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def as_input(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """A copy of its own, since the module may write to it and the exporter merges inputs that are one tensor."""
     dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
     return tensor.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
 
 
 @contextlib.contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
     modes = {each: each.training for each in module.modules()}  # A frozen part may differ from the whole.
     try:
         module.eval()

@@ -39,8 +39,7 @@ def snapshot_module(module: Any, batch: Any) -> Callable[[Progress], Model]:
         )
         model = export_module(module, call)
         return lambda _: model
-    name = type(module).__name__
-    return lambda progress: process.run(__name__, [], name, progress)
+    return process.start(__name__, [], type(module).__name__)
 
 
 def _export(folder: Path) -> None:
