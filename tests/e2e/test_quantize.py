@@ -114,8 +114,8 @@ def test_the_engines_refusals_name_the_file(quantctl, server):
     assert "broken.onnx" in quantctl.error("clean.npz", model="broken.onnx")
 
 
-def test_the_script_in_the_python_guide(server):
-    guide = (REPOSITORY / "docs/python.md").read_text()
+def test_the_script_in_the_grpcio_guide(server):
+    guide = (REPOSITORY / "docs/grpcio.md").read_text()
     (script,) = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     (generate,) = re.findall(r"^python -m grpc_tools.*", guide, re.MULTILINE)
     Path("quantize.py").write_text(script)

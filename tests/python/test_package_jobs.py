@@ -49,6 +49,8 @@ def test_submit_copies_the_model_and_returns_before_the_data_is_read(server):
         with pytest.raises(TimeoutError):
             jobs[0].result(timeout=0)
         release.set()
+    with pytest.raises(quantd.UnavailableError, match="the client is closed"):
+        jobs[0].result()
     with quantd.Client(server) as client:  # Closing waited for the jobs to arrive.
         expected = client.quantize(classifier(), X, **FAST).model.to_bytes()
         assert [client.job(job.id).result().model.to_bytes() for job in jobs] == [expected] * 2

@@ -189,6 +189,11 @@ def test_a_batch_that_does_not_fit_forward_is_refused(batch):
         bind(module(lambda self, a, b: 0), batch)
 
 
+def test_a_data_set_in_one_array_is_not_copied_whole():
+    huge = np.broadcast_to(np.float32(1), (1 << 30, 4))
+    assert bind(nn.Linear(4, 2), huge).inputs["input"].shape == (32, 4)
+
+
 def test_outputs_are_named_by_their_place():
     assert list(flatten_outputs((A, [A, None, A]))) == ["output.0", "output.1.0", "output.1.2"]
 

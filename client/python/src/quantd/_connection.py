@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import grpc
 
 from quantd._endpoint import Endpoint
-from quantd._errors import CancelledError, QuantdError, status_error
+from quantd._errors import QuantdError, UnavailableError, status_error
 from quantd._private_server import PrivateServer, find_program
 from quantd._progress import Progress
 from quantd.v1 import service_pb2_grpc
@@ -22,6 +22,7 @@ _PATIENCE = 60.0
 _FIRST_PATIENCE = 2.0  # With a server that has never answered, whose address may be wrong.
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2.0
+_CLOSED = "the client is closed"
 
 
 class Attempt:
@@ -86,7 +87,11 @@ class Connection:
                 answer = work(attempt)
                 self._has_answered = True
                 return answer
-            except (grpc.RpcError, Incomplete) as failure:
+            except Exception as failure:
+                if self._is_closed:
+                    raise UnavailableError(_CLOSED) from failure
+                if not isinstance(failure, grpc.RpcError | Incomplete):
+                    raise
                 self._has_answered |= attempt.made_progress
                 error, pushback = self._explain(failure, endpoint)
             if attempt.made_progress:
@@ -95,7 +100,7 @@ class Connection:
             pause = backoff if error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) else pushback
             is_first_failure = failing_since is None
             failing_since = failing_since or time.monotonic()
-            if pause is None or self._is_closed or time.monotonic() + pause - failing_since > self._patience():
+            if pause is None or time.monotonic() + pause - failing_since > self._patience():
                 raise error
             if is_first_failure:
                 logging.getLogger("quantd").warning("trying again: %s", error)
@@ -114,7 +119,7 @@ class Connection:
     def connect(self) -> tuple[Endpoint, grpc.Channel]:
         with self._lock():
             if self._is_closed:
-                raise CancelledError("the client is closed")
+                raise UnavailableError(_CLOSED)
             if self._endpoint is None:
                 self._server = PrivateServer(self._program)
                 self._endpoint = Endpoint(self._server.address, is_private=True)

@@ -13,7 +13,7 @@ import grpc
 
 from quantd._blobs import Spool
 from quantd._connection import Attempt, Connection, Incomplete
-from quantd._errors import AccuracyError, CancelledError, QuantdError, ServerError, UnavailableError, status_error
+from quantd._errors import AccuracyError, QuantdError, ServerError, UnavailableError, status_error
 from quantd._plan import Plan
 from quantd._progress import Progress
 from quantd._report import Report
@@ -81,7 +81,7 @@ class Job:
             try:
                 self._id.set_result(send(self._sending))
             except BaseException as error:
-                if not isinstance(error, CancelledError):  # Nobody may ever ask for the result.
+                if not self._sending.is_stopped:  # Nobody may ever ask for the result.
                     logging.getLogger("quantd").error("a job was not submitted: %s", error)
                 self._id.set_exception(error)
 

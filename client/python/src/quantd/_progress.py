@@ -50,6 +50,10 @@ class Progress:
         if self._stopped.wait(seconds):
             raise CancelledError("the job was cancelled before it was submitted")
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
+
     def stop(self) -> None:
         self._stopped.set()
 

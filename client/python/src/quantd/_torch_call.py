@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -13,6 +13,9 @@ from quantd._items import LABEL_NAMES, Item, is_numeric, parse_item
 from quantd._text import name_list
 
 Parameter = inspect.Parameter
+
+_LARGEST_BATCH_BYTES = 256 << 20
+_ROWS_OF_DATA_SET = 32
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def unwrap(module: torch.nn.Module) -> torch.nn.Module:
 
 def bind(module: torch.nn.Module, batch: Any) -> Call:
     forward = _Signature(unwrap(module))
-    item = parse_item(batch)
+    item = _shortened(parse_item(batch))
     call = _bind_names(forward, item.inputs) if isinstance(item.inputs, dict) else _bind_positions(forward, item)
     if "use_cache" in forward.named:
         call.constants["use_cache"] = False  # A Hugging Face model would return an object that is no tensor.
@@ -78,6 +81,16 @@ class _Signature:
         self.named = {each.name: each for each in everything if each.kind not in variadic}
         self.positional = [each for each in self.named.values() if each.kind != Parameter.KEYWORD_ONLY]
         self.required = [name for name, each in self.named.items() if each.default is Parameter.empty]
+
+
+def _shortened(item: Item) -> Item:
+    """An array that large is a whole data set, perhaps mapped from a file, and must not be copied."""
+    values = list(item.inputs.values() if isinstance(item.inputs, dict) else item.inputs)
+    rows = next((len(value) for value in values if getattr(value, "nbytes", 0) > _LARGEST_BATCH_BYTES), None)
+    values = [value[:_ROWS_OF_DATA_SET] if getattr(value, "shape", ())[:1] == (rows,) else value for value in values]
+    return replace(
+        item, inputs=dict(zip(item.inputs, values, strict=True)) if isinstance(item.inputs, dict) else values
+    )
 
 
 def _tensor(value: Any) -> torch.Tensor:
