@@ -1,5 +1,6 @@
 find_package(ONNX CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
 find_package(onnxruntime CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
@@ -14,11 +15,14 @@ add_library(quantd_runtime ${runtime_sources})
 target_link_libraries(
   quantd_runtime
   PUBLIC quantd_graph
-  PRIVATE DNNL::dnnl onnxruntime::onnxruntime $<LINK_ONLY:OpenMP::OpenMP_CXX>)
+  PRIVATE DNNL::dnnl hwy::hwy onnxruntime::onnxruntime
+          $<LINK_ONLY:OpenMP::OpenMP_CXX>)
 
 file(GLOB engine_sources CONFIGURE_DEPENDS
      *.cc calibrate/*.cc data/*.cc evaluate/*.cc passes/*.cc quantize/*.cc
      refine/*.cc integer/*.cc plan/*.cc tasks/*.cc)
 add_library(quantd_engine ${engine_sources})
 target_link_libraries(quantd_engine PUBLIC quantd_runtime quantd_proto)
+# Its loops over weights need the checks for overlap that -O2 does not make.
+set_source_files_properties(quantize/grids.cc PROPERTIES COMPILE_OPTIONS -O3)
 quantd_use_precompiled_headers(quantd_graph quantd_runtime quantd_engine)

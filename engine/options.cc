@@ -267,6 +267,13 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
   FillIn(FromText(kDefaultPreset), options);
 
   RETURN_IF_ERROR(ResolveFormat(options));
+  if (options.tune_latency() && (options.format() != v1::FORMAT_QDQ ||
+                                 (options.target() != v1::TARGET_X86 &&
+                                  options.target() != v1::TARGET_X86_VNNI))) {
+    return Invalid(
+        "option tune_latency measures ONNX Runtime on the server's CPU, so it "
+        "needs format qdq and target x86 or x86-vnni");
+  }
   if (!options.has_symmetric()) {
     options.set_symmetric(RulesFor(options).symmetric_only);
   }

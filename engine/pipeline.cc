@@ -63,12 +63,7 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
 // Leaves the model without its weights, to make room for a runtime session.
 absl::Status Deliver(Realized& realized, const Job& job,
                      QuantizeResult& result) {
-  RemoveDeadCode(realized.model);
-  {
-    Editor editor(realized.model);
-    ExpandGelu(editor);
-    if (PacksFourBits(job.report.options())) PackFourBits(editor);
-  }
+  FinishForDelivery(job.report.options(), realized.model);
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, realized.model));
   ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));
   ASSIGN_OR_RETURN(result.parts,

@@ -72,6 +72,7 @@ constexpr Row kRows[] = {
     {"bias_correction", kRefinement, "", "Take each layer's mean error out of its bias"},
     {"range_search", kRefinement, "", "Try other ranges, by their effect on the outputs"},
     {"goal_sqnr", kRefinement, "DB", "Under this, move up to a quarter of the products to float"},
+    {"tune_latency", kRefinement, "", "Compute in float where the server measures integers to be slower"},
 
     {"rounding", kInteger, "", "Where ties go in a fixed-point multiply"},
     {"round_for_shift", kInteger, "", "Round right shifts instead of taking the floor"},

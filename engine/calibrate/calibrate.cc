@@ -20,6 +20,21 @@ struct Collector {
   Statistics statistics ABSL_GUARDED_BY(mutex);
 };
 
+// The most that any layer's method needs. A tensor may pass to another reader's
+// method when layers are vetoed.
+Counting CountingFor(std::span<const Layer> layers) {
+  Counting counting = Counting::kNothing;
+  for (const Layer& layer : layers) {
+    const v1::CalibrateMode mode = layer.scheme.calibrate_mode;
+    if (mode == v1::CALIBRATE_MODE_KL_DIVERGENCE ||
+        mode == v1::CALIBRATE_MODE_PERCENTILE) {
+      return Counting::kEverything;
+    }
+    if (mode == v1::CALIBRATE_MODE_MSE) counting = Counting::kThinned;
+  }
+  return counting;
+}
+
 std::string_view Doubt(const Layer& layer, const v1::LayerPlan& plan,
                        const StatisticsByTensor& statistics) {
   std::vector<std::string> tensors = layer.Inputs();
@@ -63,6 +78,7 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
       output->second.by_channel = true;
     }
   }
+  const Counting counting = CountingFor(layers);
   const Observer observer = [&](const std::string& name, const Value& value) {
     const auto found = collectors.find(name);
     if (found == collectors.end() || value.tensor.type() != DType::kFloat32) {
@@ -70,7 +86,7 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
     }
     Collector& collector = found->second;
     const absl::MutexLock lock(collector.mutex);
-    collector.statistics.Add(value.tensor.values<float>());
+    collector.statistics.Add(value.tensor.values<float>(), counting);
     if (collector.by_channel) {
       collector.statistics.AddChannels(value.ChannelsLast().values<float>(),
                                        value.shape()[1]);

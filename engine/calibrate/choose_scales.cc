@@ -180,8 +180,9 @@ class Chooser {
     const std::vector<float> factors = LevellingFactors(seen);
     if (factors.empty()) return false;
     Bounds range = kEmptyBounds;
+    const std::vector<Bounds> channels = seen.channel_extremes();
     for (size_t c = 0; c < factors.size(); ++c) {
-      const Bounds channel = seen.channel_extremes()[c];
+      const Bounds channel = channels[c];
       const float room = factors[c] < 1 ? kChannelHeadroom / factors[c] : 1;
       range = {std::min(range.low, channel.low * room),
                std::max(range.high, channel.high * room)};

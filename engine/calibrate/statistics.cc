@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/runtime/scans.h"
+
 namespace quantd {
 namespace {
 
@@ -13,6 +15,15 @@ constexpr int kBinBits = std::countr_zero(unsigned{Statistics::kBinsPerSide});
 // Keeps 1 / width a finite float.
 constexpr int kMinWidthExponent = -120;
 constexpr size_t kBlock = 1024;
+constexpr size_t kMinThinnedValues = 16 << 10;
+
+// A prime that divides no axis, so that every channel and position has its turn.
+uint8_t StrideFor(size_t size) {
+  for (const uint8_t prime : {17, 19, 23, 29, 31}) {
+    if (size % prime != 0) return prime;
+  }
+  return 1;
+}
 
 }  // namespace
 
@@ -20,29 +31,43 @@ double Statistics::bin_width() const {
   return std::ldexp(1.0, width_exponent_);
 }
 
-void Statistics::Add(std::span<const float> values) {
-  float low = kEmptyBounds.low;
-  float high = kEmptyBounds.high;
-  float poison = 0;  // x * 0 is NaN exactly when x is not finite.
-  const float* data = values.data();
-#pragma omp simd reduction(min : low) reduction(max : high) \
-    reduction(+ : poison)
-  for (size_t i = 0; i < values.size(); ++i) {
-    low = data[i] < low ? data[i] : low;
-    high = data[i] > high ? data[i] : high;
-    poison += data[i] * 0.0F;
-  }
-  has_non_finite_ |= std::isnan(poison);
+void Statistics::Add(std::span<const float> values, Counting counting) {
+  const auto [low, high, all_finite] = FindExtremes(values);
+  has_non_finite_ |= !all_finite;
   if (has_non_finite_ || values.empty()) return;
   // Adding zero turns -0 into +0, which would otherwise depend on the order.
   extremes_ = {std::min(extremes_.low, low) + 0.0F,
                std::max(extremes_.high, high) + 0.0F};
+  if (counting == Counting::kNothing) return;
   if (low == 0 && high == 0) {
     zeros_ += values.size();
     return;
   }
   GrowToHold(std::max(-low, high));
-  Count(values);
+  if (counting == Counting::kThinned && values.size() >= kMinThinnedValues) {
+    CountThinned(values, std::max(-low, high));
+  } else {
+    Count(values, 1);
+  }
+}
+
+void Statistics::CountThinned(std::span<const float> values, float magnitude) {
+  const float large = magnitude / 2;
+  std::array<float, kBlock> picked;
+  for (size_t start = 0; start < values.size(); start += kBlock) {
+    const auto block =
+        values.subspan(start, std::min(kBlock, values.size() - start));
+    Count({picked.data(), CopyLarge(block, large, picked.data())}, 1);
+  }
+  const uint8_t stride = StrideFor(values.size());
+  for (size_t i = 0; i < values.size();) {
+    size_t count = 0;
+    for (; count < kBlock && i < values.size(); i += stride) {
+      picked[count] = values[i];
+      count += std::abs(values[i]) < large ? 1 : 0;
+    }
+    Count({picked.data(), count}, stride);
+  }
 }
 
 void Statistics::GrowToHold(float magnitude) {
@@ -62,7 +87,8 @@ void Statistics::GrowToHold(float magnitude) {
   width_exponent_ = exponent;
 }
 
-void Statistics::Count(std::span<const float> values) {
+void Statistics::Count(std::span<const float> values, uint8_t weight) {
+  if (values.empty()) return;
   const float inverse_width = std::ldexp(1.0F, -width_exponent_);
   std::array<int32_t, kBlock> indices;
   std::array<uint8_t, kBlock> weights;
@@ -83,8 +109,8 @@ void Statistics::Count(std::span<const float> values) {
       // not wait on one counter.
       const bool is_zero = data[i] == 0;
       indices[i] = is_zero ? i : bin + kBinsPerSide;
-      weights[i] = is_zero ? 0 : 1;
-      zeros += is_zero ? 1 : 0;
+      weights[i] = is_zero ? 0 : weight;
+      zeros += is_zero ? weight : 0;
     }
     zeros_ += zeros;
     for (int i = 0; i < count; ++i) bins_[indices[i]] += weights[i];
@@ -92,21 +118,17 @@ void Statistics::Count(std::span<const float> values) {
 }
 
 void Statistics::AddChannels(std::span<const float> values, size_t channels) {
-  std::vector<float> low(channels, kEmptyBounds.low);
-  std::vector<float> high(channels, kEmptyBounds.high);
-  for (size_t start = 0; start < values.size(); start += channels) {
-    const float* data = &values[start];
-#pragma omp simd
-    for (size_t c = 0; c < channels; ++c) {
-      low[c] = data[c] < low[c] ? data[c] : low[c];
-      high[c] = data[c] > high[c] ? data[c] : high[c];
-    }
+  channel_lows_.resize(channels, kEmptyBounds.low);
+  channel_highs_.resize(channels, kEmptyBounds.high);
+  WidenByColumn(values, channel_lows_, channel_highs_);
+}
+
+std::vector<Bounds> Statistics::channel_extremes() const {
+  std::vector<Bounds> channels(channel_lows_.size());
+  for (size_t c = 0; c < channels.size(); ++c) {
+    channels[c] = {channel_lows_[c], channel_highs_[c]};
   }
-  channels_.resize(channels, kEmptyBounds);
-  for (size_t c = 0; c < channels; ++c) {
-    channels_[c] = {std::min(channels_[c].low, low[c]),
-                    std::max(channels_[c].high, high[c])};
-  }
+  return channels;
 }
 
 }  // namespace quantd

@@ -15,8 +15,17 @@ inline constexpr Bounds kEmptyBounds = {
     std::numeric_limits<float>::infinity(),
     -std::numeric_limits<float>::infinity()};
 
+// How much goes into a histogram, which costs more than all else here.
+enum class Counting {
+  kNothing,
+  // Of a large tensor, each value in the upper half of its magnitudes, where
+  // ranges are cut, and an evenly spaced sample of the rest.
+  kThinned,
+  kEverything,
+};
+
 // What calibration keeps of one tensor, in fixed memory. The result is the same
-// in whatever order and pieces the values arrive.
+// in whatever order the values arrive.
 //
 // The histogram has equal bins on both sides of zero. Their width is a power of
 // two, and doubles by merging neighbours when a larger value comes, so each
@@ -26,7 +35,8 @@ class Statistics {
  public:
   static constexpr int kBinsPerSide = 4096;
 
-  void Add(std::span<const float> values);
+  void Add(std::span<const float> values,
+ Counting counting = Counting::kEverything);
   // Tracks each channel's extremes, for values whose last axis is the channel.
   void AddChannels(std::span<const float> values, size_t channels);
 
@@ -35,22 +45,24 @@ class Statistics {
   bool empty() const { return extremes_.low > extremes_.high; }
   Bounds extremes() const { return extremes_; }
   float magnitude() const { return std::max(-extremes_.low, extremes_.high); }
-  const std::vector<Bounds>& channel_extremes() const { return channels_; }
+  std::vector<Bounds> channel_extremes() const;
 
   // Exact zeros are in no bin: every grid holds them without error.
   uint64_t zeros() const { return zeros_; }
   // Bin i counts [(i - kBinsPerSide) * width, (i + 1 - kBinsPerSide) * width).
-  // Empty if only zeros have come.
+  // Empty if only zeros have come, or nothing was counted.
   const std::vector<uint64_t>& bins() const { return bins_; }
   double bin_width() const;
 
  private:
   void GrowToHold(float magnitude);
-  void Count(std::span<const float> values);
+  void Count(std::span<const float> values, uint8_t weight);
+  void CountThinned(std::span<const float> values, float magnitude);
 
   bool has_non_finite_ = false;
   Bounds extremes_ = kEmptyBounds;
-  std::vector<Bounds> channels_;
+  std::vector<float> channel_lows_;
+  std::vector<float> channel_highs_;
   uint64_t zeros_ = 0;
   std::vector<uint64_t> bins_;
   int width_exponent_ = 0;

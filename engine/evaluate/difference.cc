@@ -6,6 +6,7 @@
 #include <string>
 
 #include "engine/graph/tensor_cast.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -51,6 +52,22 @@ Difference CompareNumbers(std::span<const T> expected,
   return sums;
 }
 
+// The same, but quick where no value is masked or other than finite.
+Difference CompareFloats(std::span<const float> expected,
+                         std::span<const float> actual) {
+  if (expected.size() == actual.size() && FindExtremes(expected).low > kMasked) {
+    const Powers powers = SumPowers(expected, actual);
+    if (std::isfinite(powers.error)) {
+      return {.signal = powers.expected,
+              .noise = powers.error,
+              .actual_power = powers.actual,
+              .max_error = powers.max_error,
+              .compared = std::ssize(expected)};
+    }
+  }
+  return CompareNumbers(expected, actual);
+}
+
 std::vector<std::string> ElementsOf(const Tensor& tensor) {
   if (tensor.type() == DType::kString) return tensor.Strings();
   std::vector<std::string> elements;
@@ -91,7 +108,9 @@ bool IsMeasurement(DType type) {
 Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
   Difference sums;
   if (IsMeasurement(expected.type()) && IsMeasurement(actual.type())) {
-    sums = CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
+    sums = expected.type() == DType::kFloat32 && actual.type() == DType::kFloat32
+               ? CompareFloats(expected.values<float>(), actual.values<float>())
+               : CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
                           Cast(actual, DType::kFloat64)->values<double>());
     const std::vector<int64_t> wanted = TopClasses(expected);
     const std::vector<int64_t> got = TopClasses(actual);
@@ -152,10 +171,10 @@ Difference Compare(std::span<const Tensor> expected,
 
 Difference Compare(const Value& expected, const Value& actual) {
   if (expected.channels_last == actual.channels_last) {
-    return CompareNumbers(expected.tensor.values<float>(),
+    return CompareFloats(expected.tensor.values<float>(),
                           actual.tensor.values<float>());
   }
-  return CompareNumbers(expected.Plain().values<float>(),
+  return CompareFloats(expected.Plain().values<float>(),
                         actual.Plain().values<float>());
 }
 

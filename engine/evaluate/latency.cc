@@ -1,7 +1,9 @@
 #include "engine/evaluate/latency.h"
 
+#include <algorithm>
 #include <ctime>
 #include <string>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
@@ -13,8 +15,11 @@ namespace {
 // Without `repeat`, the final check has warmed both models up, and timing stops
 // at whichever of these comes first.
 constexpr uint32_t kDefaultRuns = 10;
-constexpr double kDefaultBudgetMs = 300;
+constexpr double kDefaultBudgetMs = 200;
 constexpr uint32_t kDefaultWarmUp = 10;
+// A race has at least so many turns, and more while it has time left.
+constexpr size_t kMinTurns = 7;
+constexpr double kRaceMs = 100;
 
 // A model runs on the calling thread, whose own clock leaves out other jobs.
 double ThreadMilliseconds() {
@@ -78,6 +83,19 @@ absl::Status MeasureLatency(const StockModel& original,
   latency.set_runs(runs);
   latency.set_summary(Summarize(latency, options.target()));
   return absl::OkStatus();
+}
+
+absl::StatusOr<double> Speedup(const StockModel& first, const StockModel& second,
+                               const Sample& sample) {
+  std::vector<double> ratios;
+  for (double spent = 0; ratios.size() < kMinTurns || spent < kRaceMs;) {
+    ASSIGN_OR_RETURN(const double first_ms, Milliseconds(first, sample));
+    ASSIGN_OR_RETURN(const double second_ms, Milliseconds(second, sample));
+    ratios.push_back(first_ms / second_ms);
+    spent += first_ms + second_ms;
+  }
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() / 2];
 }
 
 }  // namespace quantd

@@ -13,6 +13,10 @@ absl::Status MeasureLatency(const StockModel& original,
                             const StockModel& quantized,
                             const SampleSet& samples, v1::Report& report);
 
+// How many times as fast `second` is, by the median of many turns.
+absl::StatusOr<double> Speedup(const StockModel& first, const StockModel& second,
+                               const Sample& sample);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_EVALUATE_LATENCY_H_

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/quantize/grids.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -18,15 +19,9 @@ RangeTally::RangeTally(const v1::TensorPlan& grid) : grid_(grid) {}
 void RangeTally::Add(std::span<const float> values) {
   const float low = EndsOf(grid_).low - (grid_.scales(0) / 2);
   const float high = EndsOf(grid_).high + (grid_.scales(0) / 2);
-  const float* data = values.data();
-  uint64_t clipped = 0;
-#pragma omp simd reduction(+ : clipped)
-  for (size_t i = 0; i < values.size(); ++i) {
-    clipped +=
-        static_cast<int>(data[i] < low) | static_cast<int>(data[i] > high);
-  }
+  const uint64_t clipped = CountOutside(values, low, high);
   const absl::MutexLock lock(mutex_);
-  statistics_.Add(values);
+  statistics_.Add(values, Counting::kThinned);
   count_ += values.size();
   clipped_ += clipped;
 }
@@ -46,7 +41,7 @@ v1::RangeReport RangeTally::Report() const {
   report.set_seen_min(seen.low);
   report.set_seen_max(seen.high);
   report.set_clipped_share(static_cast<double>(clipped_) / count_);
-  report.set_zero_share(static_cast<double>(statistics_.zeros()) / count_);
+  report.set_zero_share(std::min(1.0, static_cast<double>(statistics_.zeros()) / count_));
 
   std::vector<uint64_t> counts(kReportedBins);
   const double span = static_cast<double>(seen.high) - seen.low;

@@ -12,7 +12,7 @@
 namespace quantd {
 
 // How many samples the figures of single layers come from.
-inline constexpr size_t kAnalysedSamples = 16;
+inline constexpr size_t kAnalysedSamples = 8;
 
 // For a value of the second model, its twin in the first.
 using Twins = absl::flat_hash_map<std::string, std::string>;

@@ -95,8 +95,13 @@ std::optional<Tensor> Cast(const Tensor& tensor, DType type) {
 }
 
 bool AllFinite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.values<float>(),
-                             [](float value) { return std::isfinite(value); });
+  const std::span<const float> values = tensor.values<float>();
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (size_t i = 0; i < values.size(); ++i) {
+    others |= std::abs(values[i]) <= std::numeric_limits<float>::max() ? 0 : 1;
+  }
+  return others == 0;
 }
 
 }  // namespace quantd

@@ -56,15 +56,33 @@ std::string WeightsSha256(const GraphIndex& index, const Layer& layer,
           ->bytes());
 }
 
-void Sign(const Network& network, v1::Plan& plan) {
+absl::StatusOr<WeightDigests> HashWeights(const Network& network,
+                                          const SampleRunner& runner) {
+  WeightDigests digests;
+  std::vector<WeightDigests::iterator> entries;
+  for (const Layer& layer : network.layers) {
+    for (const WeightInput& weights : layer.weights) {
+      const auto [entry, is_new] =
+          digests.try_emplace(layer.node->inputs[weights.position]);
+      if (is_new) entries.push_back(entry);
+    }
+  }
+  RETURN_IF_ERROR(runner.ForEachIndex(entries.size(), [&](size_t i) {
+    auto& [name, digest] = *entries[i];
+    digest = Sha256Hex(network.index.Constant(name)->bytes());
+    return absl::OkStatus();
+  }));
+  return digests;
+}
+
+void Sign(const Network& network, const WeightDigests& digests, v1::Plan& plan) {
   plan.set_format_version(kPlanFormatVersion);
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];
     v1::LayerPlan& decided = *plan.mutable_layers(i);
     decided.set_signature(SignatureOf(network.index, layer));
-    for (int which = 0; which < decided.weights_size(); ++which) {
-      decided.mutable_weights(which)->set_source_sha256(
-          WeightsSha256(network.index, layer, which));
+    for (v1::TensorPlan& weights : *decided.mutable_weights()) {
+      weights.set_source_sha256(digests.at(weights.name()));
     }
   }
 }

@@ -25,9 +25,11 @@ absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
   job.clock.Begin(v1::STAGE_CALIBRATE);
   Rescalings rescalings;
   if (!CanRunInSteps(network)) {
-    job.report.add_warnings(
-        "The model is too large for this preset to refine it or to search for "
-        "a budget.");
+    if (AsksForRefinement(job.report.options())) {
+      job.report.add_warnings(
+          "The model is too large for this preset to refine it or to search for "
+          "a budget.");
+    }
   } else if (job.data.has_real_calibration) {
     ASSIGN_OR_RETURN(
         rescalings,
@@ -43,7 +45,8 @@ absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
   ASSIGN_OR_RETURN(const StatisticsByTensor statistics,
                    GatherStatistics(*executor, network.layers, outline,
                                     job.data.calibration, job.runner));
-  Draft draft{network.requested};
+  Draft draft{.vetoes = network.requested};
+  ASSIGN_OR_RETURN(draft.digests, HashWeights(network, job.runner));
   VetoUncalibrated(*executor, network.layers, outline, statistics,
                    draft.vetoes);
   draft.Replan(network, statistics);

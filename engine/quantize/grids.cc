@@ -15,55 +15,65 @@ namespace {
 // Keeps the product of two scales a normal float.
 constexpr float kMinScale = 1e-18F;
 
-// Calls visit(index of the scale, offset, elements) for each run of weights
-// that share a scale. `block_size` is 0 or else the weights are a matrix.
+// Calls visit(index of the weight, index of its scale) for each weight, in loops
+// that vectorize. `block_size` is 0 or else the weights are a matrix.
 template <typename Visitor>
-void ForEachRun(const Tensor& weights, std::optional<int> axis,
-                int64_t block_size, Visitor visit) {
-  const std::span<const float> values = weights.values<float>();
+void ForEachWeight(const Tensor& weights, std::optional<int> axis,
+                   int64_t block_size, Visitor visit) {
   const AxisView view(weights.shape(), axis);
   const int64_t run =
       block_size > 0 ? std::min(block_size, view.inner) : view.inner;
-  size_t offset = 0;
-  int next_block = 0;
+  int64_t offset = 0;
+  int64_t next_block = 0;
   for (int64_t outer = 0; outer < view.outer; ++outer) {
     const int64_t first = block_size > 0 ? outer / block_size * view.length : 0;
+    if (view.inner == 1) {
+#pragma omp simd
+      for (int64_t c = 0; c < view.length; ++c) visit(offset + c, first + c);
+      offset += view.length;
+      continue;
+    }
     for (int64_t channel = 0; channel < view.length; ++channel) {
       for (int64_t left = view.inner; left > 0; left -= run) {
-        const int scale = block_size > 0 && axis == 0
-                              ? next_block++
-                              : static_cast<int>(first + channel);
-        visit(scale, offset, values.subspan(offset, std::min(run, left)));
-        offset += std::min(run, left);
+        const int64_t scale =
+            block_size > 0 && axis == 0 ? next_block++ : first + channel;
+        const int64_t end = offset + std::min(run, left);
+        for (int64_t i = offset; i < end; ++i) visit(i, scale);
+        offset = end;
       }
     }
   }
 }
 
 template <typename Visitor>
-void ForEachRun(const Tensor& weights, const v1::TensorPlan& grid,
-                Visitor visit) {
-  ForEachRun(weights,
-             grid.has_axis() ? std::optional(grid.axis()) : std::nullopt,
-             grid.block_size(), visit);
+void ForEachWeight(const Tensor& weights, const v1::TensorPlan& grid,
+                   Visitor visit) {
+  ForEachWeight(weights,
+                grid.has_axis() ? std::optional(grid.axis()) : std::nullopt,
+                grid.block_size(), visit);
+}
+
+// Unlike std::clamp, it vectorizes.
+float RoundWithin(float steps, float low, float high) {
+  steps = steps < low ? low : steps;
+  return RoundSmallToEven(steps > high ? high : steps);
 }
 
 template <typename T>
 Tensor RoundWeights(const Tensor& weights, const v1::TensorPlan& grid,
                     std::span<const float> factors) {
   Tensor quantized = Tensor::Allocate(DTypeOf<T>(), weights.shape());
-  T* target = quantized.mutable_values<T>().data();
+  const v1::TensorPlan plain = Unlevelled(grid, factors);
   const int zero_point = grid.zero_point();
   const auto low = static_cast<float>(grid.min() - zero_point);
   const auto high = static_cast<float>(grid.max() - zero_point);
-  ForEachRun(weights, grid, [&](int channel, size_t offset, auto run) {
-    const float scale =
-        grid.scales(channel) * (factors.empty() ? 1 : factors[channel]);
-    for (const float weight : run) {
-      const float steps =
-          RoundSmallToEven(std::clamp(weight / scale, low, high));
-      target[offset++] = static_cast<T>(static_cast<int>(steps) + zero_point);
-    }
+  const float* from = weights.values<float>().data();
+  const float* scales = plain.scales().data();
+  T* to = quantized.mutable_values<T>().data();
+  ForEachWeight(weights, grid, [=](int64_t i, int64_t scale) {
+    to[i] = static_cast<T>(
+        static_cast<int>(RoundWithin(from[i] / scales[scale], low, high)) +
+        zero_point);
   });
   return quantized;
 }
@@ -75,9 +85,11 @@ std::vector<double> SafeScales(const Tensor& weights,
                                const Accumulation& sums) {
   const AxisView view(weights.shape(), sums.channel_axis);
   std::vector<double> scales(view.length);
-  ForEachRun(weights, sums.channel_axis, 0, [&](int channel, size_t, auto run) {
-    for (const float weight : run) scales[channel] += std::abs(weight);
-  });
+  const float* from = weights.values<float>().data();
+  ForEachWeight(weights, sums.channel_axis, 0,
+                [from, to = scales.data()](int64_t i, int64_t channel) {
+                  to[channel] += std::abs(from[i]);
+                });
   const v1::TensorPlan& input = *sums.input;
   const double largest_input =
       std::max({input.max(), -input.min(), input.max() - input.zero_point(),
@@ -103,14 +115,12 @@ void ShrinkToLeastError(const Tensor& weights, const v1::TensorPlan& grid,
   for (int percent = 100; percent >= 50; percent -= 5) {
     const float share = percent / 100.0F;
     std::vector<double> errors(largest.size());
-    ForEachRun(weights, grid, [&](int channel, size_t, auto run) {
+    const float* from = weights.values<float>().data();
+    ForEachWeight(weights, grid, [&](int64_t i, int64_t channel) {
       const float scale = std::max(share * largest[channel] / limit, kMinScale);
-      for (const float weight : run) {
-        const double error =
-            weight - (scale * RoundSmallToEven(
-                                  std::clamp(weight / scale, -limit, limit)));
-        errors[channel] += error * error;
-      }
+      const double error =
+          from[i] - (scale * RoundWithin(from[i] / scale, -limit, limit));
+      errors[channel] += error * error;
     });
     for (size_t channel = 0; channel < errors.size(); ++channel) {
       if (errors[channel] >= least[channel]) continue;
@@ -214,11 +224,12 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
                    const Accumulation* accumulation, v1::TensorPlan& grid) {
   const int64_t count = ElementCount(ShapeOfScales(weights.shape(), grid));
   std::vector<float> largest(count);
-  ForEachRun(weights, grid, [&](int channel, size_t, auto run) {
-    for (const float weight : run) {
-      largest[channel] = std::max(largest[channel], std::abs(weight));
-    }
-  });
+  const float* from = weights.values<float>().data();
+  ForEachWeight(weights, grid,
+                [from, to = largest.data()](int64_t i, int64_t channel) {
+                  const float magnitude = std::abs(from[i]);
+                  to[channel] = magnitude > to[channel] ? magnitude : to[channel];
+                });
   if (method == v1::WEIGHT_SCALE_MSE) {
     ShrinkToLeastError(weights, grid, largest);
   }
@@ -279,19 +290,17 @@ void RoundToGrid(const v1::TensorPlan& grid, std::span<float> values) {
   float* data = values.data();
 #pragma omp simd
   for (size_t i = 0; i < values.size(); ++i) {
-    const float steps = data[i] / scale;
-    data[i] = scale * RoundSmallToEven(
-                          steps < low ? low : (steps > high ? high : steps));
+    data[i] = scale * RoundWithin(data[i] / scale, low, high);
   }
 }
 
 Tensor DequantizeWeights(const Tensor& integers, const v1::TensorPlan& grid) {
   Tensor floats = *Cast(integers, DType::kFloat32);
-  float* target = floats.mutable_values<float>().data();
-  ForEachRun(floats, grid, [&](int channel, size_t offset, auto run) {
-    for (const float integer : run) {
-      target[offset++] = (integer - grid.zero_point()) * grid.scales(channel);
-    }
+  float* data = floats.mutable_values<float>().data();
+  const float* scales = grid.scales().data();
+  const auto zero_point = static_cast<float>(grid.zero_point());
+  ForEachWeight(floats, grid, [=](int64_t i, int64_t scale) {
+    data[i] = (data[i] - zero_point) * scales[scale];
   });
   return floats;
 }

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/editor.h"
 #include "engine/integer/realize_integer.h"
+#include "engine/options.h"
 #include "engine/passes/passes.h"
 #include "engine/quantize/float_guard.h"
 #include "engine/quantize/grids.h"
@@ -184,6 +185,13 @@ absl::StatusOr<Model> Realize(Model model, const PlanIndex& plan) {
   Realizer(model, plan).Run();
   RemoveDeadCode(model);
   return model;
+}
+
+void FinishForDelivery(const v1::Options& options, Model& realized) {
+  RemoveDeadCode(realized);
+  Editor editor(realized);
+  ExpandGelu(editor);
+  if (PacksFourBits(options)) PackFourBits(editor);
 }
 
 }  // namespace quantd

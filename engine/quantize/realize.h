@@ -12,6 +12,9 @@ namespace quantd {
 // value by value; nodes that serve only that go with the dead code.
 absl::StatusOr<Model> Realize(Model model, const PlanIndex& plan);
 
+// Turns a realized model from what the executor runs into what users get.
+void FinishForDelivery(const v1::Options& options, Model& realized);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_QUANTIZE_REALIZE_H_

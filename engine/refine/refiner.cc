@@ -6,12 +6,12 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/evaluate/output_probe.h"
-#include "engine/plan/identity.h"
 #include "engine/refine/effort.h"
 #include "engine/refine/raise.h"
 #include "engine/refine/range_search.h"
 #include "engine/refine/refined_weights.h"
 #include "engine/refine/screen.h"
+#include "engine/refine/tune_latency.h"
 #include "engine/refine/walk.h"
 
 namespace quantd {
@@ -39,9 +39,36 @@ class Refiner {
         effort_(EffortFor(options_)),
         samples_(job.data.calibration),
         walked_(std::min(effort_.walk_samples,
-                         samples_.size() - (samples_.size() / 4))) {}
+                         samples_.size() - (samples_.size() / 4))),
+        refines_(job.data.has_real_calibration && CanRunInSteps(network_)) {}
 
   absl::Status Run() {
+    RETURN_IF_ERROR(ScreenLayers());
+    if (refines_) {
+      RETURN_IF_ERROR(ImproveAccuracy());
+    }
+    return options_.tune_latency() ? ImproveLatency() : absl::OkStatus();
+  }
+
+ private:
+  // Without calibration samples, there are at least random ones to evaluate on.
+  const SampleSet& AnySamples() const {
+    return samples_.size() > 0 ? samples_ : job_.data.evaluation;
+  }
+
+  absl::Status ScreenLayers() {
+    Screen screen(network_, subject_.executor, AnySamples(), job_.runner);
+    for (const v1::Precision precision :
+         {v1::PRECISION_INTEGER, v1::PRECISION_WEIGHTS_ONLY}) {
+      ASSIGN_OR_RETURN(const bool vetoed,
+                       screen.VetoRuined(precision, draft_.plan, draft_.vetoes));
+      if (vetoed) draft_.Replan(network_, statistics_);
+    }
+    draft_.own_errors = screen.errors();
+    return absl::OkStatus();
+  }
+
+  absl::Status ImproveAccuracy() {
     if (options_.range_search()) {
       RETURN_IF_ERROR(MakeSteps());
       ASSIGN_OR_RETURN(draft_.range_factors,
@@ -58,7 +85,21 @@ class Refiner {
     return absl::OkStatus();
   }
 
- private:
+  // Comes last, since a layer that is raised afterward could undo it.
+  absl::Status ImproveLatency() {
+    const auto planner = [&](const Vetoes& vetoes) {
+      v1::Plan plan = network_.Outline(vetoes);
+      ChooseScales(network_, statistics_, draft_.range_factors, plan);
+      return plan;
+    };
+    ASSIGN_OR_RETURN(const Sample sample, AnySamples().Load(0));
+    ASSIGN_OR_RETURN(const bool moved,
+                     TuneLatency(network_, planner, sample, draft_.vetoes));
+    if (!moved) return absl::OkStatus();
+    draft_.Replan(network_, statistics_);
+    return refines_ ? Walk() : absl::OkStatus();
+  }
+
   absl::Status MakeSteps() {
     if (steps_) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Sample sample, samples_.Load(0));
@@ -174,6 +215,7 @@ class Refiner {
   const Effort effort_;
   const SampleSet& samples_;
   const size_t walked_;
+  const bool refines_;
   std::optional<Steps> steps_;
   Workload work_;
 };
@@ -189,31 +231,24 @@ bool CanRunInSteps(const Network& network) {
          bytes <= EffortFor(network.options).max_model_bytes;
 }
 
+bool AsksForRefinement(const v1::Options& options) {
+  return options.equalize() || options.smooth() || options.range_search() ||
+         options.adaptive_rounding() || options.bias_correction() ||
+         options.goal_sqnr() > 0 || options.has_max_drop() ||
+         options.min_sqnr() > kRuinedSqnrDb;
+}
+
 void Draft::Replan(const Network& network,
                    const StatisticsByTensor& statistics) {
   plan = network.Outline(vetoes);
   ChooseScales(network, statistics, range_factors, plan);
-  Sign(network, plan);
+  Sign(network, digests, plan);
   weights.Clear();
 }
 
 absl::Status Refine(const Subject& subject,
                     const StatisticsByTensor& statistics, const Job& job,
                     Draft& draft) {
-  Screen screen(subject.network, subject.executor,
-                job.data.calibration.size() > 0 ? job.data.calibration
-                                                : job.data.evaluation,
-                job.runner);
-  for (const v1::Precision precision :
-       {v1::PRECISION_INTEGER, v1::PRECISION_WEIGHTS_ONLY}) {
-    ASSIGN_OR_RETURN(const bool vetoed,
-                     screen.VetoRuined(precision, draft.plan, draft.vetoes));
-    if (vetoed) draft.Replan(subject.network, statistics);
-  }
-  draft.own_errors = screen.errors();
-  if (!job.data.has_real_calibration || !CanRunInSteps(subject.network)) {
-    return absl::OkStatus();
-  }
   return Refiner(subject, statistics, job, draft).Run();
 }
 

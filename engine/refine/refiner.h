@@ -6,11 +6,15 @@
 #include "engine/evaluate/layer_analysis.h"
 #include "engine/evaluate/layer_trials.h"
 #include "engine/job.h"
+#include "engine/plan/identity.h"
 
 namespace quantd {
 
 // Whether the network is small enough for the refinements that go step by step.
 bool CanRunInSteps(const Network& network);
+
+// Whether the options ask for any of those.
+bool AsksForRefinement(const v1::Options& options);
 
 // A plan and what goes with it.
 struct Draft {
@@ -18,6 +22,7 @@ struct Draft {
   // weights.
   void Replan(const Network& network, const StatisticsByTensor& statistics);
 
+  WeightDigests digests;
   Vetoes vetoes;
   RangeFactors range_factors;
   v1::Plan plan;
@@ -26,7 +31,7 @@ struct Draft {
 };
 
 // The refine stage: screens layers, searches ranges, refines weights, and moves
-// layers to float until the requirements and the goal are met. It sees only
+// layers to float until the requirements and the goal are met, or for speed. It sees only
 // calibration samples, so the final check is on ones that it has not used.
 absl::Status Refine(const Subject& subject,
                     const StatisticsByTensor& statistics, const Job& job,

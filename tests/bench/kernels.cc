@@ -1,0 +1,107 @@
+// Times the observers, and whole models in the executor against ONNX Runtime,
+// on one thread:
+//
+//   kernels [--benchmark_...] [MODEL.onnx...]
+//
+// A model takes random inputs, with the size 1 for a dynamic first axis and 32
+// for others. Integer inputs are 1.
+#include <benchmark/benchmark.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "engine/calibrate/kl_threshold.h"
+#include "engine/calibrate/mse_range.h"
+#include "engine/calibrate/statistics.h"
+#include "engine/evaluate/difference.h"
+#include "engine/evaluate/stock_model.h"
+#include "engine/graph/import.h"
+#include "engine/passes/passes.h"
+#include "engine/runtime/executor.h"
+
+namespace quantd {
+namespace {
+
+Tensor Normal(Shape shape) {
+  Tensor tensor = Tensor::Allocate(DType::kFloat32, std::move(shape));
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  std::ranges::generate(tensor.mutable_values<float>(),
+                        [&] { return normal(random); });
+  return tensor;
+}
+
+// Registers `work`, which `items` counts in elements or runs.
+template <typename Work>
+void Time(const std::string& name, int64_t items, Work work) {
+  benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
+    work();
+    while (state.KeepRunning()) work();
+    state.SetItemsProcessed(state.iterations() * items);
+  })->Unit(benchmark::kMillisecond);
+}
+
+void AddObservers() {
+  const Tensor tensor = Normal({56, 56, 256});
+  for (const auto& [name, counting] :
+       {std::pair("extremes", Counting::kNothing),
+        {"thinned_histogram", Counting::kThinned},
+        {"whole_histogram", Counting::kEverything}}) {
+    Time(name, tensor.size(),
+         [=] { Statistics().Add(tensor.values<float>(), counting); });
+  }
+  Time("difference", tensor.size(), [=] {
+    benchmark::DoNotOptimize(Compare(Value{tensor}, Value{tensor}));
+  });
+  Statistics seen;
+  seen.Add(tensor.values<float>());
+  Time("mse_range", 1, [=] { benchmark::DoNotOptimize(MseRange(seen, 255)); });
+  Time("kl_threshold", 1, [=] { benchmark::DoNotOptimize(KlThreshold(seen)); });
+}
+
+std::vector<Value> InputsFor(const Model& model) {
+  std::vector<Value> inputs;
+  for (const Port& input : model.graph.inputs) {
+    Shape shape = input.type.shape.value();
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] < 0) shape[axis] = axis == 0 ? 1 : 32;
+    }
+    inputs.push_back(
+        {input.type.element == DType::kFloat32
+             ? Normal(shape)
+             : Tensor::Of(shape, std::vector<int64_t>(ElementCount(shape), 1))});
+  }
+  return inputs;
+}
+
+void AddModel(const std::filesystem::path& path) {
+  const std::string name = path.parent_path().filename() / path.stem();
+  const ModelFiles files{SharedBytes::MapFile(path).value()};
+  const auto model = std::make_shared<Model>(ImportModel(files).value());
+  const StockModel stock =
+      StockModel::LoadDelivered(files, *model, OrtSession::Mode::kStock).value();
+  Prepare(*model);
+  const auto executor = std::make_shared<Executor>(*model);
+  const std::vector<Value> inputs = InputsFor(*model);
+  Time(name + "/onnxruntime", 1, [=] { CHECK_OK(stock.Run(inputs)); });
+  Time(name + "/executor", 1,
+       [model, executor, inputs] { CHECK_OK(executor->Run(inputs)); });
+}
+
+}  // namespace
+}  // namespace quantd
+
+int main(int argc, char** argv) {
+  // As in a worker, freed buffers are kept for the next run.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  benchmark::Initialize(&argc, argv);
+  quantd::AddObservers();
+  std::for_each(argv + 1, argv + argc, quantd::AddModel);
+  benchmark::RunSpecifiedBenchmarks();
+}
