@@ -9,6 +9,7 @@ from harness import BIN, REPOSITORY, make_certificate
 from outside import DIST, ENVIRONMENT, VERSION, assert_quantized, run, running_quantd
 
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|mvec)\.so\.\d+|.*ld-linux.*")
+FOR_TESTS = {"gtest", "benchmark"}
 
 
 @pytest.mark.parametrize("program", ["quantd", "quantctl"])
@@ -60,9 +61,9 @@ def test_it_has_the_licence_of_every_library(unpacked):
     notices = (unpacked / "NOTICES.md").read_text()
     listed = set(re.findall(r"^\| ([a-z_]\S+) \|", notices, re.M))
     libraries = re.search(r"# Libraries\n(.*?) # ", (REPOSITORY / "environment.yml").read_text(), re.S)[1]
-    direct = {{"re2": "libre2-11"}.get(name, name) for name in re.findall(r"- ([\w-]+)=", libraries)} - {"gtest"}
+    direct = {{"re2": "libre2-11"}.get(name, name) for name in re.findall(r"- ([\w-]+)=", libraries)}
     assert "libgrpc" in direct
-    assert listed >= direct | {"libstdcxx", "libgomp", "libzlib", "c-ares"}
+    assert listed >= (direct - FOR_TESTS) | {"libstdcxx", "libgomp", "libzlib", "c-ares"}
     for name in listed - {"libsqlite"}:
         texts = [
             file.read_text(errors="replace") for file in (unpacked / "licenses" / name).rglob("*") if file.is_file()
