@@ -50,6 +50,10 @@ class SharedFilesHook(BuildHookInterface):  # type: ignore[type-arg]
         root = Path(self.root)
         repository = root if (root / "PKG-INFO").exists() else root.parents[1]  # An sdist has its own copies.
         self.scratch = tempfile.TemporaryDirectory()
+        if self.target_name == "sdist":  # LICENSE is a link that leaves the package, which installers refuse.
+            files = build_data["force_include"]
+            build_data["force_include"] = {str(Path(source).resolve()): name for source, name in files.items()}
+            return
         folder = root / "src" if version == "editable" else Path(self.scratch.name)
         write_stubs(repository / "proto", folder)
         (folder / "quantd" / "report_page.html").write_text(report_page(repository / "client" / "html"), "utf-8")

@@ -21,7 +21,7 @@ class Photos(Dataset[torch.Tensor]):
 
     def __init__(self, folder: Path, model: torch.nn.Module) -> None:
         self.paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
-        self.prepare = create_transform(**resolve_data_config(model=model))  # type: ignore[no-untyped-call]
+        self.prepare = create_transform(**resolve_data_config(model=model))  # type: ignore[no-untyped-call, unused-ignore]
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -15,6 +15,7 @@ import pytest
 import quantd
 from harness import PATIENCE, REPOSITORY, children, classifier, is_running, normal, wait_until
 from package_fixtures import ENDLESS, slow_model
+from quantd._relay import shared_relay
 
 PRELUDE = """
 import multiprocessing, os, sys, threading, time
@@ -90,20 +91,28 @@ def test_a_private_server_outlasts_threads_and_forked_children(temporary):
     assert not list(temporary.iterdir())
 
 
-def test_forks_do_not_disturb_a_submission(temporary):
-    run("""
-        import numpy as np
+def test_forks_do_not_disturb_uploads(temporary):
+    done = run("""
+        import numpy as np, socket
+        socket.setdefaulttimeout(0.001)
         with quantd.Client() as client:
-            job = client.submit("model.onnx", np.load("x.npy").repeat(64, axis=0), preset="fast", repeat=0)
-            for _ in range(200):
-                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.01])
-                child.start()
-                child.join()
-                assert child.exitcode == 0
-                if job.done():
-                    break
-            assert job.result().report.verdict.passed
+            for scale in range(1, 4):
+                job = client.submit("model.onnx", np.load("x.npy").repeat(64, axis=0) * scale, preset="fast", repeat=0)
+                for _ in range(20):
+                    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.001])
+                    child.start()
+                    child.join()
+                    assert child.exitcode == 0
+                assert job.result().report.verdict.passed
     """)
+    assert done.stderr == ""  # A gRPC that is active in the forking process complains there.
+
+
+def test_a_helper_that_is_killed_is_started_again(server):
+    with quantd.Client(server) as client:
+        expected = client.inspect(classifier())
+        shared_relay()._process.kill()
+        assert client.inspect(classifier()) == expected
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
@@ -127,7 +136,7 @@ def test_a_private_server_never_outlives_its_python(temporary, number):
         try:
             child = int(process.stdout.readline())
             server_processes = set(descendants(process.pid)) - {child}
-            assert len(server_processes) >= 2
+            assert len(server_processes) >= 3
             os.kill(process.pid, number)
             assert process.wait(PATIENCE) == -number
             wait_until(lambda: not any(map(is_running, server_processes)))
@@ -141,6 +150,7 @@ def test_a_script_that_ends_still_sends_its_job(server, temporary):
     run(f"""
         import numpy as np
         def late():
+            yield np.load("x.npy")
             threading.main_thread().join()
             yield np.load("x.npy")
         quantd.Client({server!r}).submit("model.onnx", late(), request_id="last words", preset="fast")

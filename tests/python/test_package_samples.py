@@ -115,10 +115,8 @@ def test_encodings_of_the_tokenizers_library():
     tokenizer = tokenizers.Tokenizer.from_str(
         '{"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"},'
         ' "model": {"type": "WordLevel", "vocab": {"?": 0, "a": 1, "b": 2}, "unk_token": "?"}}'
-    )
-    columns = sent(
-        tokenizer.encode_batch(["a b", "b a b"]), {"input_ids": (None, None), "attention_mask": (None, None)}
-    )
+    ).compile()
+    columns = sent(map(tokenizer.encode, ["a b", "b a b"]), {"input_ids": (None, None), "attention_mask": (None, None)})
     assert [array.tolist() for array in columns["input_ids"]] == [[[1, 2]], [[2, 1, 2]]]
     assert [array.tolist() for array in columns["attention_mask"]] == [[[1, 1]], [[1, 1, 1]]]
 

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Unpack
 
+from google.protobuf.message import Message
+
 from quantd._batches import spool_batches
 from quantd._blobs import BlobSet, Spool
 from quantd._connection import Connection
@@ -198,7 +200,7 @@ class Client:
             pieces = self._run("SplitModel", request, blobs, progress).pieces
             return [download_model(self._connection, piece, spool, progress) for piece in pieces]
 
-    def _run(self, method: str, request: object, blobs: BlobSet, progress: Progress) -> Any:
+    def _run(self, method: str, request: Message, blobs: BlobSet, progress: Progress) -> Any:
         def call() -> Any:
             progress.show("wait for the server")
             return self._connection.call(method, request, progress)

@@ -1,23 +1,30 @@
 """A channel to one server, and when a call on it is tried again."""
 
+import contextlib
 import logging
 import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import grpc
+from google.protobuf import message_factory
+from google.protobuf.message import Message
 
 from quantd._endpoint import Endpoint
 from quantd._errors import QuantdError, UnavailableError, status_error
 from quantd._private_server import PrivateServer, find_program
 from quantd._progress import Progress
-from quantd.v1 import service_pb2_grpc
+from quantd._relay import CallFailed, Relay, close_channel, shared_relay
+from quantd.v1 import service_pb2
 
 T = TypeVar("T")
 
+_SERVICE = service_pb2.DESCRIPTOR.services_by_name["Quantizer"]
 _PATIENCE = 60.0
 _FIRST_PATIENCE = 2.0  # With a server that has never answered, whose address may be wrong.
 _FIRST_PAUSE = 0.1
@@ -26,29 +33,30 @@ _CLOSED = "the client is closed"
 
 
 class Attempt:
-    """One try at some calls."""
+    """One try at some calls. A status other than OK raises CallFailed."""
 
-    def __init__(self, stub: object, token: str) -> None:
-        self._stub = stub
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+    def __init__(self, relay: Relay, channel: str, endpoint: Endpoint) -> None:
+        self._relay = relay
+        metadata = [("authorization", f"Bearer {endpoint.token}")] if endpoint.token else []
+        self._header = {"channel": channel, "settings": endpoint.channel_settings(), "metadata": metadata}
         self.made_progress = False
         """Setting it renews the patience."""
 
-    def call(self, method: str, request: object, timeout: float | None = None) -> Any:
-        return getattr(self._stub, method)(request, metadata=self._metadata, timeout=timeout)
+    def call(self, method: str, request: Message | Iterable[Message], timeout: float | None = None) -> Any:
+        (answer,) = self._answers(method, request, timeout)
+        return answer
 
-    def stream(self, method: str, request: object, timeout: float | None = None) -> Iterator[Any]:
-        call = self.call(method, request, timeout)
-        try:
-            for answer in call:
-                self.made_progress = True
-                yield answer
-        finally:
-            call.cancel()
+    def stream(self, method: str, request: Message, timeout: float | None = None) -> Iterator[Any]:
+        for answer in self._answers(method, request, timeout):
+            self.made_progress = True
+            yield answer
 
-
-class Incomplete(Exception):
-    """An attempt ended without an error, and without its work done."""
+    def _answers(self, method: str, request: Message | Iterable[Message], timeout: float | None) -> Iterator[Any]:
+        answer_type = message_factory.GetMessageClass(_SERVICE.methods_by_name[method].output_type)
+        header = {**self._header, "method": f"/{_SERVICE.full_name}/{method}", "timeout": timeout}
+        requests = (each.SerializeToString() for each in ([request] if isinstance(request, Message) else request))
+        with contextlib.closing(self._relay.call(header, requests)) as answers:
+            yield from map(answer_type.FromString, answers)
 
 
 class Connection:
@@ -60,20 +68,20 @@ class Connection:
         self._endpoint = endpoint
         self._retry_for = 0 if self.is_private else retry_for  # Nobody would restart a private server.
         self._server: PrivateServer | None = None
-        self._channels: dict[int, grpc.Channel] = {}  # By process: a channel does not work across a fork.
-        self._locks: dict[int, threading.Lock] = {}  # Likewise: a thread that a child lacks may hold the parent's.
+        self._channel = uuid.uuid4().hex  # Its name in the relay.
+        self._close_channel = weakref.finalize(self, close_channel, self._channel)
+        self._locks: dict[int, threading.Lock] = {}  # By process: a thread that a child lacks may hold the parent's.
         self._has_answered = False
         self._is_closed = False
 
     def close(self) -> None:
         with self._lock():
             self._is_closed = True
-            if channel := self._channels.pop(os.getpid(), None):
-                channel.close()
+            self._close_channel()
             if self._server:
                 self._server.stop()
 
-    def call(self, method: str, request: object, progress: Progress | None = None) -> Any:
+    def call(self, method: str, request: Message, progress: Progress | None = None) -> Any:
         return self.retry(lambda attempt: attempt.call(method, request), progress)
 
     def retry(self, work: Callable[[Attempt], T], progress: Progress | None = None) -> T:
@@ -81,17 +89,15 @@ class Connection:
         failing_since = None
         backoff = _FIRST_PAUSE
         while True:
-            endpoint, channel = self.connect()
-            attempt = Attempt(service_pb2_grpc.QuantizerStub(channel), endpoint.token)  # type: ignore[no-untyped-call]
+            endpoint, relay = self.connect()
+            attempt = Attempt(relay, self._channel, endpoint)
             try:
                 answer = work(attempt)
                 self._has_answered = True
                 return answer
-            except Exception as failure:
+            except CallFailed as failure:
                 if self._is_closed:
-                    raise UnavailableError(_CLOSED) from failure
-                if not isinstance(failure, grpc.RpcError | Incomplete):
-                    raise
+                    raise UnavailableError(_CLOSED) from None
                 self._has_answered |= attempt.made_progress
                 error, pushback = self._explain(failure, endpoint)
             if attempt.made_progress:
@@ -116,25 +122,19 @@ class Connection:
     def _lock(self) -> threading.Lock:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def connect(self) -> tuple[Endpoint, grpc.Channel]:
+    def connect(self) -> tuple[Endpoint, Relay]:
+        """Starts the processes that a call needs."""
         with self._lock():
             if self._is_closed:
                 raise UnavailableError(_CLOSED)
             if self._endpoint is None:
                 self._server = PrivateServer(self._program)
                 self._endpoint = Endpoint(self._server.address, is_private=True)
-            if os.getpid() not in self._channels:
-                self._channels[os.getpid()] = self._endpoint.open_channel()
-            return self._endpoint, self._channels[os.getpid()]
+            return self._endpoint, shared_relay()
 
-    def _explain(self, failure: Exception, endpoint: Endpoint) -> tuple[QuantdError, float | None]:
+    def _explain(self, failure: CallFailed, endpoint: Endpoint) -> tuple[QuantdError, float | None]:
         """The error, and the seconds after which a busy server asks to be tried again."""
-        if isinstance(failure, Incomplete):
-            code, message, trailers = grpc.StatusCode.UNAVAILABLE, str(failure), {}
-        else:
-            call = cast(grpc.Call, failure)
-            code, message = call.code(), call.details() or ""
-            trailers = {key: str(value) for key, value in cast(Any, call.trailing_metadata() or ())}
+        code, message, trailers = failure.code, str(failure), failure.trailers
         if code != grpc.StatusCode.UNAVAILABLE:
             self._has_answered = True
         else:

@@ -7,8 +7,6 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import grpc
-
 from quantd._errors import InvalidInputError
 from quantd._output import StrPath
 
@@ -30,7 +28,8 @@ class Endpoint:
     tls: Tls | None = None
     is_private: bool = False
 
-    def open_channel(self) -> grpc.Channel:
+    def channel_settings(self) -> tuple[str, tuple[bytes | None, ...] | None, list[tuple[str, int | str]]]:
+        """The address, the arguments of grpc.ssl_channel_credentials if any, and the channel's options."""
         options: list[tuple[str, int | str]] = [
             ("grpc.keepalive_time_ms", 60_000),
             ("grpc.http2.max_pings_without_data", 0),  # A long job may send nothing for many pings in a row.
@@ -39,15 +38,14 @@ class Endpoint:
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 2000),
             ("grpc.dns_min_time_between_resolutions_ms", 2000),
-            ("grpc.use_local_subchannel_pool", 1),  # A forked child must not share its parent's connection.
+            ("grpc.use_local_subchannel_pool", 1),  # A new client does not wait out another's backoff.
             ("grpc.enable_http_proxy", int(not self.is_private)),
         ]
         if self.tls is None:
-            return grpc.insecure_channel(self.address, options)
+            return self.address, None, options
         if self.tls.server_name:
             options.append(("grpc.ssl_target_name_override", self.tls.server_name))
-        credentials = grpc.ssl_channel_credentials(self.tls.authorities, self.tls.key, self.tls.certificate)
-        return grpc.secure_channel(self.address, credentials, options)
+        return self.address, (self.tls.authorities, self.tls.key, self.tls.certificate), options
 
 
 def read_tls(

@@ -1,6 +1,5 @@
 """Runs an exporter in another Python, where it cannot disturb the program that trains."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from quantd._errors import ExportError
 from quantd._model import Model, load_model
-from quantd._ownership import cleanup_in_this_process
+from quantd._processes import cleanup_in_this_process, python_environment
 from quantd._progress import Progress
 
 _LOG_LINES = 30
@@ -29,7 +28,7 @@ class ExportProcess:
     def start(self, module: str, arguments: Sequence[str], name: str) -> Callable[[Progress], Model]:
         """Gives the function that waits for the model."""
         # The GPU's memory is the training program's.
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "CUDA_VISIBLE_DEVICES": ""}
+        environment = {**python_environment(), "CUDA_VISIBLE_DEVICES": ""}
         with (self.folder / "log").open("wb") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, self.folder, *arguments],

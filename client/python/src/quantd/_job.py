@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator
 import grpc
 
 from quantd._blobs import Spool
-from quantd._connection import Attempt, Connection, Incomplete
+from quantd._connection import Attempt, Connection
 from quantd._errors import AccuracyError, QuantdError, ServerError, UnavailableError, status_error
 from quantd._plan import Plan
 from quantd._progress import Progress
+from quantd._relay import CallFailed
 from quantd._report import Report
 from quantd._result import Result
 from quantd._summary import stage_name
@@ -117,7 +118,7 @@ class Job:
                     progress.show("queued")
                 elif job.progress.stage:
                     progress.show(stage_name(job.progress.stage), job.progress.done, job.progress.total)
-            raise Incomplete("it stopped reporting on the job")
+            raise CallFailed(grpc.StatusCode.UNAVAILABLE, "it stopped reporting on the job")
 
         try:
             return self._connection.retry(watch, progress)

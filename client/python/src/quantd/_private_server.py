@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from quantd._errors import UnavailableError
-from quantd._ownership import cleanup_in_this_process
+from quantd._processes import cleanup_in_this_process
 
 
 def find_program() -> str:

@@ -93,11 +93,11 @@ class Submission:
 
     def withdraw(self, connection: Connection) -> None:
         """Cancels the job, if there is one. After an interrupted call, only the same request can tell its id."""
-        if self._sent is None:
+        if (request := self._sent) is None:
             return
         with logging_failure_to_cancel():
             if not self._job_id:
-                answer = connection.retry(lambda attempt: attempt.call("SubmitJob", self._sent, CANCEL_SECONDS))
+                answer = connection.retry(lambda attempt: attempt.call("SubmitJob", request, CANCEL_SECONDS))
                 self._job_id = answer.job.id
             cancel_job(connection, self._job_id)
 

@@ -6,10 +6,11 @@ from typing import Any
 import grpc
 
 from quantd._blobs import Blob, BlobSet, Spool
-from quantd._connection import Attempt, Connection, Incomplete
+from quantd._connection import Attempt, Connection
 from quantd._errors import ConflictError, ServerError
 from quantd._model import Model
 from quantd._progress import Progress
+from quantd._relay import CallFailed
 from quantd._text import printable
 from quantd.v1 import data_pb2, service_pb2
 
@@ -55,7 +56,6 @@ class _Upload:
         self._furthest = committed
         self._on_sent = on_sent
         self._is_first = True
-        self._failure: Exception | None = None
 
     def attempt(self, attempt: Attempt) -> None:
         start = self._furthest
@@ -70,24 +70,19 @@ class _Upload:
         self._is_first = False
         try:
             committed = attempt.call("UploadBlob", self._messages(start)).committed_bytes
-        except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.OUT_OF_RANGE and not self._failure:
+        except CallFailed as failure:
+            if failure.code != grpc.StatusCode.OUT_OF_RANGE:
                 raise
             committed = None  # The server has less than it said.
-        if self._failure:
-            raise self._failure
         if committed != self._blob.size:
-            raise Incomplete("it kept only part of an upload")
+            raise CallFailed(grpc.StatusCode.UNAVAILABLE, "it kept only part of an upload")
 
     def _messages(self, offset: int) -> Iterator[service_pb2.UploadBlobRequest]:
         yield service_pb2.UploadBlobRequest(digest=self._blob.digest(), offset=offset)
-        try:
-            for chunk in self._blob.chunks(offset):
-                yield service_pb2.UploadBlobRequest(offset=offset, data=chunk)
-                offset += len(chunk)
-                self._on_sent(offset)
-        except Exception as error:  # A thread of gRPC runs this, and would only log it.
-            self._failure = error
+        for chunk in self._blob.chunks(offset):
+            yield service_pb2.UploadBlobRequest(offset=offset, data=chunk)
+            offset += len(chunk)
+            self._on_sent(offset)
 
 
 def download(connection: Connection, blob: data_pb2.Blob, spool: Spool, progress: Progress) -> Blob:
