@@ -64,6 +64,8 @@ class Client:
         retry_for: float | None = None,
         progress: bool = True,
     ) -> None:
+        if not isinstance(server, str | None):
+            raise InvalidInputError(f"server: expected 'HOST:PORT' or 'unix:PATH', but got {server!r}")
         if retry_for is not None and not retry_for >= 0:
             raise InvalidInputError(f"retry_for: expected seconds from 0 up, but got {retry_for!r}")
         endpoint = None

@@ -36,7 +36,7 @@ class Relay:
         with far_end:
             process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("_relay_program.py"), str(os.getpid())],
-                stdin=far_end,
+                stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=python_environment(),
                 start_new_session=True,  # It misses the terminal's Ctrl-C, and so is still there to cancel the job.
