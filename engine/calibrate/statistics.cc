@@ -17,7 +17,8 @@ constexpr int kMinWidthExponent = -120;
 constexpr size_t kBlock = 1024;
 constexpr size_t kMinThinnedValues = 16 << 10;
 
-// A prime that divides no axis, so that every channel and position has its turn.
+// A prime that divides no axis, so that every channel and position has its
+// turn.
 uint8_t StrideFor(size_t size) {
   for (const uint8_t prime : {17, 19, 23, 29, 31}) {
     if (size % prime != 0) return prime;

@@ -36,7 +36,7 @@ class Statistics {
   static constexpr int kBinsPerSide = 4096;
 
   void Add(std::span<const float> values,
- Counting counting = Counting::kEverything);
+           Counting counting = Counting::kEverything);
   // Tracks each channel's extremes, for values whose last axis is the channel.
   void AddChannels(std::span<const float> values, size_t channels);
 

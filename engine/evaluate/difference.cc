@@ -55,7 +55,8 @@ Difference CompareNumbers(std::span<const T> expected,
 // The same, but quick where no value is masked or other than finite.
 Difference CompareFloats(std::span<const float> expected,
                          std::span<const float> actual) {
-  if (expected.size() == actual.size() && FindExtremes(expected).low > kMasked) {
+  if (expected.size() == actual.size() &&
+      FindExtremes(expected).low > kMasked) {
     const Powers powers = SumPowers(expected, actual);
     if (std::isfinite(powers.error)) {
       return {.signal = powers.expected,
@@ -108,10 +109,11 @@ bool IsMeasurement(DType type) {
 Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
   Difference sums;
   if (IsMeasurement(expected.type()) && IsMeasurement(actual.type())) {
-    sums = expected.type() == DType::kFloat32 && actual.type() == DType::kFloat32
-               ? CompareFloats(expected.values<float>(), actual.values<float>())
-               : CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
-                          Cast(actual, DType::kFloat64)->values<double>());
+    sums =
+        expected.type() == DType::kFloat32 && actual.type() == DType::kFloat32
+            ? CompareFloats(expected.values<float>(), actual.values<float>())
+            : CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
+                             Cast(actual, DType::kFloat64)->values<double>());
     const std::vector<int64_t> wanted = TopClasses(expected);
     const std::vector<int64_t> got = TopClasses(actual);
     sums.rows = std::ssize(wanted);
@@ -172,10 +174,10 @@ Difference Compare(std::span<const Tensor> expected,
 Difference Compare(const Value& expected, const Value& actual) {
   if (expected.channels_last == actual.channels_last) {
     return CompareFloats(expected.tensor.values<float>(),
-                          actual.tensor.values<float>());
+                         actual.tensor.values<float>());
   }
   return CompareFloats(expected.Plain().values<float>(),
-                        actual.Plain().values<float>());
+                       actual.Plain().values<float>());
 }
 
 bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,

@@ -85,8 +85,8 @@ absl::Status MeasureLatency(const StockModel& original,
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> Speedup(const StockModel& first, const StockModel& second,
-                               const Sample& sample) {
+absl::StatusOr<double> Speedup(const StockModel& first,
+                               const StockModel& second, const Sample& sample) {
   std::vector<double> ratios;
   for (double spent = 0; ratios.size() < kMinTurns || spent < kRaceMs;) {
     ASSIGN_OR_RETURN(const double first_ms, Milliseconds(first, sample));

@@ -14,8 +14,8 @@ absl::Status MeasureLatency(const StockModel& original,
                             const SampleSet& samples, v1::Report& report);
 
 // How many times as fast `second` is, by the median of many turns.
-absl::StatusOr<double> Speedup(const StockModel& first, const StockModel& second,
-                               const Sample& sample);
+absl::StatusOr<double> Speedup(const StockModel& first,
+                               const StockModel& second, const Sample& sample);
 
 }  // namespace quantd
 

@@ -41,7 +41,8 @@ v1::RangeReport RangeTally::Report() const {
   report.set_seen_min(seen.low);
   report.set_seen_max(seen.high);
   report.set_clipped_share(static_cast<double>(clipped_) / count_);
-  report.set_zero_share(std::min(1.0, static_cast<double>(statistics_.zeros()) / count_));
+  report.set_zero_share(
+      std::min(1.0, static_cast<double>(statistics_.zeros()) / count_));
 
   std::vector<uint64_t> counts(kReportedBins);
   const double span = static_cast<double>(seen.high) - seen.low;

@@ -75,7 +75,8 @@ absl::StatusOr<WeightDigests> HashWeights(const Network& network,
   return digests;
 }
 
-void Sign(const Network& network, const WeightDigests& digests, v1::Plan& plan) {
+void Sign(const Network& network, const WeightDigests& digests,
+          v1::Plan& plan) {
   plan.set_format_version(kPlanFormatVersion);
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];

@@ -27,7 +27,8 @@ absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
   if (!CanRunInSteps(network)) {
     if (AsksForRefinement(job.report.options())) {
       job.report.add_warnings(
-          "The model is too large for this preset to refine it or to search for "
+          "The model is too large for this preset to refine it or to search "
+          "for "
           "a budget.");
     }
   } else if (job.data.has_real_calibration) {

@@ -15,8 +15,8 @@ namespace {
 // Keeps the product of two scales a normal float.
 constexpr float kMinScale = 1e-18F;
 
-// Calls visit(index of the weight, index of its scale) for each weight, in loops
-// that vectorize. `block_size` is 0 or else the weights are a matrix.
+// Calls visit(index of the weight, index of its scale) for each weight, in
+// loops that vectorize. `block_size` is 0 or else the weights are a matrix.
 template <typename Visitor>
 void ForEachWeight(const Tensor& weights, std::optional<int> axis,
                    int64_t block_size, Visitor visit) {
@@ -225,11 +225,11 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
   const int64_t count = ElementCount(ShapeOfScales(weights.shape(), grid));
   std::vector<float> largest(count);
   const float* from = weights.values<float>().data();
-  ForEachWeight(weights, grid,
-                [from, to = largest.data()](int64_t i, int64_t channel) {
-                  const float magnitude = std::abs(from[i]);
-                  to[channel] = magnitude > to[channel] ? magnitude : to[channel];
-                });
+  ForEachWeight(
+      weights, grid, [from, to = largest.data()](int64_t i, int64_t channel) {
+        const float magnitude = std::abs(from[i]);
+        to[channel] = magnitude > to[channel] ? magnitude : to[channel];
+      });
   if (method == v1::WEIGHT_SCALE_MSE) {
     ShrinkToLeastError(weights, grid, largest);
   }

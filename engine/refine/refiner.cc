@@ -60,8 +60,9 @@ class Refiner {
     Screen screen(network_, subject_.executor, AnySamples(), job_.runner);
     for (const v1::Precision precision :
          {v1::PRECISION_INTEGER, v1::PRECISION_WEIGHTS_ONLY}) {
-      ASSIGN_OR_RETURN(const bool vetoed,
-                       screen.VetoRuined(precision, draft_.plan, draft_.vetoes));
+      ASSIGN_OR_RETURN(
+          const bool vetoed,
+          screen.VetoRuined(precision, draft_.plan, draft_.vetoes));
       if (vetoed) draft_.Replan(network_, statistics_);
     }
     draft_.own_errors = screen.errors();

@@ -31,8 +31,9 @@ struct Draft {
 };
 
 // The refine stage: screens layers, searches ranges, refines weights, and moves
-// layers to float until the requirements and the goal are met, or for speed. It sees only
-// calibration samples, so the final check is on ones that it has not used.
+// layers to float until the requirements and the goal are met, or for speed. It
+// sees only calibration samples, so the final check is on ones that it has not
+// used.
 absl::Status Refine(const Subject& subject,
                     const StatisticsByTensor& statistics, const Job& job,
                     Draft& draft);

@@ -1,5 +1,6 @@
 // A layer's own time says little, since a float layer between integer ones adds
-// conversions and loses the runtime's blocked layout. So whole models are timed.
+// conversions and loses the runtime's blocked layout. So whole models are
+// timed.
 #include "engine/refine/tune_latency.h"
 
 #include <algorithm>

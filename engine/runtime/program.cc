@@ -6,8 +6,31 @@
 #include "absl/strings/str_cat.h"
 #include "engine/runtime/control_flow.h"
 #include "engine/runtime/fused_layer.h"
+#include "engine/runtime/own_kernels.h"
 
 namespace quantd {
+namespace {
+
+// The Relu that can be computed together with this node, an Add, or null.
+const Node* ReluAfterAdd(const Node& node, const BuildContext& context) {
+  if (!node.Is("Add") || context.watched.contains(node.outputs[0]) ||
+      context.index.TypeOf(node.outputs[0]).element != DType::kFloat32) {
+    return nullptr;
+  }
+  const Node* next = context.index.SoleConsumer(node.outputs[0]);
+  return next && next->Is("Relu") ? next : nullptr;
+}
+
+std::unique_ptr<Kernel> MakeKernel(const Node& node,
+                                   const BuildContext& context) {
+  if (auto kernel = MakeControlFlowKernel(node, context)) return kernel;
+  auto general = MakeOrtKernel(context.index.model(), node, context.sessions);
+  if (node.Is("MaxPool")) return MakeMaxPoolKernel(node, std::move(general));
+  return MakeIntegerKernel(context.index, node, context.packing,
+                           std::move(general));
+}
+
+}  // namespace
 
 Program::Program(const Graph& graph, std::span<const std::string> captures,
                  const BuildContext& context)
@@ -61,12 +84,12 @@ void Program::AddSteps(const Graph& graph, const BuildContext& context) {
     for (const int slot : SlotsOf(Captures(node), context)) {
       step.inputs.push_back(slot);
     }
-    step.outputs = SlotsOf(node.outputs, context);
-    step.kernel = MakeControlFlowKernel(node, context);
-    if (!step.kernel) {
-      step.kernel = MakeIntegerKernel(
-          context.index, node, context.packing,
-          MakeOrtKernel(context.index.model(), node, context.sessions));
+    step.kernel = MakeKernel(node, context);
+    const Node* relu = ReluAfterAdd(node, context);
+    step.outputs = SlotsOf((relu ? *relu : node).outputs, context);
+    if (relu) {
+      fused_away.insert(relu);
+      step.kernel = MakeAddReluKernel(std::move(step.kernel));
     }
   }
 }

@@ -4,7 +4,7 @@
 #include <limits>
 
 // The sets in between gain nothing here, and each takes time to compile.
-#define HWY_DISABLED_TARGETS                                             \
+#define HWY_DISABLED_TARGETS                                           \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | \
    HWY_AVX10_2)
 #undef HWY_TARGET_INCLUDE
@@ -34,13 +34,14 @@ Extremes FindExtremes(std::span<const float> values) {
   auto low = hn::Set(kFloats, kInfinity);
   auto high = hn::Neg(low);
   auto poison = hn::Zero(kFloats);  // x - x has no bit set if x is finite.
-  ForEachVector(values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-    const auto x =
-        hn::LoadNOr(hn::Set(kFloats, values[0]), kFloats, &values[i], count);
-    low = hn::Min(low, x);
-    high = hn::Max(high, x);
-    poison = hn::Or(poison, hn::Sub(x, x));
-  });
+  ForEachVector(values.size(), hn::Lanes(kFloats),
+                [&](size_t i, size_t count) HWY_ATTR {
+                  const auto x = hn::LoadNOr(hn::Set(kFloats, values[0]),
+                                             kFloats, &values[i], count);
+                  low = hn::Min(low, x);
+                  high = hn::Max(high, x);
+                  poison = hn::Or(poison, hn::Sub(x, x));
+                });
   return {hn::ReduceMin(kFloats, low), hn::ReduceMax(kFloats, high),
           hn::AllFalse(kFloats, hn::IsNaN(poison))};
 }
@@ -48,25 +49,27 @@ Extremes FindExtremes(std::span<const float> values) {
 void WidenByColumn(std::span<const float> rows, std::span<float> low,
                    std::span<float> high) {
   for (size_t start = 0; start < rows.size(); start += low.size()) {
-    ForEachVector(low.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-      const auto x = hn::LoadN(kFloats, &rows[start + i], count);
-      hn::StoreN(hn::Min(x, hn::LoadN(kFloats, &low[i], count)), kFloats,
-                 &low[i], count);
-      hn::StoreN(hn::Max(x, hn::LoadN(kFloats, &high[i], count)), kFloats,
-                 &high[i], count);
-    });
+    ForEachVector(low.size(), hn::Lanes(kFloats),
+                  [&](size_t i, size_t count) HWY_ATTR {
+                    const auto x = hn::LoadN(kFloats, &rows[start + i], count);
+                    hn::StoreN(hn::Min(x, hn::LoadN(kFloats, &low[i], count)),
+                               kFloats, &low[i], count);
+                    hn::StoreN(hn::Max(x, hn::LoadN(kFloats, &high[i], count)),
+                               kFloats, &high[i], count);
+                  });
   }
 }
 
 size_t CopyLarge(std::span<const float> values, float least, float* to) {
   size_t copied = 0;
-  ForEachVector(values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-    const auto x = hn::LoadN(kFloats, &values[i], count);
-    const auto large = hn::And(hn::Ge(hn::Abs(x), hn::Set(kFloats, least)),
-                               hn::FirstN(kFloats, count));
-    if (hn::AllFalse(kFloats, large)) return;
-    copied += hn::CompressBlendedStore(x, large, kFloats, to + copied);
-  });
+  ForEachVector(
+      values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
+        const auto x = hn::LoadN(kFloats, &values[i], count);
+        const auto large = hn::And(hn::Ge(hn::Abs(x), hn::Set(kFloats, least)),
+                                   hn::FirstN(kFloats, count));
+        if (hn::AllFalse(kFloats, large)) return;
+        copied += hn::CompressBlendedStore(x, large, kFloats, to + copied);
+      });
   return copied;
 }
 
@@ -74,10 +77,12 @@ uint64_t CountOutside(std::span<const float> values, float low, float high) {
   uint64_t outside = 0;
   const auto lows = hn::Set(kFloats, low);
   const auto highs = hn::Set(kFloats, high);
-  ForEachVector(values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-    const auto x = hn::LoadNOr(lows, kFloats, &values[i], count);
-    outside += hn::CountTrue(kFloats, hn::Or(hn::Lt(x, lows), hn::Gt(x, highs)));
-  });
+  ForEachVector(
+      values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
+        const auto x = hn::LoadNOr(lows, kFloats, &values[i], count);
+        outside +=
+            hn::CountTrue(kFloats, hn::Or(hn::Lt(x, lows), hn::Gt(x, highs)));
+      });
   return outside;
 }
 
@@ -88,21 +93,21 @@ Powers SumPowers(std::span<const float> expected,
   auto got_power = wanted_power;
   auto error_power = wanted_power;
   auto max_error = wanted_power;
-  ForEachVector(expected.size(), hn::Lanes(narrow), [&](size_t i, size_t count) HWY_ATTR {
-    const auto wanted =
-        hn::PromoteTo(kDoubles, hn::LoadN(narrow, &expected[i], count));
-    const auto got =
-        hn::PromoteTo(kDoubles, hn::LoadN(narrow, &actual[i], count));
-    const auto error = hn::Sub(got, wanted);
-    wanted_power = hn::MulAdd(wanted, wanted, wanted_power);
-    got_power = hn::MulAdd(got, got, got_power);
-    error_power = hn::MulAdd(error, error, error_power);
-    max_error = hn::Max(max_error, hn::Abs(error));
-  });
-  return {hn::ReduceSum(kDoubles, wanted_power),
-          hn::ReduceSum(kDoubles, got_power),
-          hn::ReduceSum(kDoubles, error_power),
-          hn::ReduceMax(kDoubles, max_error)};
+  ForEachVector(
+      expected.size(), hn::Lanes(narrow), [&](size_t i, size_t count) HWY_ATTR {
+        const auto wanted =
+            hn::PromoteTo(kDoubles, hn::LoadN(narrow, &expected[i], count));
+        const auto got =
+            hn::PromoteTo(kDoubles, hn::LoadN(narrow, &actual[i], count));
+        const auto error = hn::Sub(got, wanted);
+        wanted_power = hn::MulAdd(wanted, wanted, wanted_power);
+        got_power = hn::MulAdd(got, got, got_power);
+        error_power = hn::MulAdd(error, error, error_power);
+        max_error = hn::Max(max_error, hn::Abs(error));
+      });
+  return {
+      hn::ReduceSum(kDoubles, wanted_power), hn::ReduceSum(kDoubles, got_power),
+      hn::ReduceSum(kDoubles, error_power), hn::ReduceMax(kDoubles, max_error)};
 }
 
 }  // namespace

@@ -54,7 +54,9 @@ def results_for(name, arguments):
 
 
 def main():
-    parser = argument_parser(__doc__, ["resnet18", "resnet50", "vit", "distilbert", "minilm"], ["default", "nncf", "onnxruntime"])
+    parser = argument_parser(
+        __doc__, ["resnet18", "resnet50", "vit", "distilbert", "minilm"], ["default", "nncf", "onnxruntime"]
+    )
     parser.add_argument("data", type=Path, help="a folder with photos/, sst2/ and stsb/")
     parser.add_argument("--limit", type=int, help="evaluate on only so many samples")
     arguments = parser.parse_args()

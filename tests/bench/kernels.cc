@@ -71,10 +71,10 @@ std::vector<Value> InputsFor(const Model& model) {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] < 0) shape[axis] = axis == 0 ? 1 : 32;
     }
-    inputs.push_back(
-        {input.type.element == DType::kFloat32
-             ? Normal(shape)
-             : Tensor::Of(shape, std::vector<int64_t>(ElementCount(shape), 1))});
+    inputs.push_back({input.type.element == DType::kFloat32
+                          ? Normal(shape)
+                          : Tensor::Of(shape, std::vector<int64_t>(
+                                                  ElementCount(shape), 1))});
   }
   return inputs;
 }
@@ -84,7 +84,8 @@ void AddModel(const std::filesystem::path& path) {
   const ModelFiles files{SharedBytes::MapFile(path).value()};
   const auto model = std::make_shared<Model>(ImportModel(files).value());
   const StockModel stock =
-      StockModel::LoadDelivered(files, *model, OrtSession::Mode::kStock).value();
+      StockModel::LoadDelivered(files, *model, OrtSession::Mode::kStock)
+          .value();
   Prepare(*model);
   const auto executor = std::make_shared<Executor>(*model);
   const std::vector<Value> inputs = InputsFor(*model);
