@@ -12,11 +12,27 @@ namespace {
 constexpr size_t kTrialSamples = 8;
 constexpr double kWeightsOnlySqnrDb = 25;
 
+// A convolution that cuts its input into patches and hands them to float
+// layers. Its runtime rounds its output all the same, and every later layer
+// reads that.
+bool EmbedsPatches(const Network& network, const Layer& layer,
+                   const v1::Plan& plan) {
+  const Tensor* weights = network.index.Constant(layer.node->Input(1));
+  if (!layer.node->Is("Conv") || !weights || weights->rank() < 3) return false;
+  const Shape kernel(weights->shape().begin() + 2, weights->shape().end());
+  return ElementCount(kernel) > 1 &&
+         layer.node->Get("strides", Shape()) == kernel &&
+         std::ranges::none_of(plan.layers(), [&](const v1::LayerPlan& reader) {
+           return std::ranges::count(reader.inputs(), layer.output()) > 0;
+         });
+}
+
 // The less that float arithmetic would cost, the more int8 has to deliver.
-double NeededSqnrDb(const Layer& layer, bool reads_float_concat) {
+double NeededSqnrDb(const Network& network, const Layer& layer,
+                    const v1::Plan& plan, bool reads_float_concat) {
   // A Concat left in float joins unlike things, which its reader's grid would
   // make share a scale after all.
-  if (reads_float_concat) return 30;
+  if (reads_float_concat || EmbedsPatches(network, layer, plan)) return 30;
   // A float convolution needs conversions on both sides.
   if (!layer.node->Is("Gemm") && !layer.node->Is("MatMul")) return 15;
   // A product of two activations does not even save space.
@@ -91,7 +107,8 @@ absl::StatusOr<bool> Screen::VetoRuined(v1::Precision precision,
     if (!IsOnTrial(layer, decided, precision)) continue;
     const auto error = errors_.find(TrialKey(index, decided));
     const double needed =
-        integer ? NeededSqnrDb(layer, reads_joined) : kWeightsOnlySqnrDb;
+        integer ? NeededSqnrDb(network_, layer, runnable, reads_joined)
+                : kWeightsOnlySqnrDb;
     if (error == errors_.end() || error->second >= needed) continue;
     vetoes[layer.node->name] = {
         absl::StrFormat(

@@ -344,3 +344,24 @@ def test_a_dynamic_range_follows_inputs_that_calibration_never_saw(quantctl, ser
 )
 def test_settings_that_make_no_sense_are_refused(quantctl, server, flags, cause):
     assert cause in refusal(quantctl, small_resnet(), *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("strides", "tail", "precision"),
+    [(4, "y = Tanh(a)", WEIGHTS), (3, "y = Tanh(a)", INT8), (4, "y = Conv(a, wy)", INT8)],
+    ids=["patches", "overlapping", "read_as_integers"],
+)
+def test_a_patch_embedding_must_be_more_exact_than_other_convolutions(quantctl, server, strides, tail, precision):
+    # One weight outweighs the others, and its input is always zero.
+    kernel = weights(8, 3, 4, 4)
+    kernel[:, 0, 0, 0] = 2
+    model = build(
+        "(float[N,3,16,16] x) => (float[N,8,H,W] y)",
+        f"m = Mul(x, mask) a = Conv <strides = [{strides}, {strides}]> (m, wa) {tail}",
+        mask=np.float32([0, 1, 1]).reshape(3, 1, 1) * np.ones((3, 16, 16), np.float32),
+        wa=kernel,
+        wy=(8, 8, 1, 1),
+    )
+    layer = quantize(quantctl, model, "--preset", "fast", floor=15).layer("a")
+    assert layer["precision"] == precision
+    assert precision != INT8 or layer["own_sqnr_db"] < 30

@@ -1,4 +1,5 @@
 find_package(ONNX CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
 
 add_library(engine_test_support support.cc)
 target_link_libraries(engine_test_support PUBLIC quantd_engine GTest::gmock
@@ -8,8 +9,8 @@ target_precompile_headers(engine_test_support REUSE_FROM test_headers)
 quantd_add_test(
   engine_test
   SOURCES calibrate_test.cc executor_test.cc folding_test.cc import_test.cc
-          onnx_node_test.cc random_graph_test.cc recognition_test.cc
-  LIBRARIES engine_test_support ONNX::onnx)
+          onnx_node_test.cc random_graph_test.cc recognition_test.cc scans_test.cc
+  LIBRARIES engine_test_support ONNX::onnx hwy::hwy)
 # The node tests come with the onnx Python package.
 target_compile_definitions(
   engine_test PRIVATE QUANTD_ENVIRONMENT="${CMAKE_PREFIX_PATH}")

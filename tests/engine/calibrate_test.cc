@@ -82,6 +82,29 @@ TEST(StatisticsTest, NoticesWhatIsNotFiniteButTakesTheLargestFloat) {
   }
 }
 
+TEST(StatisticsTest, ThinsAllButTheLargeValues) {
+  // 17 channels, which a stride of 17 would see only one of.
+  std::vector<float> values = Random().Normal({9000, 17}).ToVector<float>();
+  for (size_t i = 0; i < values.size(); i += 17) values[i] = 0;
+  Statistics whole;
+  Statistics thinned;
+  whole.Add(values);
+  thinned.Add(values, Counting::kThinned);
+  EXPECT_NE(thinned.bins(), whole.bins());
+  EXPECT_NEAR(thinned.zeros(), whole.zeros(), 100);
+  double excess = 0;  // Of the thinned counts, so far.
+  for (int bin = 0; bin < 2 * Statistics::kBinsPerSide; ++bin) {
+    const double edge = (bin - Statistics::kBinsPerSide) * whole.bin_width();
+    if (std::abs(edge) > (whole.magnitude() / 2) + whole.bin_width()) {
+      ASSERT_EQ(thinned.bins()[bin], whole.bins()[bin]);
+    }
+    excess += static_cast<double>(thinned.bins()[bin]) - whole.bins()[bin];
+    ASSERT_LT(std::abs(excess), 0.02 * values.size());
+  }
+  EXPECT_LT(SquaredError(values, MseRange(thinned, 255)),
+            1.01 * SquaredError(values, MseRange(whole, 255)));
+}
+
 TEST(MseRangeTest, IsAsGoodAsASearchOnTheValuesThemselves) {
   const std::vector<float (*)(float)> distributions = {
       [](float x) { return x; }, [](float x) { return std::max(x, 0.0F); },

@@ -79,6 +79,34 @@ TEST(ExecutorTest, BroadcastsRightlyOnChannelsLastData) {
                 "scales, zeros)"));
 }
 
+TEST(ExecutorTest, RectifiesASumWhateverItsOperands) {
+  for (const char* operands : {"a, a", "a, channels", "row, a"}) {
+    const ModelFiles files =
+        AfterConv(absl::StrCat("s = Add(", operands, ") y = Relu(s)"));
+    RunWatching(files);
+    EXPECT_THAT(RunWatching(files, {"s"}), ElementsAre(Pair("s", 1)));
+  }
+  RunWatching(AfterConv("s = Add(a, a) r = Relu(s) y = Sub(r, s)"));
+}
+
+TEST(ExecutorTest, PoolsChannelsLastDataUnlessTheWindowIsUnusual) {
+  for (const auto& [attributes, kernel] :
+       {std::pair("", "quantd"),
+        {", strides=[2,1], pads=[2,0,1,1]", "quantd"},
+        {", strides=[3,3], ceil_mode=1", "onnxruntime"},
+        {", dilations=[1,2]", "onnxruntime"},
+        {R"(, auto_pad="SAME_LOWER")", "onnxruntime"}}) {
+    SCOPED_TRACE(attributes);
+    const ModelFiles files = AfterConv(absl::StrCat(
+        "[pool] y = MaxPool<kernel_shape=[3,2]", attributes, ">(a)"));
+    RunWatching(files);
+    const Model model = Must(ImportModel(files));
+    const Executor executor(model);
+    ASSERT_TRUE(executor.Run(Random().InputsFor(model)).ok());
+    EXPECT_EQ(executor.KernelName("pool"), kernel);
+  }
+}
+
 TEST(ExecutorTest, PadsAutomatically) {
   for (const char* mode : {"SAME_UPPER", "SAME_LOWER", "VALID"}) {
     RunWatching(TextModel(
