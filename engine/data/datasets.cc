@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <set>
 #include <utility>
 
@@ -11,117 +10,15 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/sha256.h"
+#include "engine/data/batch_cutter.h"
 #include "engine/data/value_checks.h"
-#include "engine/evaluate/difference.h"
 #include "engine/invalid.h"
-#include "engine/runtime/slices.h"
 
 namespace quantd {
 namespace {
 
 constexpr size_t kHeldOutOneIn = 8;
 constexpr int kRandomBatches = 5;
-constexpr int64_t kProbeRows = 3;
-// Rows that are independent differ only by the order of float sums.
-constexpr double kIndependentSqnrDb = 50;
-
-std::vector<Tensor> RowsOf(const std::vector<Tensor>& tensors) {
-  std::vector<Tensor> rows;
-  for (const Tensor& tensor : tensors) {
-    const std::vector<Tensor> cut =
-        Unstack(tensor, 0).value_or(std::vector{tensor});
-    rows.insert(rows.end(), cut.begin(), cut.end());
-  }
-  return rows;
-}
-
-// Finds the samples in batches.
-class Cutter {
- public:
-  Cutter(std::span<const Port> inputs, const BlobOpener& open_blob,
-         const StockModel& original)
-      : inputs_(inputs), open_blob_(open_blob), original_(original) {}
-
-  SampleSet Cut(const Batches& batches) {
-    std::vector<SampleLocation> locations;
-    for (int index = 0; index < batches.size(); ++index) {
-      SampleLocation location{&batches[index], index};
-      location.batch_rows = RowsIn(batches[index]);
-      if (location.batch_rows > 1 && !independent_) {
-        independent_ = Probe(location);
-      }
-      if (location.batch_rows <= 1 || !*independent_ || !Loads(location)) {
-        locations.push_back(location);
-        continue;
-      }
-      for (int64_t row = 0; row < location.batch_rows; ++row) {
-        locations.emplace_back(location).first_row = row;
-      }
-    }
-    return {inputs_, open_blob_, std::move(locations)};
-  }
-
- private:
-  // The longest dynamic first axis. Inputs with a shorter one are shared.
-  int64_t RowsIn(const v1::Batch& batch) const {
-    int64_t rows = 0;
-    for (const Port& input : inputs_) {
-      const v1::Tensor* tensor = FindInput(batch, inputs_, input);
-      if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input)) {
-        continue;
-      }
-      if (std::ranges::count(tensor->shape(), 0) == 0) {
-        rows = std::max(rows, tensor->shape(0));
-      }
-    }
-    return rows;
-  }
-
-  absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
-                              int64_t rows) const {
-    location.first_row = first;
-    location.rows = rows;
-    return SampleSet(inputs_, open_blob_, {location}).Load(0);
-  }
-
-  // Until a row has loaded, the count of rows is only a claim.
-  bool Loads(const SampleLocation& location) const {
-    return Load(location, 0, 1).ok();
-  }
-
-  // Whether rows give the same outputs alone as together. They do not where the
-  // first axis is time, or the points of one cloud.
-  bool Probe(const SampleLocation& location) const {
-    const auto run = [&](int64_t first,
-                         int64_t rows) -> absl::StatusOr<Outputs> {
-      ASSIGN_OR_RETURN(const Sample sample, Load(location, first, rows));
-      return original_.Run(sample.inputs);
-    };
-    const int64_t rows = std::min(location.batch_rows, kProbeRows);
-    const absl::StatusOr<Outputs> together = run(0, rows);
-    if (!together.ok()) return false;
-    Outputs alone(together->size());
-    for (int64_t row = 0; row < rows; ++row) {
-      const absl::StatusOr<Outputs> outputs = run(row, 1);
-      if (!outputs.ok()) return false;
-      for (size_t i = 0; i < alone.size(); ++i) {
-        alone[i].insert(alone[i].end(), (*outputs)[i].begin(),
-                        (*outputs)[i].end());
-      }
-    }
-    return std::ranges::equal(
-        *together, alone, [](const auto& whole, const auto& parts) {
-          const Difference difference = Compare(RowsOf(whole), RowsOf(parts));
-          return difference.shape_mismatches == 0 &&
-                 difference.SqnrDb() >= kIndependentSqnrDb;
-        });
-  }
-
-  std::span<const Port> inputs_;
-  const BlobOpener& open_blob_;
-  const StockModel& original_;
-  std::optional<bool> independent_;
-};
 
 uint64_t ContentHash(const Sample& sample) {
   Sha256 hash;
@@ -158,9 +55,8 @@ absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
         all_zero &= facts.second;
       }));
   if (all_zero) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("every input of every ", purpose,
-                     " sample is zero or empty; use real data"));
+    return Invalid("every input of every ", purpose,
+                   " sample is zero or empty; use real data");
   }
   std::vector<size_t> order(samples.size());
   std::iota(order.begin(), order.end(), 0);
@@ -285,7 +181,7 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
   const std::vector<Port>& inputs = model.graph.inputs;
   RETURN_IF_ERROR(CheckSources(sources, inputs));
   const GraphIndex index(model);
-  Cutter cutter(inputs, open_blob, original);
+  BatchCutter cutter(inputs, open_blob, original);
   Sorted calibration{SampleSet(inputs, open_blob, {})};
   Datasets datasets{calibration.samples, calibration.samples};
   if (!sources.calibration.empty()) {

@@ -7,8 +7,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/invalid.h"
 #include "engine/quantize/rules.h"
 
 namespace quantd {
@@ -59,9 +59,9 @@ absl::Status CheckValues(std::span<const T> values, std::string_view name,
     return !std::isfinite(value) && !(is_mask && value < 0);
   });
   if (bad == values.end()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "input '", name, "' holds ", std::isnan(*bad) ? "NaN" : "an infinity",
-      " at element ", bad - values.begin(), "; every value must be finite"));
+  return Invalid("input '", name, "' holds ",
+                 std::isnan(*bad) ? "NaN" : "an infinity", " at element ",
+                 bad - values.begin(), "; every value must be finite");
 }
 
 }  // namespace

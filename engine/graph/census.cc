@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "engine/graph/onnx_inline.h"
 #include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_walk.h"
 #include "engine/graph/tensor.h"
 
 namespace quantd {

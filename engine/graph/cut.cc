@@ -8,8 +8,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
+#include "engine/graph/extract.h"
 #include "engine/graph/ports.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -117,8 +118,8 @@ class Cutter {
     if (type != model_.types.end() && type->second.element != DType::kUnknown) {
       return Port{value, {type->second.element}};
     }
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the type of '", value, "', which crosses a cut, cannot be inferred"));
+    return Invalid("the type of '", value,
+                   "', which crosses a cut, cannot be inferred");
   }
 
   const Model& model_;
@@ -149,13 +150,6 @@ bool DrawsRandomNumbers(const Node& node) {
   return node.op.starts_with("Random") || node.Is("Bernoulli") ||
          node.Is("Multinomial") ||
          (node.Is("Dropout") && !node.Input(2).empty());
-}
-
-std::vector<std::string> ValuesReadBy(const Node& node) {
-  std::vector<std::string> values = Captures(node);
-  values.insert(values.begin(), node.inputs.begin(), node.inputs.end());
-  std::erase(values, "");
-  return values;
 }
 
 }  // namespace quantd

@@ -3,7 +3,6 @@
 #define QUANTD_ENGINE_GRAPH_CUT_H_
 
 #include <functional>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,9 +29,6 @@ absl::StatusOr<std::vector<Model>> CutModel(
 
 // Whether two copies of the node could give different values.
 bool DrawsRandomNumbers(const Node& node);
-
-// All that a node reads: its inputs, and what its subgraphs capture.
-std::vector<std::string> ValuesReadBy(const Node& node);
 
 }  // namespace quantd
 

@@ -12,6 +12,7 @@
 #include "common/sha256.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
+#include "engine/invalid.h"
 #include "onnx/defs/attr_proto_util.h"
 
 namespace quantd {
@@ -175,8 +176,7 @@ absl::StatusOr<ModelFiles> ExportModel(const Model& model,
   ModelFiles files;
   if (!initializers.empty()) files.external_data = WriteSideFile(initializers);
   if (proto.ByteSizeLong() > kMaxOnnxFileBytes) {
-    return absl::InvalidArgumentError(
-        "the result is over 2 GiB even without its weights");
+    return Invalid("the result is over 2 GiB even without its weights");
   }
   files.onnx = SharedBytes(proto.SerializeAsString());
   return files;

@@ -4,10 +4,16 @@
 
 namespace quantd {
 
+std::vector<std::string> ValuesReadBy(const Node& node) {
+  std::vector<std::string> values = Captures(node);
+  values.insert(values.begin(), node.inputs.begin(), node.inputs.end());
+  std::erase(values, "");
+  return values;
+}
+
 std::vector<std::string> OperandsOf(const GraphIndex& index, const Node& node) {
-  std::vector<std::string> operands = Captures(node);
-  operands.insert(operands.begin(), node.inputs.begin(), node.inputs.end());
-  absl::flat_hash_set<std::string> seen = {""};
+  std::vector<std::string> operands = ValuesReadBy(node);
+  absl::flat_hash_set<std::string> seen;
   std::erase_if(operands, [&](const std::string& value) {
     return index.Constant(value) || !seen.insert(value).second;
   });

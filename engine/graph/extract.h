@@ -9,7 +9,10 @@
 
 namespace quantd {
 
-// The values that a node and its subgraphs read, constants aside.
+// All that a node reads: its inputs, and what its subgraphs capture.
+std::vector<std::string> ValuesReadBy(const Node& node);
+
+// Of those, the ones that are not constants, each once.
 std::vector<std::string> OperandsOf(const GraphIndex& index, const Node& node);
 
 // A chain of nodes as a model of its own, which takes the first one's operands

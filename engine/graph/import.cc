@@ -1,7 +1,6 @@
 #include "engine/graph/import.h"
 
 #include <algorithm>
-#include <exception>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,28 +11,18 @@
 #include "engine/graph/onnx_inline.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
+#include "engine/graph/onnx_types.h"
 #include "engine/graph/onnx_upgrade.h"
 #include "engine/graph/onnx_validate.h"
+#include "engine/graph/onnx_walk.h"
 #include "engine/graph/unique_names.h"
-#include "onnx/shape_inference/implementation.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
 
 // Shape inference reads small tensors, such as the target of a Reshape.
 constexpr size_t kMaxInlineBytes = 1024;
-
-ValueType ReadType(const onnx::TypeProto& proto) {
-  if (!proto.has_tensor_type()) return {.container = proto.SerializeAsString()};
-  ValueType type{static_cast<DType>(proto.tensor_type().elem_type())};
-  if (proto.tensor_type().has_shape()) {
-    type.shape.emplace();
-    for (const auto& axis : proto.tensor_type().shape().dim()) {
-      type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
-    }
-  }
-  return type;
-}
 
 std::vector<Port> ReadPorts(
     const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& infos) {
@@ -107,16 +96,6 @@ void ForgetDeclaredShapes(onnx::ModelProto& model) {
   });
 }
 
-absl::Status InferTypes(onnx::ModelProto& model) {
-  try {
-    onnx::shape_inference::InferShapes(model);
-  } catch (const std::exception& error) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the model's types are inconsistent: ", error.what()));
-  }
-  return absl::OkStatus();
-}
-
 // A few bytes of ConstantOfShape or Expand can stand for terabytes, which a
 // runtime would try to allocate while it loads the model.
 absl::Status CheckComputedSizes(const Model& model) {
@@ -133,8 +112,8 @@ absl::Status CheckComputedSizes(const Model& model) {
       const absl::StatusOr<uint64_t> size =
           CheckedByteSize(type->second.element, least);
       if (size.ok()) continue;
-      status.Update(absl::InvalidArgumentError(absl::StrCat(
-          "the output of ", Describe(node), " ", size.status().message())));
+      status.Update(Invalid("the output of ", Describe(node), " ",
+                            size.status().message()));
     }
   });
   return status;

@@ -1,6 +1,6 @@
 #include "engine/graph/node_list.h"
 
-#include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_walk.h"
 
 namespace quantd {
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_cat.h"
-#include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_walk.h"
+#include "engine/invalid.h"
 #include "onnx/inliner/inliner.h"
 
 namespace quantd {
@@ -67,8 +67,7 @@ absl::Status InlineFunctions(onnx::ModelProto& model) {
       }
       onnx::inliner::InlineLocalFunctions(model);
     } catch (const std::exception& error) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cannot inline the model's functions: ", error.what()));
+      return Invalid("cannot inline the model's functions: ", error.what());
     }
   }
   ForEachGraph(model, ApplyMarkers);

@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "engine/graph/onnx_tensor.h"
+#include "engine/invalid.h"
 #include "onnx/defs/attr_proto_util.h"
 
 namespace quantd {
@@ -169,10 +169,10 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
     AddScaleAndShift(node, FloatOr(node, "alpha", 1),
                      Tensor::Scalar(FloatOr(node, "beta", 0)), graph);
   } else if (opset < 10 && std::ranges::any_of(kRetired, is)) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return Invalid(
         "node '", node.name(), "' uses the operator '", node.op_type(),
         "' of domain 'ai.onnx', which left ONNX with opset 10; export a newer "
-        "opset"));
+        "opset");
   } else if (is("Resize") && opset == 10 && (!mode || mode->s() == "nearest")) {
     AddNearestResize(node, graph);
   } else if (is("Hardmax") && opset < 13) {
@@ -182,10 +182,9 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
     AddElementwiseBatchNorm(node, graph);
   } else if (is("Scan") && opset == 8 && graph.name() != kBatchGraphName) {
     if (!node.input(0).empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("node '", node.name(),
-                       "' is a Scan with sequence_lens, which only opset 8 "
-                       "has; export a newer opset"));
+      return Invalid("node '", node.name(),
+                     "' is a Scan with sequence_lens, which only opset 8 "
+                     "has; export a newer opset");
     }
     AddNestedScan(node, graph);
   } else {

@@ -2,53 +2,18 @@
 
 #include <algorithm>
 #include <map>
-#include <string>
 #include <tuple>
-#include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "engine/graph/onnx_tensor.h"
+#include "engine/graph/onnx_walk.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-
-// Protobuf's parser bounds the depth of this recursion.
-void ForEachNodeIn(Nodes& nodes,
-                   const std::function<void(onnx::NodeProto&)>& visit) {
-  for (onnx::NodeProto& node : nodes) {
-    visit(node);
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) {
-        ForEachNodeIn(*attribute.mutable_g()->mutable_node(), visit);
-      }
-    }
-  }
-}
-
-// Visits the main graph, then every attribute, those of subgraphs included.
-absl::Status Walk(
-    onnx::ModelProto& model,
-    const std::function<absl::Status(onnx::GraphProto&)>& visit_graph,
-    const std::function<absl::Status(onnx::AttributeProto&)>& visit_attribute) {
-  absl::Status status = visit_graph(*model.mutable_graph());
-  const auto visit = [&](onnx::AttributeProto& attribute) {
-    if (status.ok()) status = visit_attribute(attribute);
-    if (status.ok() && attribute.has_g()) {
-      status = visit_graph(*attribute.mutable_g());
-    }
-  };
-  ForEachNode(model, [&](onnx::NodeProto& node) {
-    std::ranges::for_each(*node.mutable_attribute(), visit);
-  });
-  for (onnx::FunctionProto& function : *model.mutable_functions()) {
-    std::ranges::for_each(*function.mutable_attribute_proto(), visit);
-  }
-  return status;
-}
 
 // Counts the nodes that inlining would give, without inlining: a few nested
 // functions can stand for billions.
@@ -63,18 +28,17 @@ class SizeCheck {
 
   absl::Status Add(const Nodes& nodes, int depth, int subgraph_depth) {
     if (subgraph_depth > kMaxSubgraphDepth) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "subgraphs nest deeper than the limit of ", kMaxSubgraphDepth));
+      return Invalid("subgraphs nest deeper than the limit of ",
+                     kMaxSubgraphDepth);
     }
     if (depth > kMaxNestingDepth) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("subgraphs and functions nest deeper than the limit of ",
-                       kMaxNestingDepth, ", or a function calls itself"));
+      return Invalid("subgraphs and functions nest deeper than the limit of ",
+                     kMaxNestingDepth, ", or a function calls itself");
     }
     for (const onnx::NodeProto& node : nodes) {
       if (++count_ > kMaxNodes) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "the model has more nodes than the limit of ", kMaxNodes));
+        return Invalid("the model has more nodes than the limit of ",
+                       kMaxNodes);
       }
       for (const onnx::AttributeProto& attribute : node.attribute()) {
         if (attribute.has_g()) {
@@ -103,44 +67,49 @@ absl::Status RefuseUncheckedGraphs(const onnx::ModelProto& model) {
   for (const onnx::FunctionProto& function : model.functions()) {
     if (std::ranges::any_of(function.attribute_proto(),
                             &onnx::AttributeProto::has_g)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("function '", function.name(),
-                       "' has a graph as a default, which is not supported"));
+      return Invalid("function '", function.name(),
+                     "' has a graph as a default, which is not supported");
     }
   }
   return absl::OkStatus();
 }
 
+absl::Status Densify(onnx::AttributeProto& attribute,
+                     const ExternalData& external) {
+  if (attribute.graphs_size() + attribute.sparse_tensors_size() > 0) {
+    return Invalid(
+        "attribute '", attribute.name(),
+        "' is a list of graphs or sparse tensors, which no operator takes");
+  }
+  if (!attribute.has_sparse_tensor()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Tensor dense,
+                   TakeTensor(*attribute.mutable_sparse_tensor(), external));
+  attribute.Clear();
+  attribute.set_name("value");  // Only Constant takes a sparse tensor.
+  attribute.set_type(onnx::AttributeProto::TENSOR);
+  WriteTensor(dense, *attribute.mutable_t());
+  return absl::OkStatus();
+}
+
+absl::Status Densify(onnx::GraphProto& graph, const ExternalData& external) {
+  for (auto& sparse : *graph.mutable_sparse_initializer()) {
+    ASSIGN_OR_RETURN(const Tensor dense, TakeTensor(sparse, external));
+    onnx::TensorProto& initializer = *graph.add_initializer();
+    initializer.set_name(sparse.values().name());
+    WriteTensor(dense, initializer);
+  }
+  graph.clear_sparse_initializer();
+  return absl::OkStatus();
+}
+
 absl::Status Densify(onnx::ModelProto& model, const ExternalData& external) {
-  return Walk(
-      model,
-      [&](onnx::GraphProto& graph) -> absl::Status {
-        for (auto& sparse : *graph.mutable_sparse_initializer()) {
-          ASSIGN_OR_RETURN(const Tensor dense, TakeTensor(sparse, external));
-          onnx::TensorProto& initializer = *graph.add_initializer();
-          initializer.set_name(sparse.values().name());
-          WriteTensor(dense, initializer);
-        }
-        graph.clear_sparse_initializer();
-        return absl::OkStatus();
-      },
-      [&](onnx::AttributeProto& attribute) -> absl::Status {
-        if (attribute.graphs_size() + attribute.sparse_tensors_size() > 0) {
-          return absl::InvalidArgumentError(
-              absl::StrCat("attribute '", attribute.name(),
-                           "' is a list of graphs or sparse tensors, which no "
-                           "operator takes"));
-        }
-        if (!attribute.has_sparse_tensor()) return absl::OkStatus();
-        ASSIGN_OR_RETURN(
-            const Tensor dense,
-            TakeTensor(*attribute.mutable_sparse_tensor(), external));
-        attribute.Clear();
-        attribute.set_name("value");  // Only Constant takes a sparse tensor.
-        attribute.set_type(onnx::AttributeProto::TENSOR);
-        WriteTensor(dense, *attribute.mutable_t());
-        return absl::OkStatus();
-      });
+  absl::Status status;
+  const auto densify = [&](auto& part) {
+    if (status.ok()) status = Densify(part, external);
+  };
+  ForEachAttribute(model, densify);
+  ForEachGraph(model, densify);
+  return status;
 }
 
 void UseShortDomainName(onnx::ModelProto& model) {
@@ -156,26 +125,24 @@ void UseShortDomainName(onnx::ModelProto& model) {
 
 absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files) {
   if (files.onnx.size() > kMaxOnnxFileBytes) {
-    return absl::InvalidArgumentError(
+    return Invalid(
         "an ONNX file must be under 2 GiB; save the weights as external data");
   }
   if (files.TotalBytes() > kMaxModelBytes) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the model has ", files.TotalBytes(), " bytes, over the limit of ",
-        kMaxModelBytes / kGiB, " GiB"));
+    return Invalid("the model has ", files.TotalBytes(),
+                   " bytes, over the limit of ", kMaxModelBytes / kGiB, " GiB");
   }
   onnx::ModelProto model;
   if (!model.ParseFromString(files.onnx.view()) || !model.has_graph() ||
       !model.has_ir_version()) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return Invalid(
         "expected an ONNX model, but its ", files.onnx.size(),
-        " bytes do not parse as one. Is it truncated, or in another format?"));
+        " bytes do not parse as one. Is it truncated, or in another format?");
   }
   UseShortDomainName(model);
   if (StandardOpset(model) > kMaxOpset) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the model has opset ", StandardOpset(model),
-                     ", and the newest supported is ", kMaxOpset));
+    return Invalid("the model has opset ", StandardOpset(model),
+                   ", and the newest supported is ", kMaxOpset);
   }
   // Newer IR versions only add to what opsets past kMaxOpset can use.
   model.set_ir_version(std::min(model.ir_version(), kMaxIrVersion));
@@ -192,44 +159,6 @@ int64_t StandardOpset(const onnx::ModelProto& model) {
     if (opset.domain().empty()) version = opset.version();
   }
   return version;
-}
-
-void ForEachNode(onnx::ModelProto& model,
-                 const std::function<void(onnx::NodeProto&)>& visit) {
-  ForEachNodeIn(*model.mutable_graph()->mutable_node(), visit);
-  for (onnx::FunctionProto& function : *model.mutable_functions()) {
-    ForEachNodeIn(*function.mutable_node(), visit);
-  }
-}
-
-void ForEachGraph(onnx::ModelProto& model,
-                  const std::function<void(onnx::GraphProto&)>& visit) {
-  visit(*model.mutable_graph());
-  ForEachNode(model, [&](onnx::NodeProto& node) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) visit(*attribute.mutable_g());
-    }
-  });
-}
-
-absl::Status ForEachTensor(
-    onnx::ModelProto& model,
-    const std::function<absl::Status(onnx::TensorProto&)>& visit) {
-  const auto visit_all = [&](auto& tensors) -> absl::Status {
-    for (onnx::TensorProto& tensor : tensors) RETURN_IF_ERROR(visit(tensor));
-    return absl::OkStatus();
-  };
-  return Walk(
-      model,
-      [&](onnx::GraphProto& graph) {
-        return visit_all(*graph.mutable_initializer());
-      },
-      [&](onnx::AttributeProto& attribute) -> absl::Status {
-        if (attribute.has_t()) {
-          RETURN_IF_ERROR(visit(*attribute.mutable_t()));
-        }
-        return visit_all(*attribute.mutable_tensors());
-      });
 }
 
 }  // namespace quantd

@@ -2,9 +2,8 @@
 #ifndef QUANTD_ENGINE_GRAPH_ONNX_PARSE_H_
 #define QUANTD_ENGINE_GRAPH_ONNX_PARSE_H_
 
-#include <functional>
+#include <cstdint>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "engine/model_files.h"
 #include "onnx/onnx_pb.h"
@@ -20,19 +19,6 @@ absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files);
 
 // The version of ONNX's own domain, or 0 if the model does not import it.
 int64_t StandardOpset(const onnx::ModelProto& model);
-
-// Visits the nodes of every graph and local function, outer ones first.
-void ForEachNode(onnx::ModelProto& model,
-                 const std::function<void(onnx::NodeProto&)>& visit);
-
-// Visits the main graph and every subgraph, outer ones first.
-void ForEachGraph(onnx::ModelProto& model,
-                  const std::function<void(onnx::GraphProto&)>& visit);
-
-// Visits every dense tensor: initializers and attributes, at any depth.
-absl::Status ForEachTensor(
-    onnx::ModelProto& model,
-    const std::function<absl::Status(onnx::TensorProto&)>& visit);
 
 }  // namespace quantd
 

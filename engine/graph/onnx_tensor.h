@@ -2,7 +2,6 @@
 #ifndef QUANTD_ENGINE_GRAPH_ONNX_TENSOR_H_
 #define QUANTD_ENGINE_GRAPH_ONNX_TENSOR_H_
 
-#include <functional>
 #include <map>
 #include <string>
 

@@ -12,11 +12,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "engine/graph/onnx_old_operators.h"
 #include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_types.h"
+#include "engine/graph/onnx_walk.h"
+#include "engine/invalid.h"
 #include "onnx/defs/schema.h"
 #include "onnx/version_converter/convert.h"
 
@@ -32,7 +34,10 @@ class Upgrader {
            {&graph.input(), &graph.value_info(), &graph.output()}) {
         for (const auto& info : *infos) types_[info.name()] = info.type();
       }
-      for (const auto& tensor : graph.initializer()) AddType(tensor);
+      for (const auto& tensor : graph.initializer()) {
+        types_[tensor.name()] =
+            TensorType(static_cast<DType>(tensor.data_type()), tensor.dims());
+      }
     });
   }
 
@@ -60,16 +65,6 @@ class Upgrader {
   }
 
  private:
-  void AddType(const onnx::TensorProto& tensor) {
-    auto& type =
-        *(types_[tensor.name()] = onnx::TypeProto()).mutable_tensor_type();
-    type.set_elem_type(tensor.data_type());
-    auto& shape = *type.mutable_shape();
-    for (const int64_t size : tensor.dims()) {
-      shape.add_dim()->set_dim_value(size);
-    }
-  }
-
   // The operators named have only ever gained types and optional attributes.
   bool NeedsConversion(const onnx::NodeProto& node) const {
     const std::string& op = node.op_type();
@@ -127,9 +122,9 @@ class Upgrader {
       // What comes before the reason is a place in the converter's source.
       const std::vector<std::string_view> parts =
           absl::StrSplit(error.what(), " failed: ");
-      return absl::InvalidArgumentError(absl::StrCat(
-          "cannot upgrade node '", node.name(), "' (", node.op_type(),
-          ") from opset ", opset_, ": ", parts.back()));
+      return Invalid("cannot upgrade node '", node.name(), "' (",
+                     node.op_type(), ") from opset ", opset_, ": ",
+                     parts.back());
     }
     Splice(entry->second, node, graph);
     return absl::OkStatus();

@@ -12,7 +12,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "engine/graph/onnx_parse.h"
+#include "engine/graph/onnx_walk.h"
 #include "engine/graph/unique_names.h"
 #include "onnx/defs/schema.h"
 

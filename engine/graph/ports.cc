@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <exception>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/log/check.h"
@@ -10,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/export.h"
 #include "engine/graph/graph_index.h"
-#include "engine/graph/onnx_parse.h"
-#include "onnx/shape_inference/implementation.h"
+#include "engine/graph/onnx_types.h"
+#include "engine/graph/onnx_walk.h"
 
 namespace quantd {
 namespace {
@@ -33,10 +32,7 @@ Model Skeleton(Model model) {
     const auto& [name, tensor] = constant;
     if (tensor.bytes().size() <= kMaxReadBytes) return false;
     onnx::ValueInfoProto info;
-    auto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
-    for (const int64_t size : tensor.shape()) {
-      shape.add_dim()->set_dim_value(size);
-    }
+    *info.mutable_type() = TensorType(tensor.type(), tensor.shape());
     model.graph.inputs.push_back(
         {name, {tensor.type()}, info.SerializeAsString()});
     return true;
@@ -91,25 +87,19 @@ absl::flat_hash_set<std::string> DisputedValues(const Model& model) {
 }
 
 Port PortOf(onnx::ValueInfoProto& info, bool is_disputed) {
-  Port port{info.name()};
   if (!info.type().has_tensor_type()) {
-    port.type.container = info.type().SerializeAsString();
-    return port;
+    return {info.name(), ReadType(info.type())};
   }
   auto& tensor = *info.mutable_type()->mutable_tensor_type();
-  port.type.element = static_cast<DType>(tensor.elem_type());
   if (tensor.has_shape()) {
-    port.type.shape.emplace();
     for (auto& axis : *tensor.mutable_shape()->mutable_dim()) {
       if (axis.dim_param().starts_with("unk__") ||
           (is_disputed && axis.has_dim_value())) {
         axis.clear_value();
       }
-      port.type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
     }
   }
-  port.declaration = info.SerializeAsString();
-  return port;
+  return {info.name(), ReadType(info.type()), info.SerializeAsString()};
 }
 
 }  // namespace
@@ -149,12 +139,7 @@ absl::StatusOr<absl::flat_hash_map<std::string, Port>> InferPorts(
       if (axis.dim_value() < 0) axis.clear_value();
     }
   }
-  try {
-    onnx::shape_inference::InferShapes(proto);
-  } catch (const std::exception& error) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the model's types are inconsistent: ", error.what()));
-  }
+  RETURN_IF_ERROR(InferTypes(proto));
   const absl::flat_hash_set<std::string> disputed = DisputedValues(model);
   absl::flat_hash_map<std::string, Port> ports;
   ForEachGraph(proto, [&](onnx::GraphProto& graph) {

@@ -1,13 +1,14 @@
 #include "engine/graph/self_contained.h"
 
-#include <algorithm>
-
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "common/limits.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
+#include "engine/graph/onnx_types.h"
+#include "engine/graph/onnx_walk.h"
 #include "engine/graph/unique_names.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -32,11 +33,7 @@ absl::Status MoveWeightsToInputs(const ExternalData& external,
     if (inputs.contains(proto.name())) continue;
     onnx::ValueInfoProto& input = *graph.add_input();
     input.set_name(proto.name());
-    auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(proto.data_type());
-    for (const int64_t size : tensor.shape()) {
-      type.mutable_shape()->add_dim()->set_dim_value(size);
-    }
+    *input.mutable_type() = TensorType(tensor.type(), tensor.shape());
   }
   google::protobuf::erase_if(*graph.mutable_initializer(),
                              [&](const onnx::TensorProto& proto) {
@@ -66,7 +63,7 @@ absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files) {
     if (!node.name().empty()) node.set_name(names.Make(node.name()));
   });
   if (model.ByteSizeLong() > kMaxOnnxFileBytes) {
-    return absl::InvalidArgumentError(
+    return Invalid(
         "the tensors in subgraphs and attributes come to over 2 GiB; only the "
         "main graph's initializers may be that large");
   }

@@ -1,17 +1,15 @@
 #include "engine/graph/tensor.h"
 
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <memory>
-#include <new>
 #include <numeric>
 
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/limits.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -82,26 +80,23 @@ absl::StatusOr<uint64_t> CheckedByteSize(DType type,
                                          std::span<const int64_t> shape) {
   uint64_t bits = type == DType::kString ? 32 : BitWidth(type);
   if (bits == 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("has the unknown element type ", type));
+    return Invalid("has the unknown element type ", type);
   }
   if (shape.size() > kMaxTensorRank) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "has ", shape.size(), " axes, over the limit of ", kMaxTensorRank));
+    return Invalid("has ", shape.size(), " axes, over the limit of ",
+                   kMaxTensorRank);
   }
   bool empty = false;
   for (const int64_t size : shape) {
     if (size < 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("has an axis of negative size, ", size));
+      return Invalid("has an axis of negative size, ", size);
     }
     // An empty axis is skipped so that the others' product is checked too.
     empty |= size == 0;
     if (size > 0 && (__builtin_mul_overflow(bits, size, &bits) ||
                      bits > kMaxTensorBytes * 8)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "has the shape ", ShapeText(shape), ", over the limit of ",
-          kMaxTensorBytes / kGiB, " GiB for one tensor"));
+      return Invalid("has the shape ", ShapeText(shape), ", over the limit of ",
+                     kMaxTensorBytes / kGiB, " GiB for one tensor");
     }
   }
   return empty ? 0 : (bits + 7) / 8;

@@ -1,5 +1,6 @@
 #include "engine/integer/emitter.h"
 
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
-#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>

@@ -11,6 +11,7 @@
 #include "engine/graph/tensor_cast.h"
 #include "engine/integer/pools.h"
 #include "engine/integer/products.h"
+#include "engine/invalid.h"
 #include "engine/quantize/grids.h"
 
 namespace quantd {
@@ -21,9 +22,7 @@ constexpr double kMaxConstant = 0x1p59;
 // What will be rounded again is first rounded this many times more finely.
 constexpr int kRefinement = 256;
 
-absl::Status NoIntegerForm() {
-  return absl::InvalidArgumentError("it has no integer form");
-}
+absl::Status NoIntegerForm() { return Invalid("it has no integer form"); }
 
 // The real magnitude that integers or a grid can reach.
 double ReachOf(const Integers& x) {
@@ -114,8 +113,7 @@ class Lowering {
                                            &WeightInput::position) -
                          inputs.begin());
     if (grid == grids.end()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("'", node_.inputs[position], "' has no grid"));
+      return Invalid("'", node_.inputs[position], "' has no grid");
     }
     const Tensor& floats = *index_.Constant(node_.inputs[position]);
     Weights weights{Cast(QuantizeWeights(floats, *grid), DType::kInt32).value(),
@@ -216,8 +214,8 @@ class Lowering {
       const double steps = std::clamp(value, -reach, reach) /
                            scales[integers.size() % scales.size()];
       if (std::isnan(steps) || std::abs(steps) > kMaxConstant) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "'", name, "' holds ", value, ", which no integer stands for"));
+        return Invalid("'", name, "' holds ", value,
+                       ", which no integer stands for");
       }
       integers.push_back(std::llrint(steps));
     }

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "engine/graph/cut.h"
+#include "engine/graph/extract.h"
 #include "engine/graph/ports.h"
 #include "engine/integer/emitter.h"
 #include "engine/invalid.h"

@@ -1,7 +1,6 @@
 #include "engine/integer/pools.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <string>

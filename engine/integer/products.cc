@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -97,9 +97,8 @@ absl::StatusOr<Integers> SumProducts(Emitter& emitter, const std::string& op,
     for (const Digit& b : right.digits) {
       const int64_t largest = LargestSum(a, b, terms).value_or(kInt32Max);
       if (largest > kInt32Max) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("its sums are too long for the int32 of ", op,
-                         "; exclude it, or give it fewer bits"));
+        return Invalid("its sums are too long for the int32 of ", op,
+                       "; exclude it, or give it fewer bits");
       }
       peak += largest * a.place * b.place;
     }

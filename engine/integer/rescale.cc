@@ -15,7 +15,7 @@
 #include <utility>
 
 #include "absl/numeric/int128.h"
-#include "absl/strings/str_cat.h"
+#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -154,9 +154,8 @@ absl::StatusOr<Integers> Rescale(Emitter& emitter, Integers x, float scale,
   for (const float from : x.scales) {
     float ratio = from / scale;
     if (!std::isfinite(ratio) || ratio <= 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cannot rescale from ", from, " to ", scale,
-                       ": the ratio must be finite and positive"));
+      return Invalid("cannot rescale from ", from, " to ", scale,
+                     ": the ratio must be finite and positive");
     }
     // From here on, all but zero saturates.
     ratio = std::min(ratio, static_cast<float>(std::bit_ceil(limit + 1)));
@@ -192,8 +191,7 @@ absl::StatusOr<Integers> Rescale(Emitter& emitter, Integers x, float scale,
     const std::string value =
         Peak(steps) > kInt64Max ? formula.MultiplyInHalves(steps) : x.name;
     if (Peak(steps) > kInt64Max) {
-      return absl::InvalidArgumentError(
-          "its sums are too large to rescale in 64 bits");
+      return Invalid("its sums are too large to rescale in 64 bits");
     }
     x.name = formula.Evaluate(value, steps);
   }

@@ -12,6 +12,7 @@
 #include "engine/graph/editor.h"
 #include "engine/graph/export.h"
 #include "engine/graph/operator_names.h"
+#include "engine/invalid.h"
 #include "engine/source.h"
 #include "engine/tasks/tasks.h"
 
@@ -46,7 +47,7 @@ absl::Status Refuse(const Graph& graph, const v1::Cut& cut,
     absl::StrAppend(&message, ", and ", in_all_graphs - count,
                     " inside If, Loop or Scan, where it cannot be cut");
   }
-  return absl::InvalidArgumentError(message);
+  return Invalid(message);
 }
 
 void Rename(const Renaming& names, Graph& graph) {
@@ -86,9 +87,9 @@ absl::Status NameCrossings(Model& whole, std::vector<Model>& pieces) {
         continue;
       }
       if (!output.type.shape && output.type.container.empty()) {
-        return absl::InvalidArgumentError(absl::StrCat(
+        return Invalid(
             "the rank of '", output.name,
-            "' cannot be inferred, so it cannot be an input; cut elsewhere"));
+            "' cannot be inferred, so it cannot be an input; cut elsewhere");
       }
       if (editor.IsOutput(output.name)) {
         twins.push_back(output);
@@ -145,8 +146,8 @@ absl::StatusOr<std::vector<Model>> CutAfter(
 absl::StatusOr<std::vector<NamedModel>> SplitModel(
     const v1::SplitModelRequest& request, const Host& host) {
   if (request.after().empty() || request.after_size() > kMaxCuts) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a split takes 1 to ", kMaxCuts, " cuts, not ", request.after_size()));
+    return Invalid("a split takes 1 to ", kMaxCuts, " cuts, not ",
+                   request.after_size());
   }
   ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob));
   ASSIGN_OR_RETURN(std::vector<Model> pieces, CutAfter(source.model, request));

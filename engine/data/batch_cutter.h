@@ -1,0 +1,39 @@
+#ifndef QUANTD_ENGINE_DATA_BATCH_CUTTER_H_
+#define QUANTD_ENGINE_DATA_BATCH_CUTTER_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "engine/data/sample_set.h"
+#include "engine/evaluate/stock_model.h"
+
+namespace quantd {
+
+// Finds the samples in batches: each row, if the original model shows that rows
+// are independent, and else each whole batch. The arguments must outlive it.
+class BatchCutter {
+ public:
+  BatchCutter(std::span<const Port> inputs, const BlobOpener& open_blob,
+              const StockModel& original)
+      : inputs_(inputs), open_blob_(open_blob), original_(original) {}
+
+  SampleSet Cut(const google::protobuf::RepeatedPtrField<v1::Batch>& batches);
+
+ private:
+  int64_t RowsIn(const v1::Batch& batch) const;
+  absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
+                              int64_t rows) const;
+  bool Loads(const SampleLocation& location) const;
+  bool Probe(const SampleLocation& location) const;
+
+  std::span<const Port> inputs_;
+  const BlobOpener& open_blob_;
+  const StockModel& original_;
+  std::optional<bool> independent_;  // Probed on the first batch of many rows.
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_DATA_BATCH_CUTTER_H_

@@ -1,0 +1,39 @@
+#include "engine/graph/onnx_types.h"
+
+#include <exception>
+
+#include "engine/invalid.h"
+#include "onnx/shape_inference/implementation.h"
+
+namespace quantd {
+
+ValueType ReadType(const onnx::TypeProto& proto) {
+  if (!proto.has_tensor_type()) return {.container = proto.SerializeAsString()};
+  ValueType type{static_cast<DType>(proto.tensor_type().elem_type())};
+  if (proto.tensor_type().has_shape()) {
+    type.shape.emplace();
+    for (const auto& axis : proto.tensor_type().shape().dim()) {
+      type.shape->push_back(axis.has_dim_value() ? axis.dim_value() : -1);
+    }
+  }
+  return type;
+}
+
+onnx::TypeProto TensorType(DType element, std::span<const int64_t> shape) {
+  onnx::TypeProto type;
+  type.mutable_tensor_type()->set_elem_type(static_cast<int32_t>(element));
+  auto& axes = *type.mutable_tensor_type()->mutable_shape();
+  for (const int64_t size : shape) axes.add_dim()->set_dim_value(size);
+  return type;
+}
+
+absl::Status InferTypes(onnx::ModelProto& model) {
+  try {
+    onnx::shape_inference::InferShapes(model);
+  } catch (const std::exception& error) {
+    return Invalid("the model's types are inconsistent: ", error.what());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace quantd
