@@ -1,7 +1,5 @@
 #include "server/errors.h"
 
-#include <utility>
-
 #include "absl/strings/cord.h"
 #include "server/wire_text.h"
 

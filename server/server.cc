@@ -8,7 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "server/address.h"
+#include "common/address.h"
 #include "server/jobs/collector.h"
 #include "server/jobs/sqlite_job_queue.h"
 #include "server/store/data_folder.h"

@@ -32,8 +32,7 @@ absl::StatusOr<ExitCode> RunCompare(const CompareFlags& flags) {
                    AddBatches(samples.evaluation, reference, blobs));
 
   ASSIGN_OR_RETURN(const Session session,
-                   Session::Open(flags.server, progress));
-  RETURN_IF_ERROR(session.Upload(blobs));
+                   Session::Open(flags.server, blobs, progress));
   progress.Show("compare");
   ASSIGN_OR_RETURN(const v1::CompareModelsResponse answer,
                    session.client().Compare(request, blobs));

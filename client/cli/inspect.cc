@@ -76,8 +76,7 @@ absl::StatusOr<ExitCode> RunInspect(const InspectFlags& flags) {
 
   ProgressDisplay progress;
   ASSIGN_OR_RETURN(const Session session,
-                   Session::Open(flags.server, progress));
-  RETURN_IF_ERROR(session.Upload(blobs));
+                   Session::Open(flags.server, blobs, progress));
   progress.Show("inspect");
   ASSIGN_OR_RETURN(const v1::InspectModelResponse answer,
                    session.client().Inspect(request, blobs));

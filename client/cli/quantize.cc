@@ -112,8 +112,7 @@ absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
                    MakeRequest(flags, model, options, blobs, progress));
 
   ASSIGN_OR_RETURN(const Session session,
-                   Session::Open(flags.server, progress));
-  RETURN_IF_ERROR(session.Upload(blobs));
+                   Session::Open(flags.server, blobs, progress));
   ASSIGN_OR_RETURN(const std::string job_id,
                    session.client().Submit(std::move(request), blobs));
   blobs.clear();  // Gives the temporary files' space back.

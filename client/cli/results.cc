@@ -7,6 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/cli/json.h"
+#include "client/cli/report_page.h"
 #include "client/cli/summary.h"
 #include "client/cpp/data/text.h"
 

@@ -84,10 +84,15 @@ absl::StatusOr<Session> Session::Open(const ServerFlags& flags,
   return Session(progress, stop, std::move(server), std::move(client));
 }
 
-absl::Status Session::Upload(const LocalBlobs& blobs) const {
-  return client_.Upload(blobs, [&](uint64_t done, uint64_t total) {
-    progress_->Show("upload", done, total);
-  });
+absl::StatusOr<Session> Session::Open(const ServerFlags& flags,
+                                      const LocalBlobs& blobs,
+                                      ProgressDisplay& progress) {
+  ASSIGN_OR_RETURN(Session session, Open(flags, progress));
+  const auto show = [&](uint64_t done, uint64_t total) {
+    progress.Show("upload", done, total);
+  };
+  RETURN_IF_ERROR(session.client().Upload(blobs, show));
+  return session;
 }
 
 absl::StatusOr<v1::Job> Session::Wait(const std::string& job_id) const {

@@ -20,12 +20,15 @@ class Session {
  public:
   static absl::StatusOr<Session> Open(const ServerFlags& flags,
                                       ProgressDisplay& progress);
+  // Also uploads those of `blobs` that the server lacks.
+  static absl::StatusOr<Session> Open(const ServerFlags& flags,
+                                      const LocalBlobs& blobs,
+                                      ProgressDisplay& progress);
 
   const Client& client() const { return client_; }
   bool interrupted() const { return stop_.stop_requested(); }
 
-  // These two show their progress.
-  absl::Status Upload(const LocalBlobs& blobs) const;
+  // Shows the job's progress.
   absl::StatusOr<v1::Job> Wait(const std::string& job_id) const;
 
  private:

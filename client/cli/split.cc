@@ -91,8 +91,7 @@ absl::StatusOr<ExitCode> RunSplit(const SplitFlags& flags) {
 
   ProgressDisplay progress;
   ASSIGN_OR_RETURN(const Session session,
-                   Session::Open(flags.server, progress));
-  RETURN_IF_ERROR(session.Upload(blobs));
+                   Session::Open(flags.server, blobs, progress));
   progress.Show("split");
   ASSIGN_OR_RETURN(const v1::SplitModelResponse answer,
                    session.client().Split(request, blobs));

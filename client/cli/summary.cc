@@ -6,16 +6,12 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "client/cli/sections.h"
-#include "client/html/page.h"
-#include "google/protobuf/json/json.h"
 
 namespace quantd {
 namespace {
@@ -297,30 +293,6 @@ std::string Summary(const v1::Report& report) {
                          {"Time", Times(report)},
                          {"Warnings", Lines(report.warnings().begin(),
                                             report.warnings().end())}});
-}
-
-absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message,
-                                   bool indented) {
-  google::protobuf::json::PrintOptions options;
-  options.add_whitespace = indented;
-  options.always_print_fields_with_no_presence = true;
-  options.preserve_proto_field_names = true;
-  options.unquote_int64_if_possible = true;
-  std::string json;
-  RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(message, &json, options));
-  return json;
-}
-
-absl::StatusOr<std::string> ReportPage(const v1::Report& report) {
-  ASSIGN_OR_RETURN(const std::string json, ToJson(report, /*indented=*/false));
-  // Without a "<", neither text can end its element. The slots are filled in
-  // one pass, so a name cannot pose as one.
-  const std::string summary =
-      absl::StrReplaceAll(Summary(report), {{"&", "&amp;"}, {"<", "&lt;"}});
-  const std::string data = absl::StrReplaceAll(json, {{"<", "\\u003c"}});
-  return absl::StrReplaceAll(kReportPage,
-                             {{"{{summary}}", summary}, {"{{report}}", data}});
 }
 
 }  // namespace quantd

@@ -3,7 +3,6 @@
 
 #include <string>
 
-#include "absl/status/statusor.h"
 #include "quantd/v1/report.pb.h"
 
 namespace quantd {
@@ -17,13 +16,6 @@ std::string Summary(const v1::Report& report);
 // The part of that which counts layers by precision, and gives the reasons.
 std::string PrecisionSections(
     const google::protobuf::RepeatedPtrField<v1::LayerReport>& layers);
-
-// A message for programs, with the field names of its .proto file.
-absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message,
-                                   bool indented = true);
-
-// A report as an HTML page that needs no other file.
-absl::StatusOr<std::string> ReportPage(const v1::Report& report);
 
 }  // namespace quantd
 

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <random>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "client/cpp/connection.h"
+#include "common/random_name.h"
 #include "common/sha256.h"
 
 namespace quantd {
@@ -64,12 +62,6 @@ bool HasEnded(const v1::Job& job) {
   return job.state() == v1::JOB_STATE_COMPLETED ||
          job.state() == v1::JOB_STATE_FAILED ||
          job.state() == v1::JOB_STATE_CANCELLED;
-}
-
-std::string RandomRequestId() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
 }
 
 absl::StatusOr<std::vector<v1::MissingBlob>> FindMissing(
@@ -184,7 +176,7 @@ absl::Status Client::Upload(const LocalBlobs& blobs,
 
 absl::StatusOr<std::string> Client::Submit(v1::QuantizeModelRequest request,
                                            const LocalBlobs& blobs) const {
-  if (request.request_id().empty()) request.set_request_id(RandomRequestId());
+  if (request.request_id().empty()) request.set_request_id(RandomName());
   v1::SubmitJobRequest submission;
   *submission.mutable_request() = std::move(request);
   // Cutting it short could leave a job whose id nobody knows.

@@ -1,6 +1,5 @@
 #include "client/cpp/client_options.h"
 
-#include <arpa/inet.h>
 #include <openssl/pem.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "client/cpp/data/errors.h"
+#include "common/address.h"
 
 namespace quantd {
 namespace {
@@ -45,15 +45,6 @@ absl::Status CheckTls(const TlsOptions& tls) {
   return absl::OkStatus();
 }
 
-bool IsOnThisMachine(const std::string& address) {
-  const std::string host = address.substr(0, address.rfind(':'));
-  in_addr ip{};
-  return address.starts_with("unix:") || host == "localhost" ||
-         host == "[::1]" ||
-         (host.starts_with("127.") &&
-          inet_pton(AF_INET, host.c_str(), &ip) == 1);
-}
-
 }  // namespace
 
 absl::Status CheckCredentials(const ClientOptions& options) {
@@ -63,7 +54,7 @@ absl::Status CheckCredentials(const ClientOptions& options) {
   }
   if (options.tls) return CheckTls(*options.tls);
   if (options.token.empty() || options.allow_plaintext_token ||
-      IsOnThisMachine(options.address)) {
+      IsUnixSocket(options.address) || IsLoopback(options.address)) {
     return absl::OkStatus();
   }
   return BadInput("the token would travel to ", options.address,

@@ -3,15 +3,13 @@
 #include <malloc.h>
 
 #include <optional>
-#include <string>
-#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/random_name.h"
 #include "common/sha256.h"
 #include "server/errors.h"
-#include "server/store/files.h"
 #include "server/store/inline_blobs.h"
 #include "server/store/message_blobs.h"
 #include "server/wire_text.h"

@@ -75,16 +75,18 @@ absl::StatusOr<JobRecord> Lifecycle::Cancel(const JobKey& key,
 
 absl::StatusOr<JobRecord> Lifecycle::Start(const JobRecord& held) {
   bool started = false;
-  ASSIGN_OR_RETURN(JobRecord now, MoveHeld(held, [&](JobRecord& record) {
-                     NoteIfLost(record);
-                     if (record.losses() >= kMaxLosses)
-                       return GiveUp(record, "the server died during the job");
-                     v1::Job& job = *record.mutable_job();
-                     job.set_state(v1::JOB_STATE_RUNNING);
-                     job.set_attempts(job.attempts() + 1);
-                     *job.mutable_start_time() = TimestampNow();
-                     started = true;
-                   }));
+  const auto start = [&](JobRecord& record) {
+    NoteIfLost(record);
+    if (record.losses() >= kMaxLosses) {
+      return GiveUp(record, "the server died during the job");
+    }
+    v1::Job& job = *record.mutable_job();
+    job.set_state(v1::JOB_STATE_RUNNING);
+    job.set_attempts(job.attempts() + 1);
+    *job.mutable_start_time() = TimestampNow();
+    started = true;
+  };
+  ASSIGN_OR_RETURN(JobRecord now, MoveHeld(held, start));
   if (!started) return absl::AbortedError("the job has moved on");
   return now;
 }

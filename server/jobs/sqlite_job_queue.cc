@@ -43,8 +43,7 @@ class SqliteJobQueue final : public JobQueue {
                            {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING}));
     for (JobRecord& record : unfinished) {
       NoteIfLost(record);
-      // A full disk stops no start: it is then stored with the job's next
-      // change.
+      // On a full disk the server still starts, and the next change stores it.
       Write(record).IgnoreError();
       Enqueue(record);
     }

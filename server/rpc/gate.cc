@@ -1,5 +1,6 @@
 #include "server/rpc/gate.h"
 
+#include <optional>
 #include <string>
 #include <utility>
 

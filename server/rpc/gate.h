@@ -2,7 +2,6 @@
 #define QUANTD_SERVER_RPC_GATE_H_
 
 #include <map>
-#include <optional>
 #include <string_view>
 
 #include "absl/base/thread_annotations.h"

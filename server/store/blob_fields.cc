@@ -1,5 +1,7 @@
 #include "server/store/blob_fields.h"
 
+#include <string_view>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 

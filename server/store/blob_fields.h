@@ -2,7 +2,6 @@
 #ifndef QUANTD_SERVER_STORE_BLOB_FIELDS_H_
 #define QUANTD_SERVER_STORE_BLOB_FIELDS_H_
 
-#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"

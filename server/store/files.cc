@@ -10,14 +10,13 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <random>
 #include <string>
 #include <string_view>
 #include <system_error>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "common/random_name.h"
 #include "server/errors.h"
 
 namespace quantd {
@@ -181,12 +180,6 @@ uint64_t RemoveIfUnusedSince(const fs::path& path, absl::Time cutoff) {
                        absl::TimeFromTimespec(info.st_mtim) < cutoff &&
                        unlink(path.c_str()) == 0;
   return removed ? info.st_size : 0;
-}
-
-std::string RandomName() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
 }
 
 fs::path DraftsFolder(const fs::path& data_folder) {

@@ -71,9 +71,6 @@ bool MarkUsed(const std::filesystem::path& path);
 uint64_t RemoveIfUnusedSince(const std::filesystem::path& path,
                              absl::Time cutoff);
 
-// 128 random bits in hexadecimal.
-std::string RandomName();
-
 // An unused path, for something to be renamed into place. What a crash leaves
 // in DraftsFolder is collected as garbage.
 absl::StatusOr<std::filesystem::path> NewDraftPath(

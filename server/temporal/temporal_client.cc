@@ -8,12 +8,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "common/random_name.h"
 #include "google/protobuf/util/time_util.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/security/credentials.h"
-#include "server/store/files.h"
 #include "server/temporal/temporal.pb.h"
 
 namespace quantd {

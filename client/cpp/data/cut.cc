@@ -5,7 +5,6 @@
 #include <functional>
 #include <numeric>
 #include <string>
-#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "client/cpp/data/errors.h"

@@ -1,13 +1,13 @@
 #include "client/cpp/data/onnx_reader.h"
 
 #include <algorithm>
-#include <memory>
 #include <system_error>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/data/errors.h"
+#include "client/cpp/data/onnx_fields.h"
 #include "client/cpp/data/text.h"
 #include "client/cpp/data/wire.h"
 #include "common/limits.h"
@@ -16,35 +16,6 @@ namespace quantd {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Field numbers from onnx.proto, each after its message's name.
-constexpr int kModelGraph = 7;
-constexpr int kGraphInitializer = 5;
-constexpr int kGraphInput = 11;
-constexpr int kGraphOutput = 12;
-constexpr int kGraphSparseInitializer = 15;
-constexpr int kSparseValues = 1;
-constexpr int kValueName = 1;
-constexpr int kValueType = 2;
-constexpr int kTypeTensor = 1;
-constexpr int kTensorTypeElement = 1;
-constexpr int kTensorTypeShape = 2;
-constexpr int kShapeDimension = 1;
-constexpr int kDimensionValue = 1;
-constexpr int kEntryKey = 1;
-constexpr int kEntryValue = 2;
-constexpr int kTensorDims = 1;
-constexpr int kTensorDataType = 2;
-constexpr int kTensorFloatData = 4;
-constexpr int kTensorInt32Data = 5;
-constexpr int kTensorStringData = 6;
-constexpr int kTensorInt64Data = 7;
-constexpr int kTensorName = 8;
-constexpr int kTensorRawData = 9;
-constexpr int kTensorDoubleData = 10;
-constexpr int kTensorUint64Data = 11;
-constexpr int kTensorExternalData = 13;
-constexpr int kTensorDataLocation = 14;
 
 enum Message { kModel, kFunction, kGraph, kNode, kAttribute, kSparse, kTensor };
 
@@ -102,12 +73,6 @@ absl::Status CollectLocations(Message kind, std::string_view message, int depth,
     }
     return absl::OkStatus();
   });
-}
-
-v1::DataType KnownType(int64_t number) {
-  return std::in_range<int>(number) && v1::DataType_IsValid(number)
-             ? static_cast<v1::DataType>(number)
-             : v1::DATA_TYPE_UNSPECIFIED;
 }
 
 absl::StatusOr<ModelInput> ParsePort(std::string_view value) {
@@ -208,59 +173,6 @@ absl::StatusOr<LocalModel> ReadModel(const fs::path& path) {
   return model;
 }
 
-// Appends the elements, from whichever field holds them, and counts them.
-absl::StatusOr<uint64_t> AppendElements(std::string_view tensor,
-                                        v1::DataType type, File& spool) {
-  const int width = BytesPerElement(type);
-  const uint64_t start = spool.size();
-  uint64_t strings = 0;
-  RETURN_IF_ERROR(ForEachField(
-      tensor, [&](int number, std::string_view payload) -> absl::Status {
-        std::string converted;
-        if (type == v1::DATA_TYPE_STRING) {
-          if (number != kTensorStringData) return absl::OkStatus();
-          ++strings;
-          AppendStringElement(payload, converted);
-        } else if (number == kTensorRawData || number == kTensorFloatData ||
-                   number == kTensorDoubleData) {
-          return spool.Append(payload);
-        } else if (number == kTensorInt32Data || number == kTensorInt64Data ||
-                   number == kTensorUint64Data) {
-          RETURN_IF_ERROR(ForEachVarint(payload, [&](int64_t value) {
-            converted.append(reinterpret_cast<const char*>(&value), width);
-          }));
-        }
-        return spool.Append(converted);
-      }));
-  if (type == v1::DATA_TYPE_STRING) return strings;
-  const uint64_t bytes = spool.size() - start;
-  if (bytes % width != 0) return BadInput("the data ends within an element");
-  return bytes / width;
-}
-
-absl::StatusOr<SpooledArray> CopyTensor(std::string_view tensor, File& spool) {
-  ASSIGN_OR_RETURN(const int64_t type, FindInteger(tensor, kTensorDataType));
-  SpooledArray array{.type = KnownType(type)};
-  if (array.type == v1::DATA_TYPE_UNSPECIFIED) {
-    return BadInput("ONNX's element type ", type, " is not supported");
-  }
-  RETURN_IF_ERROR(ForEachField(tensor, kTensorDims, [&](std::string_view dims) {
-    return ForEachVarint(
-        dims, [&](int64_t extent) { array.shape.push_back(extent); });
-  }));
-  const int width = std::max(BytesPerElement(array.type), 1);
-  ASSIGN_OR_RETURN(const uint64_t bytes, CheckedArrayBytes(array.shape, width));
-  ASSIGN_OR_RETURN(array.offset, StartArray(spool));
-  ASSIGN_OR_RETURN(const uint64_t count,
-                   AppendElements(tensor, array.type, spool));
-  if (count != bytes / width) {
-    return BadInput("the shape ", DimensionsText(array.shape), " takes ",
-                    bytes / width, " elements, and the file holds ", count);
-  }
-  array.bytes = spool.size() - array.offset;
-  return array;
-}
-
 }  // namespace
 
 std::string ModelInput::ShapeText() const {
@@ -288,16 +200,6 @@ absl::StatusOr<ModelOutline> ParseModelOutline(std::string_view model) {
 
 absl::StatusOr<LocalModel> ReadLocalModel(const fs::path& path) {
   return Within(path.string(), ReadModel(path));
-}
-
-absl::StatusOr<StoredArray> TensorProtoArray(const fs::path& path) {
-  ASSIGN_OR_RETURN(const SharedBytes bytes, MapInput(path, kMaxOnnxFileBytes));
-  ASSIGN_OR_RETURN(
-      const std::string_view name,
-      Within("not an ONNX tensor", FindField(bytes.view(), kTensorName)));
-  return StoredArray{std::string(name), [bytes](File& spool) {
-                       return CopyTensor(bytes.view(), spool);
-                     }};
 }
 
 }  // namespace quantd

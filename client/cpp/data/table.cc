@@ -1,6 +1,5 @@
 #include "client/cpp/data/table.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"

@@ -1,6 +1,6 @@
-// Addresses to listen on: HOST:PORT, or unix:PATH.
-#ifndef QUANTD_SERVER_ADDRESS_H_
-#define QUANTD_SERVER_ADDRESS_H_
+// A server's address: HOST:PORT, or unix:PATH.
+#ifndef QUANTD_COMMON_ADDRESS_H_
+#define QUANTD_COMMON_ADDRESS_H_
 
 #include <string>
 #include <string_view>
@@ -23,4 +23,4 @@ std::string WithPort(std::string_view address, int port);
 
 }  // namespace quantd
 
-#endif  // QUANTD_SERVER_ADDRESS_H_
+#endif  // QUANTD_COMMON_ADDRESS_H_
