@@ -141,6 +141,35 @@ def test_an_equal_request_is_answered_from_the_cache(any_site):
     assert trailers(refusal(api.QuantizeModel, **request))["quantd-reason"] == "QUEUE_FULL"
 
 
+def test_a_request_that_differs_in_one_part_misses_the_cache(site):
+    api = site.start().api
+
+    def batch(x=b"x", labels=b"0"):
+        return {"inputs": {"x": {"content": {"data": x}}}, "labels": {"content": {"data": labels}}}
+
+    def plan(json=b"{}", weights=b"w"):
+        return {"json": {"data": json}, "weights": {"data": weights}}
+
+    def is_cached(**changes):
+        request = {"model": model("net"), "calibration": [batch()], "evaluation": [batch()], "plan": plan()}
+        return api.job(api.QuantizeModel(**request | changes).job_id).cached
+
+    near_misses = [
+        {"model": {**model("net"), "external_data": {"weights": {"data": b"w"}}}},
+        {"calibration": [batch(x=b"y")]},
+        {"calibration": [batch(labels=b"1")]},
+        {"evaluation": [batch(x=b"y")]},
+        {"evaluation": [batch(labels=b"1")]},
+        {"calibration": [batch(), batch()], "evaluation": []},
+        {"plan": plan(json=b"{ }")},
+        {"plan": plan(weights=b"v")},
+        {"plan": None},
+        {"dump_stages": True},
+    ]
+    for changes in [{}, *near_misses]:
+        assert [is_cached(**changes), is_cached(**changes)] == [False, True], changes
+
+
 def test_equal_jobs_in_the_queue_run_once(any_site):
     api = any_site.start().api
     jobs = [api.submit(any_site.held) for _ in range(3)]
