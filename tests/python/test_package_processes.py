@@ -63,6 +63,16 @@ def test_three_lines_need_no_server_and_no_framework(temporary):
     assert not list(temporary.iterdir())
 
 
+def test_a_notebook_without_widgets_shows_the_bar_as_text(temporary):
+    kernel = """
+import io, sys, types
+class OutStream(io.StringIO): pass  # As in Jupyter, it is no terminal.
+sys.modules["ipykernel.iostream"] = types.SimpleNamespace(OutStream=OutStream)
+sys.stderr = OutStream()
+"""
+    assert "read calib" in run("quantize(); print(sys.stderr.getvalue())", kernel + PRELUDE).stdout
+
+
 def test_without_the_program_the_error_says_how_to_get_one(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(quantd.UnavailableError, match="set QUANTD_SERVER, or put the program quantd on PATH"):

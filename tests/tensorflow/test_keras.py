@@ -86,7 +86,7 @@ def test_the_weights_of_a_large_model_go_into_side_files(monkeypatch):
     monkeypatch.setattr("sys.argv", ["convert"])
     model = network()
     model.export("large/saved", verbose=False)
-    convert(Path("large"), [], large_bytes=0)
+    convert(Path("large"), large_bytes=0)
     shutil.rmtree("large/saved")
     exported = quantd.export("large/model.onnx")
     with pytest.raises(quantd.InvalidInputError, match="side files"):
@@ -100,5 +100,5 @@ def test_an_operator_that_onnx_lacks_is_named():
         def __call__(self, x):
             return tf.math.lgamma(x)
 
-    with pytest.raises(quantd.ExportError, match="cannot convert Lgamma"):
+    with pytest.raises(quantd.ExportError, match=r"^tf2onnx cannot convert Lgamma$"):
         quantd.export(Special(), IMAGES)

@@ -1,5 +1,9 @@
 """PyTorch modules through the package, against the module itself in ONNX Runtime."""
 
+import itertools
+import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -8,8 +12,9 @@ import onnxruntime
 import pytest
 import quantd
 import torch
-from harness import PATIENCE, sqnr_db
+from harness import PATIENCE, sqnr_db, wait_until
 from quantd._arrays import to_numpy
+from quantd._samples import Samples
 from quantd._torch_call import bind, flatten_outputs
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -134,6 +139,62 @@ def test_a_module_that_cannot_be_copied_or_batched_is_still_exported(server, cap
     assert "fixed batch size, which is now 7" in caplog.text
 
 
+def test_an_export_in_another_process_gives_its_warning_and_its_error(server, caplog):
+    with quantd.Client(server) as client:
+        fixed = module(lambda self, x: self.linear(x.view(7, 4)), linear=nn.Linear(4, 32))
+        assert shapes(client.submit(fixed, A.split(7), **FAST).result().model) == {"x": [7, 4]}
+        assert "fixed batch size, which is now 7" in caplog.text
+        with pytest.raises(quantd.ExportError, match=r"^Linear does not run on the first batch"):
+            client.submit(nn.Linear(3, 2), A).result()
+
+
+def test_a_script_that_is_killed_leaves_no_copy_of_its_module(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    script = """import os, quantd, torch
+job = quantd.Client().submit(torch.nn.Linear(4, 2), torch.ones(8, 4))
+os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=PATIENCE).returncode == -signal.SIGKILL
+    wait_until(lambda: not list(tmp_path.glob("quantd-*")))
+
+
+def test_a_loader_with_persistent_workers_is_read_whole_beside_another_pass():
+    loader = DataLoader(TensorDataset(A, CLASSES), 8, num_workers=1, persistent_workers=True)
+    samples = Samples(loader)
+    samples.first()
+    for batches in loader, samples:
+        assert torch.equal(torch.cat([inputs for inputs, _ in batches]), A)
+
+
+@pytest.mark.parametrize(
+    "forward", [lambda self, x: x * 2 if x.shape[0] > 9 else -x, lambda self, x: -x if x.shape[0] == 1 else x * 2]
+)
+def test_a_branch_on_the_batch_size_fixes_it(forward):
+    exported = quantd.export(module(forward), A)
+    assert shapes(exported) == {"x": [70, 4]}
+    np.testing.assert_array_equal(run(exported, x=A)["output"], A * 2)
+
+
+def test_an_export_that_differs_from_the_module_is_refused():
+    gains = (2.0**power for power in itertools.count())
+    with pytest.raises(quantd.ExportError, match=r"does not compute what the module does.*'output' has other values"):
+        quantd.export(module(lambda self, x: x * next(gains)), A)
+
+
+def test_noise_buffers_and_padding_do_not_count_as_differences():
+    noisy = module(lambda self, x: x + torch.randn_like(x))
+    assert shapes(quantd.export(noisy, A)) == {"x": ["batch", 4]}
+
+    counting = module(lambda self, x: x * self.calls.add_(1), calls=nn.Buffer(torch.zeros(1)))
+    assert shapes(quantd.export(counting, A)) == {"x": ["batch", 4]}
+    assert counting.calls == 0
+
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+    padded = module(lambda self, x, mask: self.encoder(x, src_key_padding_mask=mask), encoder=encoder)
+    batch = {"x": IMAGES[:4, 0], "mask": (torch.arange(8) > 4).expand(4, 8)}
+    assert shapes(quantd.export(padded, batch))["x"] == ["batch", 8, 8]
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_several_inputs_and_outputs_and_another_dynamic_axis():
     net = module(lambda self, a, b, gain: {"a": (a - b) * gain, "pair": (a.sum(1), None, b)})
     exported = quantd.export(net, [(A, A, 2.0, CLASSES)], dynamic_axes={"a": [1], "b": [-1]})
@@ -150,6 +211,11 @@ def test_failures_name_their_cause_and_restore_the_mode():
     assert net.training
     with pytest.raises(quantd.ExportError, match=r"cannot export Net: .*data-dependent"):
         quantd.export(module(lambda self, x: x if x.sum() > 0 else -x), A)
+    for empty in nn.LazyLinear(2), nn.Linear(4, 2, device="meta"):
+        with pytest.raises(quantd.ExportError, match="'weight' has no values yet"):
+            quantd.export(empty, A)
+    with pytest.raises(quantd.InvalidInputError, match="plan: expected a result's plan or a path"):
+        quantd.quantize(net, A, plan={})
     for calib, message in ("random", "exported with a batch"), ([], "no samples"), (["a sentence"], "takes numbers"):
         with pytest.raises(quantd.InvalidInputError, match=message):
             quantd.quantize(net, calib)

@@ -169,6 +169,40 @@ def test_an_optimized_wrapper_is_not_quantized_twice(model):
         quantd.export(model, SAMPLES)
 
 
+def test_distributed_data_parallel_goes_around_the_wrapper(model):
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with pytest.raises(quantd.InvalidInputError, match="stop sharing their gradients"):
+            quantd.torch.wrap(torch.compile(nn.parallel.DistributedDataParallel(Small()), backend="eager"), SAMPLES)
+        assert torch.equal(nn.parallel.DistributedDataParallel(model)(SAMPLES), model(SAMPLES))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_a_compiled_submodule_is_rounded_without_being_traced(model):
+    expected = model(SAMPLES)
+    model.first.compile(backend=lambda *_: pytest.fail("the simulation was compiled"))
+    assert torch.equal(model(SAMPLES), expected)
+
+
+def test_a_compiled_model_never_answers_with_the_examples_values(server):
+    class WithDistribution(nn.Linear):
+        def forward(self, x):
+            mean = super().forward(x)
+            return mean, torch.distributions.Normal(mean, 1.0, validate_args=False)
+
+    model = quantd.torch.wrap(WithDistribution(8, 4), SAMPLES, server=server, preset="fast").compile()
+    mean, distribution = model(SAMPLES[:3])
+    assert mean.shape == (3, 4) and distribution is None
+    with pytest.raises(quantd.InvalidInputError, match="does not run on these inputs"):
+        model(SAMPLES[:, :7])
+
+
+def test_pickling_says_what_to_save(model):
+    with pytest.raises(TypeError, match=r"save its state_dict\(\)"):
+        torch.save(model, io.BytesIO())
+
+
 def test_bad_arguments_are_refused_before_any_work():
     with pytest.raises(quantd.InvalidInputError, match="real samples"):
         quantd.torch.wrap(Small(), "random")

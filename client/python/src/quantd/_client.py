@@ -125,8 +125,8 @@ class Client:
     ) -> Job:
         """Copies the model as it is now, and returns. Exporting, reading the data and uploading go on behind.
 
-        Another thread reads the data after its first batch, so leave it unchanged, and give a loader that training
-        is not using.
+        Another thread reads the data after its first batch, so leave it unchanged, and give no iterator that
+        training reads too.
         """
         submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options)
         # Every process starts from this thread: forks from two threads at once can fail, or keep each other's pipes.

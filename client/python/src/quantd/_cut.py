@@ -86,6 +86,8 @@ class Cutter:
     def _checked(self, classes: Array | None, samples: int) -> Array | None:
         if classes is None or len(classes) == samples:
             return classes
+        if samples == 1 and np.count_nonzero(classes) == classes.sum() == 1:  # A lone sample's one-hot row.
+            return classes.nonzero()[0]
         # The first axis of a model without a batch axis does not count samples.
         if len(classes) == 1 and self._inputs[0].shape and self._inputs[0].shape[0] == samples:
             return classes

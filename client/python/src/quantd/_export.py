@@ -17,7 +17,7 @@ ModelLike = object
 DynamicAxes = Mapping[str, Sequence[int]]
 PendingExport = Callable[[Progress], Model]
 
-_EXTRAS = {"torch": ("onnx", "onnxscript", "cloudpickle"), "tensorflow": ("tensorflow", "tf2onnx")}
+_EXTRAS = {"torch": ("onnx", "onnxruntime", "onnxscript", "cloudpickle"), "tensorflow": ("tensorflow", "tf2onnx")}
 
 
 def export(model: ModelLike, example: Any = None, *, dynamic_axes: DynamicAxes | None = None) -> Model:

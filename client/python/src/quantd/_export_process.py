@@ -1,5 +1,7 @@
 """Runs an exporter in another Python, where it cannot disturb the program that trains."""
 
+import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from quantd._errors import ExportError
+from quantd._errors import CancelledError, ExportError
 from quantd._model import Model, load_model
 from quantd._processes import cleanup_in_this_process, python_environment
 from quantd._progress import Progress
@@ -17,7 +19,7 @@ _POLL_SECONDS = 0.05
 
 
 class ExportProcess:
-    """The caller puts the model into `folder`. The exporter is given that folder, and writes model.onnx there."""
+    """The caller puts the model into `folder`. An exporter, which _export_program.py runs, adds model.onnx."""
 
     def __init__(self) -> None:
         self.folder = folder = Path(tempfile.mkdtemp(prefix="quantd-"))
@@ -27,11 +29,12 @@ class ExportProcess:
 
     def start(self, module: str, arguments: Sequence[str], name: str) -> Callable[[Progress], Model]:
         """Gives the function that waits for the model."""
+        program = [sys.executable, "-P", "-m", "quantd._export_program", str(os.getpid())]
         # The GPU's memory is the training program's.
         environment = {**python_environment(), "CUDA_VISIBLE_DEVICES": ""}
         with (self.folder / "log").open("wb") as log:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, self.folder, *arguments],
+                [*program, module, self.folder, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -45,9 +48,15 @@ class ExportProcess:
         try:
             while child.poll() is None:
                 progress.pause(_POLL_SECONDS)
+            if not self.discard.alive:
+                raise CancelledError(f"the program ended while {name} was being exported")
+            if (self.folder / "error").exists():
+                raise ExportError((self.folder / "error").read_text("utf-8"))
             if child.returncode != 0:
                 lines = (self.folder / "log").read_text(errors="replace").splitlines()[-_LOG_LINES:]
                 raise ExportError("\n".join([f"cannot export {name} (exit status {child.returncode}):", *lines]))
+            for note in (self.folder / "notes").read_text("utf-8").splitlines():
+                logging.getLogger("quantd").warning("%s", note)
             return load_model(self.folder / "model.onnx", name, copy=True)
         finally:
             self.discard()

@@ -89,4 +89,5 @@ def to_classes(labels: Any) -> Array | None:
     if array.ndim == 2 and array.shape[1] > 1:
         is_one_hot = np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()
         return array.argmax(axis=1).astype(np.int64) if is_one_hot else None
-    return array.astype(np.int64).reshape(-1) if array.dtype.kind != "f" and array.ndim <= 2 else None
+    is_whole = array.ndim <= 2 and np.isfinite(array).all() and (array == np.trunc(array)).all()
+    return array.astype(np.int64).reshape(-1) if is_whole else None

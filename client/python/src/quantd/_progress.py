@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import warnings
 from typing import TYPE_CHECKING, NoReturn
 
+from quantd._arrays import is_instance
 from quantd._errors import CancelledError
 
 if TYPE_CHECKING:
@@ -31,7 +34,8 @@ class Progress:
         if not self._visible:
             return
         if self._bar is None or (step, total) != self._step or done < self._bar.n:
-            from tqdm.auto import tqdm
+            with warnings.catch_warnings(action="ignore"):  # Of a notebook without widgets, where text will do.
+                from tqdm.auto import tqdm
 
             self._erase()
             self._step = (step, total)
@@ -42,7 +46,7 @@ class Progress:
                 unit_scale=unit == "B",
                 bar_format=None if done or total else "{desc}",
                 leave=False,
-                disable=None,
+                disable=False if is_instance(sys.stderr, "ipykernel.iostream", "OutStream") else None,
             )
         self._bar.update(done - self._bar.n)
 

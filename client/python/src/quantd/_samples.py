@@ -1,5 +1,6 @@
 """The user's data as a stream of items."""
 
+import copy
 import itertools
 import os
 import sys
@@ -55,6 +56,10 @@ def _items(data: Any, name: str) -> Iterable[Any]:
         return [_load(Path(data), name)]
     if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_one_batch(data):
         return [data]
+    if is_instance(data, "torch.utils.data", "DataLoader") and data.persistent_workers:
+        # It has one iterator, which any other pass over it would rewind and use up. A copy starts its own workers.
+        data = copy.copy(data)
+        data._iterator = None
     if isinstance(data, Iterable):
         return data
     if hasattr(data, "__getitem__") and hasattr(data, "__len__"):

@@ -1,6 +1,7 @@
 """Builds the request for a job, and sends it."""
 
 import numbers
+import os
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -52,6 +53,8 @@ class Submission:
         check_max_samples(max_samples)
         if isinstance(evaluation, str) and evaluation == "random":
             raise InvalidInputError("eval: random data is drawn only for calib")
+        if not isinstance(plan, Plan | str | os.PathLike | None):
+            raise InvalidInputError(f"plan: expected a result's plan or a path, but got a {type(plan).__name__}")
         self._max_samples = max_samples
         self._sent: service_pb2.SubmitJobRequest | None = None
         self._job_id = ""

@@ -1,9 +1,8 @@
-"""Converts FOLDER/saved into FOLDER/model.onnx: `python -m quantd._tensorflow_export FOLDER NAMES_AS_JSON`.
+"""Converts FOLDER/saved into FOLDER/model.onnx.
 
 tf2onnx resets TensorFlow's default graph and sets up logging, so it does not run in the user's process.
 """
 
-import json
 import sys
 import zipfile
 from pathlib import Path
@@ -12,11 +11,14 @@ import numpy as np
 import onnx
 import tf2onnx.convert
 
+from quantd._errors import ExportError
+
 _OPSET = "17"
 _LARGE_BYTES = 1 << 30  # Folded constants may make the graph larger than the variables, and it must stay under 2 GiB.
 
 
-def convert(folder: Path, order: list[str], large_bytes: int = _LARGE_BYTES) -> None:
+def convert(folder: Path, *order: str, large_bytes: int = _LARGE_BYTES) -> None:
+    """`order` names inputs and outputs, in the order that they should have."""
     saved, path = folder / "saved", folder / "model.onnx"
     is_large = sum(file.stat().st_size for file in saved.glob("variables/*")) > large_bytes
     output = folder / "model.zip" if is_large else path
@@ -41,8 +43,4 @@ def convert(folder: Path, order: list[str], large_bytes: int = _LARGE_BYTES) -> 
 def _check_operators(model: onnx.ModelProto) -> None:
     """tf2onnx leaves in the graph what it cannot convert, and ends as if it had succeeded."""
     if unknown := {node.op_type for node in model.graph.node if not node.domain and not onnx.defs.has(node.op_type)}:
-        sys.exit(f"tf2onnx cannot convert {', '.join(sorted(unknown))}")
-
-
-if __name__ == "__main__":
-    convert(Path(sys.argv[1]), json.loads(sys.argv[2]))
+        raise ExportError(f"tf2onnx cannot convert {', '.join(sorted(unknown))}")

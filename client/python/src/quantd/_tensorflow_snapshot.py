@@ -1,6 +1,5 @@
 """Saves a Keras or TensorFlow model as a SavedModel, for another process to convert."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -34,7 +33,7 @@ def snapshot_tensorflow(model: Any, samples: Samples | None, copy: bool) -> Call
         if isinstance(error, QuantdError):
             raise
         raise ExportError(f"TensorFlow cannot save {name}: {error}") from error
-    return process.start("quantd._tensorflow_export", [json.dumps(order)], name)
+    return process.start("quantd._tensorflow_export", order, name)
 
 
 def _save(model: Any, samples: Samples | None, path: Path) -> list[str]:

@@ -54,10 +54,13 @@ def bind(module: torch.nn.Module, batch: Any) -> Call:
     return call
 
 
-def flatten_outputs(outputs: Any, name: str = "") -> dict[str, torch.Tensor]:
+def flatten_outputs(outputs: Any) -> dict[str, torch.Tensor]:
     """The tensors in what a module returned, in order, by their names in ONNX: "logits", "hidden_states.0"."""
-    if isinstance(outputs, torch.Tensor):
-        return {name or "output": outputs}
+    return {name: leaf for name, leaf in output_leaves(outputs).items() if isinstance(leaf, torch.Tensor)}
+
+
+def output_leaves(outputs: Any, name: str = "") -> dict[str, Any]:
+    """The same, with what is neither a tensor nor a container."""
     if isinstance(outputs, Mapping):
         members = dict(outputs)
     elif is_dataclass(outputs):
@@ -65,10 +68,10 @@ def flatten_outputs(outputs: Any, name: str = "") -> dict[str, torch.Tensor]:
     elif isinstance(outputs, tuple | list):
         members = outputs._asdict() if hasattr(outputs, "_asdict") else dict(enumerate(outputs))
     else:
-        return {}
-    flat: dict[str, torch.Tensor] = {}
+        return {name or "output": outputs}
+    flat: dict[str, Any] = {}
     for key, member in members.items():
-        flat |= flatten_outputs(member, key if isinstance(key, str) and not name else f"{name or 'output'}.{key}")
+        flat |= output_leaves(member, key if isinstance(key, str) and not name else f"{name or 'output'}.{key}")
     return flat
 
 

@@ -8,21 +8,23 @@ import logging
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from onnxscript import ir
+from torch.nn.parameter import is_lazy
 
 from quantd._errors import ExportError, InvalidInputError
+from quantd._export import DynamicAxes
 from quantd._model import Model, load_model
 from quantd._text import name_list
 from quantd._torch_call import Call, bind, flatten_outputs, unwrap
-
-DynamicAxes = Mapping[str, Sequence[int]]
+from quantd._torch_check import find_difference, run_module
 
 _TRACED_ROWS = 2  # The exporter takes a size of 1 for a constant.
+_MOST_CHECKED_ROWS = 256
 _ROOT = "root"
 
 
@@ -47,10 +49,15 @@ def save_program(program: torch.onnx.ONNXProgram, path: Path) -> None:
 def export_program(
     module: torch.nn.Module, batch: Any, dynamic_axes: DynamicAxes | None = None, optimize: bool = True
 ) -> torch.onnx.ONNXProgram:
-    """`batch` is an item of the user's data, or its Call. Without `optimize`, weights stay as the module has them."""
+    """`batch` is an item of the user's data, or its Call.
+
+    Without `optimize`, weights stay as the module has them, and it is for the caller to check the export.
+    """
     module = unwrap(module)
     if isinstance(module, torch.jit.ScriptModule):
         raise ExportError("PyTorch's exporter does not take TorchScript; give the module that it was made from")
+    if empty := [name for name, tensor in module.named_parameters() if tensor.is_meta or is_lazy(tensor)]:
+        raise ExportError(f"the parameter {empty[0]!r} has no values yet; load the module's weights first")
     call = batch if isinstance(batch, Call) else bind(module, batch)
     if unknown := [name for name in dynamic_axes or {} if name not in call.inputs]:
         raise InvalidInputError(f"dynamic_axes names {name_list(unknown)}, but the inputs are {name_list(call.inputs)}")
@@ -59,7 +66,8 @@ def export_program(
     with evaluating(module), torch.autocast(device.type, enabled=False), _quiet():
         flat = _Flat(_in_float32(module), call).eval()
         program = _trace_or_explain(flat, tensors, dynamic_axes or {}, optimize)
-    _name_parts(program.model, call, flat.output_names())
+    assert program.exported_program is not None
+    _name_parts(program.model, call, program.exported_program.call_spec.out_spec.context)
     return program
 
 
@@ -69,22 +77,14 @@ class _Flat(torch.nn.Module):
     def __init__(self, module: torch.nn.Module, call: Call) -> None:
         super().__init__()
         self.add_module(_ROOT, module)
-        names: list[str] = []
         self.input_names = list(call.inputs)
+        self._run = call.run
 
-        # A closure, since the exporter undoes what a trace does to attributes.
-        def run(root: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-            outputs = flatten_outputs(call.run(root, tensors))
-            if not outputs:
-                raise ValueError("it returns no tensor")
-            names[:] = outputs
-            return tuple(outputs.values())
-
-        self._run = run
-        self.output_names: Callable[[], list[str]] = lambda: names
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self._run(self.get_submodule(_ROOT), tensors)
+    def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = flatten_outputs(self._run(self.get_submodule(_ROOT), tensors))
+        if not outputs:
+            raise ValueError("it returns no tensor")
+        return outputs
 
 
 def _state(module: torch.nn.Module) -> Iterator[torch.Tensor]:
@@ -147,21 +147,43 @@ def _trace_or_explain(
         {axis % tensor.ndim: torch.export.Dim.AUTO for axis in each} for each, tensor in zip(axes, tensors, strict=True)
     ]
     dynamic = [each | ({0: torch.export.Dim.DYNAMIC} if yes else {}) for each, yes in zip(fixed, has_rows, strict=True)]
-    few = [
-        tensor[torch.arange(_TRACED_ROWS) % len(tensor)] if yes else tensor
-        for tensor, yes in zip(tensors, has_rows, strict=True)
-    ]
+
+    def batch_of(size: int) -> list[torch.Tensor]:
+        return [
+            tensor[torch.arange(size) % len(tensor)] if yes else tensor
+            for tensor, yes in zip(tensors, has_rows, strict=True)
+        ]
+
     with contextlib.suppress(torch.onnx.OnnxExporterError):
-        program = _trace(flat, few, dynamic, optimize)
+        program = _trace(flat, batch_of(_TRACED_ROWS), dynamic, optimize)
         batched = itertools.compress(program.model.graph.inputs, has_rows)
-        if not any(value.shape is not None and value.shape.is_static(0) for value in batched):
+        is_dynamic = not any(value.shape is not None and value.shape.is_static(0) for value in batched)
+        if is_dynamic and not (optimize and find_difference(program, flat, map(batch_of, _sizes_to_check(program)))):
             return program
     try:
         program = _trace(flat, tensors, fixed, optimize)
     except torch.onnx.OnnxExporterError as error:
         raise _explain(flat, tensors, error) from error
-    logging.getLogger("quantd").warning("the module exports only with a fixed batch size, which is now %s", rows)
+    if optimize and (difference := find_difference(program, flat, [tensors])):
+        raise ExportError(
+            f"PyTorch's export of {type(flat.get_submodule(_ROOT)).__name__} does not compute what the module does: "
+            f"on the first batch {difference}. Look for state or random numbers that are not tensors"
+        )
+    logging.getLogger("quantd").warning(
+        "the module exports only with a fixed batch size, which is now %s; the samples' first axis is taken for that",
+        rows,
+    )
     return program
+
+
+def _sizes_to_check(program: torch.onnx.ONNXProgram) -> set[int]:
+    """The exporter follows one side of a branch on the batch size. It notes the bound, which ONNX cannot hold."""
+    assert program.exported_program is not None
+    batch_axes = {str(value.shape[0]) for value in program.model.graph.inputs if value.shape}
+    bounds = [
+        each.upper for axis, each in program.exported_program.range_constraints.items() if str(axis) in batch_axes
+    ]
+    return {1, _TRACED_ROWS + 1, *(int(bound) + 1 for bound in bounds if bound < _MOST_CHECKED_ROWS)}
 
 
 def _trace(
@@ -177,8 +199,7 @@ def _trace(
 def _explain(flat: _Flat, tensors: list[torch.Tensor], error: Exception) -> ExportError:
     name = type(flat.get_submodule(_ROOT)).__name__
     try:
-        with torch.no_grad():
-            flat(*tensors)
+        run_module(flat, tensors)
     except Exception as failure:
         given = ", ".join(
             f"{each} {t.dtype} {list(t.shape)}" for each, t in zip(flat.input_names, tensors, strict=True)

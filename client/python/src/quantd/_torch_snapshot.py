@@ -1,11 +1,10 @@
-"""Copies a module to disk, for another process to export: `python -m quantd._torch_snapshot FOLDER`.
+"""Copies a module to disk, for another process to export.
 
 A thread will not do, since the exporter patches torch.nn.Module for the whole process while it traces.
 """
 
 import dataclasses
 import logging
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from quantd._errors import ExportError
 from quantd._export_process import ExportProcess
 from quantd._model import Model
 from quantd._progress import Progress
@@ -42,16 +42,15 @@ def snapshot_module(module: Any, batch: Any) -> Callable[[Progress], Model]:
     return process.start(__name__, [], type(module).__name__)
 
 
-def _export(folder: Path) -> None:
+def convert(folder: Path) -> None:
+    """Runs in the other process."""
     from quantd._torch_export import export_program, save_program
 
     torch.set_num_threads(1)
     try:
         module, call = torch.load(folder / _FILE, map_location="cpu", weights_only=False)
     except Exception as error:
-        sys.exit(f"another process cannot load the module ({error!r}); submit quantd.export(module, batch) instead")
+        raise ExportError(
+            f"another process cannot load the module ({error!r}); submit quantd.export(module, batch) instead"
+        ) from error
     save_program(export_program(module, call), folder / "model.onnx")
-
-
-if __name__ == "__main__":
-    _export(Path(sys.argv[1]))

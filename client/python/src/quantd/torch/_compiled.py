@@ -15,7 +15,8 @@ from quantd._arrays import to_numpy
 from quantd._errors import InvalidInputError
 from quantd._result import Result
 from quantd._text import name_list
-from quantd._torch_call import Call, flatten_outputs
+from quantd._torch_call import Call, flatten_outputs, output_leaves
+from quantd._torch_check import cpu_session
 from quantd.v1 import options_pb2
 
 
@@ -25,14 +26,16 @@ class Compiled:
         self._signature = signature
         self._call = call
         self._example_outputs = example_outputs
+        # An object such as a cache is no output of the model, and would answer every call with the example's values.
+        leaves = output_leaves(example_outputs).values()
+        self._left_out = {id(leaf): None for leaf in leaves if not isinstance(leaf, Tensor | str | int | float)}
         settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = torch.get_num_threads()
         if result.report.options.target != options_pb2.TARGET_X86 or result.report.exact_evaluation:
             # This CPU's integer kernels may saturate on such a model, so Q and DQ run as they are written.
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         with tempfile.TemporaryDirectory(prefix="quantd-") as folder:
             self.model.save(path := Path(folder, "model.onnx"))
-            self._session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+            self._session = cpu_session(path, settings)
 
     def __deepcopy__(self, memo: object) -> "Compiled":
         return self
@@ -45,10 +48,13 @@ class Compiled:
         tensors = {port.name: torch.as_tensor(given[port.name]) for port in ports}
         feeds = {name: to_numpy(each.float() if each.is_floating_point() else each) for name, each in tensors.items()}
         device = next(iter(tensors.values())).device
-        results = [torch.from_numpy(array).to(device) for array in self._session.run(None, feeds)]
+        try:
+            results = [torch.from_numpy(array).to(device) for array in self._session.run(None, feeds)]
+        except Exception as error:  # ONNX Runtime's errors have no base of their own.
+            raise InvalidInputError(f"the compiled model does not run on these inputs: {error}") from error
         # A copy in which each tensor counts as copied already keeps every container's own type.
         examples = flatten_outputs(self._example_outputs).values()
-        return copy.deepcopy(self._example_outputs, dict(zip(map(id, examples), results, strict=True)))
+        return copy.deepcopy(self._example_outputs, self._left_out | dict(zip(map(id, examples), results, strict=True)))
 
     def _inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(*args, **kwargs)

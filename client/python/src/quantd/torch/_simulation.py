@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -41,7 +42,8 @@ class Simulation:
     def applied_to(self, module: nn.Module, complete: bool = False) -> Iterator[None]:
         """For one call of `module`. With `complete`, it may skip no rounding."""
         run = _Pass(self, module)
-        with run.watching(module):
+        # A compiled submodule would trace the simulation itself, again for each call in it.
+        with torch.compiler.set_stance("force_eager"), run.watching(module):
             yield
         for site, wanted in self.roundings.items() if complete else ():
             if site not in run.reached:

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import nn
 
 from quantd._client import Client, quantize
+from quantd._export import DynamicAxes
 from quantd._model import Model
 from quantd._output import StrPath
 from quantd._plan import Plan
 from quantd._result import Result
 from quantd._samples import Samples
 from quantd._torch_call import Call, bind
-from quantd._torch_export import DynamicAxes
 
 
 @dataclass
@@ -30,6 +30,9 @@ class Source:
 
     def __deepcopy__(self, memo: object) -> "Source":
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a wrapper cannot be pickled; save its state_dict() and its plan.json")
 
     def example(self, module: nn.Module) -> Call:
         if self._example is None:

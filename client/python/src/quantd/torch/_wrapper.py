@@ -9,13 +9,14 @@ from torch import nn
 
 from quantd._client import Client
 from quantd._errors import AccuracyError, InvalidInputError
+from quantd._export import DynamicAxes
 from quantd._options import CompareOptions, Options, options_message
 from quantd._output import StrPath
 from quantd._plan import Plan
 from quantd._report import Report
 from quantd._submission import check_max_samples
 from quantd._torch_call import unwrap
-from quantd._torch_export import DynamicAxes, as_input, evaluating, export_module
+from quantd._torch_export import as_input, evaluating, export_module
 from quantd.torch._checks import check_match, check_same_scales, check_trainable
 from quantd.torch._compiled import Compiled
 from quantd.torch._placement import place
@@ -203,6 +204,11 @@ def wrap(
     if not isinstance(module, nn.Module) or isinstance(unwrap(module), Wrapper):
         raise InvalidInputError(
             f"expected a torch.nn.Module that is not yet wrapped, but got a {type(module).__name__}"
+        )
+    if isinstance(getattr(module, "_orig_mod", module), nn.parallel.DistributedDataParallel):
+        raise InvalidInputError(
+            "the processes would stop sharing their gradients; wrap the plain module, and put "
+            "DistributedDataParallel around the wrapper"
         )
     if calib is None or (isinstance(calib, str) and calib == "random"):
         raise InvalidInputError("calib: the wrapper needs real samples, to export the module with and to check it on")
