@@ -26,6 +26,15 @@ uint8_t StrideFor(size_t size) {
   return 1;
 }
 
+// Differs from sample to sample, whatever their order.
+uint32_t Fingerprint(std::span<const float> values) {
+  uint32_t sum = 0;
+  for (size_t i = 0; i < values.size(); i += (values.size() / 64) + 1) {
+    sum += std::bit_cast<uint32_t>(values[i]);
+  }
+  return sum;
+}
+
 }  // namespace
 
 double Statistics::bin_width() const {
@@ -61,7 +70,7 @@ void Statistics::CountThinned(std::span<const float> values, float magnitude) {
     Count({picked.data(), CopyLarge(block, large, picked.data())}, 1);
   }
   const uint8_t stride = StrideFor(values.size());
-  for (size_t i = 0; i < values.size();) {
+  for (size_t i = Fingerprint(values) % stride; i < values.size();) {
     size_t count = 0;
     for (; count < kBlock && i < values.size(); i += stride) {
       picked[count] = values[i];

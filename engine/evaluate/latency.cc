@@ -42,10 +42,11 @@ std::string Summarize(const v1::LatencyReport& latency, v1::Target target) {
                          target == v1::TARGET_X86 ||
                          (target == v1::TARGET_X86_VNNI && !CpuSaturates());
   return absl::StrFormat(
-      "The quantized model is %.2f times %s the float one in ONNX Runtime on "
+      "The quantized model is %.2f times %s the float one in ONNX Runtime %s "
+      "on "
       "%s%s.",
       speedup < 1 ? 1 / speedup : speedup,
-      speedup < 1 ? "SLOWER than" : "as fast as",
+      speedup < 1 ? "SLOWER than" : "as fast as", OnnxRuntimeVersion(),
       cpu.empty() ? "the server's CPU" : cpu,
       is_target ? "" : ", which is not its target");
 }

@@ -34,7 +34,8 @@ absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
   } else if (job.data.has_real_calibration) {
     ASSIGN_OR_RETURN(
         rescalings,
-        ChooseRescalings(network, outline, job.data.calibration, job.runner));
+        ChooseRescalings(network, outline, job.report.options().min_sqnr(),
+                         job.data.calibration, job.runner));
   }
   if (!rescalings.empty()) {
     RETURN_IF_ERROR(Rescale(rescalings, model));

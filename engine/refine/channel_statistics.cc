@@ -8,6 +8,10 @@
 namespace quantd {
 namespace {
 
+// With fewer, a channel that seems faint is too often just quiet so far.
+constexpr int64_t kMinValues = 32;
+constexpr double kRoomOfOneValue = 8;
+
 ChannelStatistics OfValue(const Value& value, int axis) {
   const int rank = value.tensor.rank();
   if (value.tensor.type() != DType::kFloat32 || std::max(axis, 0) >= rank ||
@@ -79,6 +83,10 @@ std::vector<float> ChannelStatistics::Ranges() const {
     ranges[c] = std::max(
         ranges[c], static_cast<float>(std::abs(mean[c]) + (4 * deviation)));
   }
+  const float widest = std::ranges::max(ranges);
+  const auto room =
+      static_cast<float>(1 + (kRoomOfOneValue / std::sqrt(count)));
+  for (float& range : ranges) range = std::min(widest, range * room);
   return ranges;
 }
 
@@ -108,6 +116,7 @@ absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
           Merge(one, 1.0 / samples.size(), total[name]);
         }
       }));
+  for (auto& [name, seen] : total) seen.is_usable &= seen.count >= kMinValues;
   return total;
 }
 

@@ -15,8 +15,8 @@ namespace quantd {
 // One tensor's channels over some samples.
 struct ChannelStatistics {
   // What each channel may reach on other samples: the largest magnitude seen,
-  // or
-  // four deviations past its mean if that is more, as it is after few values.
+  // or four deviations past its mean if that is more. The fewer its values, the
+  // more room it gets above that, up to the widest channel's range.
   std::vector<float> Ranges() const;
 
   std::vector<float> largest;  // Magnitudes.
@@ -26,7 +26,8 @@ struct ChannelStatistics {
   std::vector<double> mean;
   int64_t count = 0;  // Of values in each channel.
   bool is_signed = false;
-  // False if a value was not finite, or the number of channels changed.
+  // False if a value was not finite, if the number of channels changed, or if
+  // each has had too few values.
   bool is_usable = true;
 };
 

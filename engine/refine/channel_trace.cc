@@ -122,7 +122,9 @@ class Tracer {
     const Shape shape = values.at(layer.output()).shape();
     const int rank = static_cast<int>(shape.size());
     const std::optional<Linear> linear = Linear::Match(index_, node);
-    if (!linear && !node.Is("LayerNormalization")) return false;
+    if (linear ? SharesWeights(index_, node) : !node.Is("LayerNormalization")) {
+      return false;
+    }
     const ChannelMap* read = MapOf(node.inputs[0]);
     if (linear && read && read->axis == linear->ChannelAxis(rank)) {
       trace_.readers.push_back(&layer);
@@ -188,13 +190,22 @@ class Tracer {
            (node.Is("Pad") && node.Input(2).empty());
   }
 
+  bool PicksAtRunTime(const Node& node) const {
+    return (node.Is("Gather") || node.Is("Slice") || node.Is("Split")) &&
+           std::ranges::any_of(std::span(node.inputs).subspan(1),
+                               [&](const std::string& input) {
+                                 return !input.empty() &&
+                                        !index_.Constant(input);
+                               });
+  }
+
   // Layers that move elements. Where they go must not depend on the data.
   absl::StatusOr<bool> Move(const Step& step, const Layer& layer,
                             const Frontier& values) {
     const Node& node = *layer.node;
     if (IsSpatial(node) || node.Is("Resize") ||
         (layer.activation && !layer.activation->Is("Relu")) ||
-        (node.Is("Gather") && !index_.Constant(node.inputs[1]))) {
+        PicksAtRunTime(node)) {
       return false;
     }
     Frontier numbers;
@@ -204,7 +215,8 @@ class Tracer {
     bool has_factors = false;
     for (size_t i = 0; i < (node.Is("Concat") ? node.inputs.size() : 1); ++i) {
       const std::string& input = node.inputs[i];
-      if (index_.Constant(input) ||
+      // An empty input says nothing of what it holds in other samples.
+      if (index_.Constant(input) || values.at(input).tensor.size() == 0 ||
           values.at(input).tensor.type() != DType::kFloat32) {
         return false;
       }

@@ -30,7 +30,8 @@ struct Group {
 
 std::vector<Bounds> AllowedFactors(const Network& network,
                                    const ChannelTrace& trace,
-                                   const StatisticsByChannel& statistics) {
+                                   const StatisticsByChannel& statistics,
+                                   Clips clips) {
   std::vector<Bounds> allowed(trace.factor_count, kAnyFactor);
   allowed[kFixed] = {1, 1};
   const auto fix = [&](const std::string& tensor) {
@@ -50,6 +51,7 @@ std::vector<Bounds> AllowedFactors(const Network& network,
   // A channel may grow until it just meets the bound. If it met it before, it
   // must still do so in the same place.
   for (const auto& [tensor, bound] : trace.clipped) {
+    if (clips == Clips::kStop) fix(tensor);
     const auto map = trace.tensors.find(tensor);
     if (map == trace.tensors.end() || !statistics.at(tensor).is_usable) {
       continue;
@@ -66,9 +68,10 @@ std::vector<Bounds> AllowedFactors(const Network& network,
 std::map<int, Group> FindGroups(const Network& network,
                                 const PlanIndex& outline,
                                 const ChannelTrace& trace,
-                                const StatisticsByChannel& statistics) {
+                                const StatisticsByChannel& statistics,
+                                Clips clips) {
   const std::vector<Bounds> allowed =
-      AllowedFactors(network, trace, statistics);
+      AllowedFactors(network, trace, statistics, clips);
   std::vector<std::pair<std::string, const ChannelMap*>> rounded;
   DisjointSets sets(trace.factor_count);
   for (const auto& [tensor, map] : trace.tensors) {
@@ -111,10 +114,10 @@ std::map<int, Group> FindGroups(const Network& network,
 
 void Equalize(const Network& network, const v1::Plan& outline,
               const ChannelTrace& trace, const StatisticsByChannel& statistics,
-              RescalingsByNode& rescalings) {
+              Clips clips, RescalingsByNode& rescalings) {
   std::vector<float> chosen(trace.factor_count, 1);
   for (auto& [root, group] :
-       FindGroups(network, PlanIndex(outline), trace, statistics)) {
+       FindGroups(network, PlanIndex(outline), trace, statistics, clips)) {
     group.problem.rounds_adaptively = network.options.adaptive_rounding();
     const Balance balance = ChooseBalance(group.problem);
     if (balance.gain_db < kMinGainDb) continue;

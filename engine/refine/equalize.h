@@ -10,12 +10,15 @@
 
 namespace quantd {
 
+// Factors that pass a Clip are exact only for values like those that were seen.
+enum class Clips { kPass, kStop };
+
 // `outline` is an annotated plan, and `statistics` covers the trace's tensors.
 // Factors that a layer normalization takes are under the option `smooth`, and
 // all others under `equalize`.
 void Equalize(const Network& network, const v1::Plan& outline,
               const ChannelTrace& trace, const StatisticsByChannel& statistics,
-              RescalingsByNode& rescalings);
+              Clips clips, RescalingsByNode& rescalings);
 
 }  // namespace quantd
 

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "engine/evaluate/difference.h"
 #include "engine/quantize/grids.h"
 #include "engine/refine/effort.h"
 #include "engine/runtime/ort_session.h"
@@ -36,7 +35,8 @@ Value Rounded(const Value& value, const v1::TensorPlan& grid,
   return rounded;
 }
 
-// By output of the model.
+}  // namespace
+
 absl::StatusOr<std::vector<Difference>> CompareOutputs(const Graph& graph,
                                                        const Frontier& expected,
                                                        const Frontier& actual) {
@@ -51,8 +51,6 @@ absl::StatusOr<std::vector<Difference>> CompareOutputs(const Graph& graph,
   }
   return differences;
 }
-
-}  // namespace
 
 std::map<std::string, std::vector<std::string>> GridFamilies(
     const Network& network, const v1::Plan& plan) {

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
+#include "engine/evaluate/difference.h"
 #include "engine/refine/steps.h"
 #include "quantd/v1/plan.pb.h"
 
@@ -22,6 +23,11 @@ struct Disturbance {
   size_t step;
   std::function<absl::Status(Frontier&)> apply;
 };
+
+// By output of the model, for two runs that have ended.
+absl::StatusOr<std::vector<Difference>> CompareOutputs(const Graph& graph,
+                                                       const Frontier& expected,
+                                                       const Frontier& actual);
 
 // The activations of the main graph that have a grid of their own choosing,
 // each with those that inherit it from it.

@@ -77,9 +77,8 @@ absl::StatusOr<std::optional<v1::RefinedLayer>> RefineLayer(
   const v1::LayerPlan& decided = *plan.layers.at(node.name);
   const Linear linear = *Linear::Match(network.index, node);
   const Effort effort = EffortFor(network.options);
-  // Weights that layers share stay one tensor.
   const bool rounds = network.options.adaptive_rounding() &&
-                      network.index.Consumers(node.inputs[1]).size() == 1;
+                      !SharesWeights(network.index, node);
   const bool corrects = network.options.bias_correction() &&
                         (layer.bias_add || !node.Is("MatMul"));
   if (!rounds && !corrects) return std::nullopt;

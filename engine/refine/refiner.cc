@@ -56,6 +56,12 @@ class Refiner {
     return samples_.size() > 0 ? samples_ : job_.data.evaluation;
   }
 
+  bool HasFallback() const {
+    return std::ranges::any_of(network_.layers, [](const Layer& layer) {
+      return layer.scheme.fallback;
+    });
+  }
+
   absl::Status ScreenLayers() {
     Screen screen(network_, subject_.executor, AnySamples(), job_.runner);
     for (const v1::Precision precision :
@@ -88,6 +94,10 @@ class Refiner {
 
   // Comes last, since a layer that is raised afterward could undo it.
   absl::Status ImproveLatency() {
+    if (!HasFallback()) {
+      job_.report.add_warnings(
+          "tune_latency could move no layer, since none has fallback.");
+    }
     const auto planner = [&](const Vetoes& vetoes) {
       v1::Plan plan = network_.Outline(vetoes);
       ChooseScales(network_, statistics_, draft_.range_factors, plan);
@@ -165,12 +175,7 @@ class Refiner {
 
   absl::Status MeetAims() {
     const size_t products = CountProducts(network_, draft_.plan);
-    if (products < 2 ||
-        std::ranges::none_of(
-            network_.layers,
-            [](const Layer& layer) { return layer.scheme.fallback; })) {
-      return absl::OkStatus();
-    }
+    if (products < 2 || !HasFallback()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool done, IsClearlyGoodEnough());
     if (done) return absl::OkStatus();
     // Layers that the screen has moved count toward the quarter.

@@ -19,7 +19,8 @@ SmoothingSites FindSmoothingSites(const Network& network,
                                   const ChannelTrace& trace) {
   SmoothingSites sites;
   // In the integer format the Mul would round first, and so gain nothing.
-  if (!network.options.smooth() ||
+  // Before a layer that tune_latency moves to float, it would only cost time.
+  if (!network.options.smooth() || network.options.tune_latency() ||
       network.rules.kernels == Kernels::kIntegerFormat) {
     return sites;
   }
@@ -28,7 +29,8 @@ SmoothingSites FindSmoothingSites(const Network& network,
     if (IsInteger(outline.layers(i)) && network.layers[i].IsDense() &&
         network.index.GraphOf(node) == &network.model().graph &&
         !trace.tensors.contains(node.inputs[0]) &&
-        Linear::Match(network.index, node)) {
+        Linear::Match(network.index, node) &&
+        !SharesWeights(network.index, node)) {
       sites[node.inputs[0]].push_back(i);
     }
   }
@@ -53,8 +55,7 @@ void Smooth(const Network& network, const v1::Plan& outline,
                                  &outline.layers(i), layer.scheme.input_bits});
     }
     // The gain must not rest on one sample, nor on the luck of a heavy tail.
-    // The
-    // factors come from the last, which allows for both.
+    // The factors come from the last, which allows for both.
     std::vector<float> typical(seen.power.size());
     std::ranges::transform(seen.power, typical.begin(),
                            [](double power) { return 4 * std::sqrt(power); });

@@ -92,6 +92,49 @@ def test_equalization_stops_where_factors_would_not_cancel(quantctl, server, mod
     assert result.report["refinement"]["rescaled_nodes"] == 0
 
 
+def test_equalization_stops_at_a_slice_that_the_data_places(quantctl, server):
+    model = between_convolutions(
+        "b = Conv(x, wb) c = Concat <axis = 1> (a, b) peak = ReduceMax <axes = [0, 1, 2, 3], keepdims = 0> (x) "
+        "high = Greater(peak, limit) first = Where(high, eight, zero) end = Add(first, eight) "
+        "m = Slice(c, first, end, one)",
+        SAME,
+        wb=(8, 8, 1, 1),
+        limit=3.2,
+        **{name: np.array([value]) for name, value in {"zero": 0, "one": 1, "eight": 8}.items()},
+    )
+    assert quantize(quantctl, model, *PLAIN, "--equalize", floor=None).report["refinement"]["rescaled_nodes"] == 0
+
+
+def test_equalization_stays_out_of_a_clip_that_it_would_make_miss_the_aim(quantctl, server):
+    sizes = np.geomspace(1, 1 / 30, 64, dtype=np.float32)
+    model = build(
+        "(float[N,32] x) => (float[N,8] y)",
+        "a = Gemm <transB = 1> (x, wa) r = Clip(a, zero, top) y = Gemm <transB = 1> (r, wy)",
+        wa=weights(64, 32) * sizes[:, None],
+        wy=weights(8, 64, seed=1) / sizes,
+        zero=0.0,
+        top=1.0,
+    )
+    # Heavy tails keep bringing values that no earlier sample had.
+    batches = [{"x": np.random.default_rng(seed).standard_t(1.5, (2, 32)).astype("f") / 50} for seed in range(40)]
+    flags = (*PLAIN, "--equalize", "--save-plan", "plan.json")
+    quantize(quantctl, model, *flags, calibration=batches, floor=None)
+    plan = read_plan()
+    for layer in plan["layers"]:
+        layer["precision"] = FLOAT
+    Path("plan.json").write_text(json.dumps(plan))
+    unseen = [{"x": 3 * batch["x"]} for batch in batches]
+    assert quantize(quantctl, model, "--plan", "plan.json", calibration=batches, unseen=unseen).sqnr() > 35
+
+
+def test_shared_weights_stay_one_tensor(quantctl, server):
+    uneven = weights(64, 64) * np.geomspace(1, 1 / 50, 64, dtype=np.float32)
+    body = "a = MatMul(x, w) r = Relu(a) b = MatMul(r, w) t = Tanh(b) y = MatMul(t, w)"
+    model = build("(float[N,5,64] x) => (float[N,5,64] y)", body, w=uneven)
+    result = quantize(quantctl, model, "--no-fallback", "--min-sqnr", "off", floor=None)
+    assert sum(value.shape == (64, 64) for value in result.constants.values()) == 1
+
+
 def test_equalization_leaves_outputs_and_excluded_weights_alone(quantctl, server):
     model = between_convolutions("m = Relu(a)", SAME)
     excluded = quantize(quantctl, model, *PLAIN, "--equalize", "--exclude", "a", floor=None)
@@ -295,6 +338,19 @@ def test_four_bit_weights_take_half_a_byte_and_keep_their_integer_kernels(quantc
         result = quantize(quantctl, model, "--nbit-weight", "4", "--weight-scale", "mse", floor=18)
         assert result.products == (1, 0)
         assert result.size_ratio < 0.18
+
+
+def test_weights_in_branches_get_no_blocks_since_the_runtime_would_not_load_them(quantctl, server):
+    model = build(
+        "(float[N,64] x) => (float[N,64] y)",
+        """sum = ReduceSum <keepdims = 0> (x) positive = Greater(sum, zero)
+        y = If(positive) <then_branch = g1 () => (float[N,64] p) { p = MatMul(x, w) },
+                          else_branch = g2 () => (float[N,64] q) { n = Neg(x) q = MatMul(n, w) }>""",
+        w=(64, 64),
+        zero=0.0,
+    )
+    result = quantize(quantctl, model, "--precision", "weights_only", "--weight-block-size", "32")
+    assert result.precisions("p", "q") == [WEIGHTS, WEIGHTS]
 
 
 @pytest.mark.parametrize("op", ["Gemm", "MatMul"])

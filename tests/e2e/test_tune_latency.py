@@ -28,7 +28,9 @@ def test_a_moved_layer_stores_integers_and_runs_as_a_plain_float_one(quantctl, s
 
 
 def test_a_layer_without_fallback_never_moves(quantctl, server):
-    assert quantize(quantctl, NARROW, "--tune-latency", "--no-fallback").products == (2, 0)
+    result = quantize(quantctl, NARROW, "--tune-latency", "--no-fallback")
+    assert result.products == (2, 0)
+    assert "none has fallback" in str(result.report["warnings"])
 
 
 @pytest.mark.parametrize("flags", [("--target", "arm64"), ("--target", "openvino"), ("--format", "integer")])
