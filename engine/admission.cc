@@ -5,7 +5,6 @@
 #include <set>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +15,7 @@
 #include "engine/options.h"
 #include "engine/quantize/selection.h"
 #include "engine/refine/effort.h"
+#include "engine/runtime/executor.h"
 #include "engine/source.h"
 
 namespace quantd {
@@ -23,8 +23,6 @@ namespace {
 
 // Fitted to the peaks that docs/operations.md lists.
 constexpr double kBaseBytes = 64 << 20;
-// The executor packs the weights of models up to this size.
-constexpr double kMaxPackedBytes = 512 << 20;
 constexpr double kCopiesOfPackedWeights = 3;
 constexpr double kLiveActivations = 8;
 // Taken for an activation of unknown size, in inputs.
@@ -104,7 +102,7 @@ double WeightBytes(const Source& source) {
   const double bytes = source.files.TotalBytes();
   // Weights inside the ONNX file are copied once more; side files stay mapped.
   return bytes + source.files.onnx.size() +
-         (kCopiesOfPackedWeights * std::min(bytes, kMaxPackedBytes));
+         (kCopiesOfPackedWeights * std::min<double>(bytes, kMaxPackedBytes));
 }
 
 // The size of the largest activation, once the batches have been checked.

@@ -1,7 +1,5 @@
 #include "engine/source.h"
 
-#include <utility>
-
 #include "absl/status/status_macros.h"
 #include "engine/graph/import.h"
 

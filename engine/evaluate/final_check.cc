@@ -1,7 +1,6 @@
 #include "engine/evaluate/final_check.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
+#include "engine/graph/cut.h"
 #include "engine/quantize/annotate.h"
 #include "engine/runtime/cpu.h"
 #include "engine/runtime/dnnl_kernels.h"
@@ -50,14 +51,12 @@ void DescribePlan(const Network& network, const v1::Plan& plan,
     report.add_warnings(
         "Nothing was quantized. Each layer's row gives its reason.");
   }
-  const auto random =
-      std::ranges::find_if(plan.layers(), [](const v1::LayerPlan& layer) {
-        return layer.op_type().starts_with("Random") ||
-               layer.op_type() == "Bernoulli";
-      });
-  if (random != plan.layers().end()) {
+  const std::vector<const Node*> nodes = network.index.Nodes();
+  const auto random = std::ranges::find_if(
+      nodes, [](const Node* node) { return DrawsRandomNumbers(*node); });
+  if (random != nodes.end()) {
     report.add_warnings(absl::StrCat(
-        "Node '", random->name(),
+        "Node '", (*random)->name,
         "' draws random numbers, so the figures count its noise as error. Make "
         "the noise an input to measure the quantization alone."));
   }

@@ -8,10 +8,6 @@ namespace {
 
 constexpr size_t kSamples = 8;
 
-void LeaveInFloat(v1::LayerPlan& layer) {
-  if (IsQuantized(layer)) layer.set_precision(v1::PRECISION_FLOAT);
-}
-
 }  // namespace
 
 absl::Status MeasureSensitivity(const Subject& subject, const v1::Plan& plan,

@@ -23,6 +23,14 @@ std::string Describe(const Node& node) {
   return absl::StrCat("node '", node.name, "' (", node.op, ")");
 }
 
+uint64_t ConstantBytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : model.constants) {
+    bytes += tensor.bytes().size();
+  }
+  return bytes;
+}
+
 void ForEachNode(const Graph& graph,
                  const std::function<void(const Node&)>& visit) {
   for (const Node& node : graph.nodes) {

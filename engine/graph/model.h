@@ -114,6 +114,8 @@ struct Model {
 // "node 'conv1' (Conv)", for messages.
 std::string Describe(const Node& node);
 
+uint64_t ConstantBytes(const Model& model);
+
 // Visits each node, then the nodes of its subgraphs.
 void ForEachNode(const Graph& graph,
                  const std::function<void(const Node&)>& visit);

@@ -4,7 +4,6 @@
 // needs.
 #include <algorithm>
 #include <string>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "engine/passes/passes.h"

@@ -4,7 +4,6 @@
 #include <functional>
 #include <numeric>
 #include <string_view>
-#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/match.h"

@@ -26,6 +26,10 @@ inline bool IsQuantized(const v1::LayerPlan& plan) {
   return IsInteger(plan) || plan.precision() == v1::PRECISION_WEIGHTS_ONLY;
 }
 
+inline void LeaveInFloat(v1::LayerPlan& layer) {
+  if (IsQuantized(layer)) layer.set_precision(v1::PRECISION_FLOAT);
+}
+
 // Starts a plan by giving each layer a precision; plan.layers(i) is layers[i].
 //
 // Every product that can be integer is. Any other layer is integer only where

@@ -1,7 +1,6 @@
 #include "engine/refine/channel_trace.h"
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
 
 #include "absl/status/status_macros.h"

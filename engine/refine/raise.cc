@@ -9,7 +9,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
-#include "engine/evaluate/layer_trials.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/realize.h"
 #include "engine/refine/noise_probe.h"
@@ -92,9 +91,7 @@ absl::StatusOr<Raiser> Raiser::Measure(const Steps& steps, const Workload& work,
   }
 
   v1::Plan floats = plan;
-  for (v1::LayerPlan& layer : *floats.mutable_layers()) {
-    if (IsQuantized(layer)) layer.set_precision(v1::PRECISION_FLOAT);
-  }
+  std::ranges::for_each(*floats.mutable_layers(), LeaveInFloat);
   PlanIndex alone(floats);
   alone.format = v1::FORMAT_SIMULATED;
   const std::vector<size_t> step_of = StepsOfLayers(steps);

@@ -229,12 +229,8 @@ class Refiner {
 }  // namespace
 
 bool CanRunInSteps(const Network& network) {
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : network.model().constants) {
-    bytes += tensor.bytes().size();
-  }
-  return Steps::Suit(network) &&
-         bytes <= EffortFor(network.options).max_model_bytes;
+  return Steps::Suit(network) && ConstantBytes(network.model()) <=
+                                     EffortFor(network.options).max_model_bytes;
 }
 
 bool AsksForRefinement(const v1::Options& options) {

@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
 #define QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
@@ -12,6 +13,9 @@
 #include "engine/runtime/kernel.h"
 
 namespace quantd {
+
+// Past this, a second copy of the weights costs more than its speed is worth.
+inline constexpr uint64_t kMaxPackedBytes = 512 << 20;
 
 class Program;
 class SessionCache;

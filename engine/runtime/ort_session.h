@@ -24,7 +24,7 @@ class OrtSession {
   enum class Mode {
     kStock,       // The default settings: what users get.
     kStockOnArm,  // The same, but keeping int8 activations, as on Arm.
-    kAsWritten,   // No fusions, and no memory kept between runs.
+    kAsWritten,   // No fusions.
   };
 
   // Any external tensor must be in `files`. `optimized`, if given, receives the

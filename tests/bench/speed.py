@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import psutil
+import serving
 import tasks
 from exports import TRANSFORMERS
 from workspace import Workspace, argument_parser, print_header, print_row
@@ -30,6 +31,11 @@ def generated_samples(name):
         return {"x": (pixels / pixels.std()).astype(np.float32)}
 
     return map(picture, itertools.count())
+
+
+def samples_for(name, arguments):
+    source = tasks.TASKS[name](arguments.data).calibration if arguments.data else generated_samples(name)
+    return list(itertools.islice(source, arguments.samples))
 
 
 def memory_of(process):
@@ -74,8 +80,7 @@ def latencies(models, sample):
 
 
 def compare(name, arguments):
-    source = tasks.TASKS[name](arguments.data).calibration if arguments.data else generated_samples(name)
-    samples = list(itertools.islice(source, arguments.samples))
+    samples = samples_for(name, arguments)
     workspace = Workspace(name, samples, arguments)
     rounds = [
         {tool: measure(workspace.command(tool), workspace.folder / f"{tool}.log") for tool in arguments.tools}
@@ -96,7 +101,11 @@ def main():
     parser.add_argument("--data", type=Path, help="real samples, as for `./dev accuracy`; otherwise they are generated")
     parser.add_argument("--samples", type=int, default=tasks.CALIBRATION_SAMPLES)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--serving", action="store_true", help="instead, time a running server on the first model")
     arguments = parser.parse_args()
+    if arguments.serving:
+        name = arguments.models[0]
+        return serving.measure(Workspace(name, samples_for(name, arguments), arguments))
     print_header("Model", "Tool", "Seconds", f"Ratio to {arguments.tools[0]}", "Peak MiB", "Its model, ms")
     for name in arguments.models:
         compare(name, arguments)
