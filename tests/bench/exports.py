@@ -1,6 +1,5 @@
 """Fetches the models as ONNX: exports.py NAME OUT.onnx"""
 
-import shutil
 import sys
 
 VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
@@ -12,9 +11,13 @@ TRANSFORMERS = ("vit", "distilbert", "minilm")
 
 def export(name, path):
     if name == "minilm":
+        import onnx
         from huggingface_hub import hf_hub_download
 
-        shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), path)
+        # The rivals need opset 13 for scales by channel.
+        model = onnx.version_converter.convert_version(onnx.load(hf_hub_download(MINILM, "onnx/model.onnx")), 13)
+        model.ir_version = max(model.ir_version, 7)
+        onnx.save(model, path)
         return
     import timm
     import torch

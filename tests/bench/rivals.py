@@ -49,13 +49,8 @@ def nncf_quantize(model, files, output, is_transformer):
     import nncf
     import onnx
 
-    graph = onnx.load(model)
-    # Scales by channel need opset 13.
-    if max(opset.version for opset in graph.opset_import if not opset.domain) < 13:
-        graph.ir_version = max(graph.ir_version, 7)
-        graph = onnx.version_converter.convert_version(graph, 13)
     kind = nncf.ModelType.TRANSFORMER if is_transformer else None
-    onnx.save(nncf.quantize(graph, nncf.Dataset(files, load), model_type=kind), output)
+    onnx.save(nncf.quantize(onnx.load(model), nncf.Dataset(files, load), model_type=kind), output)
 
 
 RIVALS = {
