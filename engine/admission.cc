@@ -52,12 +52,7 @@ absl::StatusOr<double> CheckBatches(std::initializer_list<const Batches*> lists,
       batch.clear_labels();  // What they should be depends on a run.
       SampleLocation row{&batch, index};
       const SampleSet whole(inputs, host.open_blob, {row});
-      for (const Port& input : inputs) {
-        const v1::Tensor* tensor = FindInput(batch, inputs, input);
-        if (tensor && !tensor->shape().empty() && HasDynamicFirstAxis(input)) {
-          row.batch_rows = std::max(row.batch_rows, tensor->shape(0));
-        }
-      }
+      row.batch_rows = RowsIn(batch, inputs);
       if (row.batch_rows > 1) row.first_row = 0;
       ASSIGN_OR_RETURN(const Sample sample,
                        SampleSet(inputs, host.open_blob, {row}).Load(0),

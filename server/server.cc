@@ -54,7 +54,8 @@ absl::Status CheckAddresses(const ServerOptions& options) {
 Server::Server(const ServerOptions& options, UniqueFd folder_lock)
     : options_(options),
       folder_lock_(std::move(folder_lock)),
-      store_(options.data_folder),
+      store_(options.data_folder, options.is_private ? Durability::kTemporary
+                                                     : Durability::kFlushed),
       gate_(options.rpc, metrics_),
       light_worker_({.data_folder = options.data_folder,
                      .threads = options.pool.threads_per_worker,

@@ -32,7 +32,7 @@ SampleSet BatchCutter::Cut(
   std::vector<SampleLocation> locations;
   for (int index = 0; index < batches.size(); ++index) {
     SampleLocation location{&batches[index], index};
-    location.batch_rows = RowsIn(batches[index]);
+    location.batch_rows = RowsIn(batches[index], inputs_);
     if (location.batch_rows > 1 && !independent_) {
       independent_ = Probe(location);
     }
@@ -45,21 +45,6 @@ SampleSet BatchCutter::Cut(
     }
   }
   return {inputs_, open_blob_, std::move(locations)};
-}
-
-// The longest dynamic first axis. Inputs with a shorter one are shared.
-int64_t BatchCutter::RowsIn(const v1::Batch& batch) const {
-  int64_t rows = 0;
-  for (const Port& input : inputs_) {
-    const v1::Tensor* tensor = FindInput(batch, inputs_, input);
-    if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input)) {
-      continue;
-    }
-    if (std::ranges::count(tensor->shape(), 0) == 0) {
-      rows = std::max(rows, tensor->shape(0));
-    }
-  }
-  return rows;
 }
 
 absl::StatusOr<Sample> BatchCutter::Load(SampleLocation location, int64_t first,

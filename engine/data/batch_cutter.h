@@ -22,7 +22,6 @@ class BatchCutter {
   SampleSet Cut(const google::protobuf::RepeatedPtrField<v1::Batch>& batches);
 
  private:
-  int64_t RowsIn(const v1::Batch& batch) const;
   absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
                               int64_t rows) const;
   bool Loads(const SampleLocation& location) const;

@@ -56,6 +56,20 @@ bool HasDynamicFirstAxis(const Port& input) {
          (!shape || (!shape->empty() && shape->front() < 0));
 }
 
+int64_t RowsIn(const v1::Batch& batch, std::span<const Port> inputs) {
+  int64_t rows = 0;
+  for (const Port& input : inputs) {
+    const v1::Tensor* tensor = FindInput(batch, inputs, input);
+    if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input)) {
+      continue;
+    }
+    if (std::ranges::count(tensor->shape(), 0) == 0) {
+      rows = std::max(rows, tensor->shape(0));
+    }
+  }
+  return rows;
+}
+
 std::string SampleSet::NameOf(size_t index) const {
   const SampleLocation& location = locations_[index];
   if (location.draw) return absl::StrCat("random batch ", location.index);

@@ -49,6 +49,9 @@ const v1::Tensor* FindInput(const v1::Batch& batch,
 // Whether the model leaves the size of the input's first axis open.
 bool HasDynamicFirstAxis(const Port& input);
 
+// The batch's longest dynamic first axis. Inputs with a shorter one are shared.
+int64_t RowsIn(const v1::Batch& batch, std::span<const Port> inputs);
+
 // Samples that are read from their blobs each time they are needed, so that
 // only those in use take memory. The arguments must outlive it. Thread-safe.
 class SampleSet {

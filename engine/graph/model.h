@@ -7,11 +7,13 @@
 #ifndef QUANTD_ENGINE_GRAPH_MODEL_H_
 #define QUANTD_ENGINE_GRAPH_MODEL_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -63,6 +65,9 @@ struct Node {
   // Whether this is the operator of that name in ONNX's own domain.
   bool Is(std::string_view standard_op) const {
     return op == standard_op && domain.empty();
+  }
+  bool IsOneOf(std::span<const std::string_view> standard_ops) const {
+    return std::ranges::any_of(standard_ops, [&](auto op) { return Is(op); });
   }
   // Empty if the optional input is absent.
   const std::string& Input(size_t index) const;

@@ -23,16 +23,12 @@ constexpr auto kBroadcasting = std::to_array<std::string_view>(
 constexpr auto kTakingScalars = std::to_array<std::string_view>(
     {"Clip", "DequantizeLinear", "QuantizeLinear"});
 
-bool IsOneOf(const Node& node, std::span<const std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](auto op) { return node.Is(op); });
-}
-
 // The rank at which the node can run on channels-last data as it is, or 0.
 int ChannelsLastRank(const Node& node, std::span<const Value> inputs) {
   const auto first = std::ranges::find(inputs, true, &Value::channels_last);
   if (first == inputs.end()) return 0;
   const int rank = first->tensor.rank();
-  if (IsOneOf(node, kBroadcasting)) {
+  if (node.IsOneOf(kBroadcasting)) {
     const bool fits = std::ranges::all_of(inputs, [&](const Value& input) {
       return input.channels_last ? input.tensor.rank() == rank
                                  : input.tensor.rank() <= rank;
@@ -41,7 +37,7 @@ int ChannelsLastRank(const Node& node, std::span<const Value> inputs) {
   }
   // With all three inputs, the type of each is plain to see.
   const bool fits =
-      IsOneOf(node, kTakingScalars) && inputs.size() == 3 &&
+      node.IsOneOf(kTakingScalars) && inputs.size() == 3 &&
       std::ranges::all_of(inputs.subspan(1), [](const Value& input) {
         const int bits = BitWidth(input.tensor.type());
         return !input.channels_last && input.tensor.size() == 1 &&

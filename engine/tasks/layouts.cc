@@ -63,17 +63,13 @@ constexpr auto kKeepingAxes =
                                      "Sum",
                                      "Tanh"});
 
-bool IsOneOf(const Node& node, std::span<const std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](auto op) { return node.Is(op); });
-}
-
 // The layout that a node gives to its data or its result, if any.
 std::string_view LayoutAt(const Node& node, const std::string& value,
                           size_t rank) {
   constexpr auto kByRank =
       std::to_array<std::string_view>({"", "", "NC", "NCW", "NCHW", "NCDHW"});
-  const bool tells = IsOneOf(node, kChannelsFirst) ||
-                     (rank == 2 && IsOneOf(node, kRowsOfFeatures) &&
+  const bool tells = node.IsOneOf(kChannelsFirst) ||
+                     (rank == 2 && node.IsOneOf(kRowsOfFeatures) &&
                       node.Get<int64_t>("transA", 0) == 0);
   const bool is_data = value == node.Input(0) || value == node.outputs[0];
   return tells && is_data && rank < kByRank.size() ? kByRank[rank] : "";
@@ -103,7 +99,7 @@ std::vector<Relative> Across(const GraphIndex& index, const Node& node,
     return {to};
   }
   std::vector<Relative> relatives;
-  if (!IsOneOf(node, kKeepingAxes)) return relatives;
+  if (!node.IsOneOf(kKeepingAxes)) return relatives;
   for (const auto* values : {&node.outputs, &node.inputs}) {
     for (const std::string& value : *values) {
       if (!index.Constant(value) && index.RankOf(value) == rank) {

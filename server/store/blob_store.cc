@@ -181,7 +181,12 @@ absl::Status BlobStore::VerifyAndPublish(const BlobKey& key, int upload) {
   }
   const fs::path blob_path = BlobPath(key);
   RETURN_IF_ERROR(CreateFolders(blob_path.parent_path()));
-  return Publish(upload, upload_path, blob_path);
+  if (durability_ == Durability::kFlushed) {
+    return Publish(upload, upload_path, blob_path);
+  }
+  std::error_code error;
+  fs::rename(upload_path, blob_path, error);
+  return error ? FileError(error.value(), blob_path) : absl::OkStatus();
 }
 
 }  // namespace quantd

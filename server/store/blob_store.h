@@ -18,6 +18,9 @@
 
 namespace quantd {
 
+// Flushing is wasted on a folder that ends with its server.
+enum class Durability { kFlushed, kTemporary };
+
 // Content-addressed files under the data folder:
 //
 //   blobs/TENANT/AB/SHA256       whole and verified; never changed
@@ -26,8 +29,9 @@ namespace quantd {
 // All state is in the files, so any threads and processes may share a folder.
 class BlobStore {
  public:
-  explicit BlobStore(std::filesystem::path folder)
-      : folder_(std::move(folder)) {}
+  explicit BlobStore(std::filesystem::path folder,
+                     Durability durability = Durability::kFlushed)
+      : folder_(std::move(folder)), durability_(durability) {}
 
   bool Contains(const BlobKey& key) const;
 
@@ -69,6 +73,7 @@ class BlobStore {
   absl::Status VerifyAndPublish(const BlobKey& key, int upload);
 
   const std::filesystem::path folder_;
+  const Durability durability_;
 };
 
 }  // namespace quantd
