@@ -1,4 +1,6 @@
 #include <filesystem>
+#include <functional>
+#include <future>
 #include <iostream>
 #include <string>
 #include <system_error>
@@ -44,13 +46,17 @@ absl::StatusOr<v1::QuantizeModelRequest> MakeRequest(
     ASSIGN_OR_RETURN(*request.mutable_plan(),
                      AddPlan(flags.plan, PlanWeightsPath(flags.plan), blobs));
   }
+  LocalBlobs model_blobs;
+  auto hashed_model = std::async(std::launch::async, AddModel, std::cref(model),
+                                 std::ref(model_blobs));
   ASSIGN_OR_RETURN(const Samples samples,
                    ReadSamples(flags.data, model, options, progress));
-  ASSIGN_OR_RETURN(*request.mutable_model(), AddModel(model, blobs));
   ASSIGN_OR_RETURN(*request.mutable_calibration(),
                    AddBatches(samples.calibration, model, blobs));
   ASSIGN_OR_RETURN(*request.mutable_evaluation(),
                    AddBatches(samples.evaluation, model, blobs));
+  ASSIGN_OR_RETURN(*request.mutable_model(), hashed_model.get());
+  blobs.merge(model_blobs);
   *request.mutable_options() = std::move(options);
   request.set_request_id(Printable(flags.request_id));
   request.set_dump_stages(!flags.results.stages.empty());

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "engine/runtime/scans.h"
 
@@ -16,6 +17,8 @@ constexpr int kBinBits = std::countr_zero(unsigned{Statistics::kBinsPerSide});
 constexpr int kMinWidthExponent = -120;
 constexpr size_t kBlock = 1024;
 constexpr size_t kMinThinnedValues = 16 << 10;
+// Large values are rare under one in so many. The sample would miss them.
+constexpr size_t kRareShare = 32;
 
 // A prime that divides no axis, so that every channel and position has its
 // turn.
@@ -62,22 +65,23 @@ void Statistics::Add(std::span<const float> values, Counting counting) {
 }
 
 void Statistics::CountThinned(std::span<const float> values, float magnitude) {
-  const float large = magnitude / 2;
-  std::array<float, kBlock> picked;
-  for (size_t start = 0; start < values.size(); start += kBlock) {
-    const auto block =
-        values.subspan(start, std::min(kBlock, values.size() - start));
-    Count({picked.data(), CopyLarge(block, large, picked.data())}, 1);
-  }
   const uint8_t stride = StrideFor(values.size());
-  for (size_t i = Fingerprint(values) % stride; i < values.size();) {
-    size_t count = 0;
-    for (; count < kBlock && i < values.size(); i += stride) {
-      picked[count] = values[i];
-      count += std::abs(values[i]) < large ? 1 : 0;
-    }
-    Count({picked.data(), count}, stride);
+  const size_t first = Fingerprint(values) % stride;
+  std::vector<float> sample((values.size() - first + stride - 1) / stride);
+  for (size_t i = 0; i < sample.size(); ++i) {
+    sample[i] = values[first + (i * stride)];
   }
+  const float large = magnitude / 2;
+  if (kRareShare * CountOutside(sample, -large, large) < sample.size()) {
+    std::erase_if(sample, [&](float x) { return std::abs(x) >= large; });
+    std::array<float, kBlock> picked;
+    for (size_t start = 0; start < values.size(); start += kBlock) {
+      const auto block =
+          values.subspan(start, std::min(kBlock, values.size() - start));
+      Count({picked.data(), CopyLarge(block, large, picked.data())}, 1);
+    }
+  }
+  Count(sample, stride);
 }
 
 void Statistics::GrowToHold(float magnitude) {

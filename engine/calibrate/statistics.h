@@ -18,8 +18,8 @@ inline constexpr Bounds kEmptyBounds = {
 // How much goes into a histogram, which costs more than all else here.
 enum class Counting {
   kNothing,
-  // Of a large tensor, each value in the upper half of its magnitudes, where
-  // ranges are cut, and an evenly spaced sample of the rest.
+  // Of a large tensor, an evenly spaced sample. The upper half of its
+  // magnitudes, where ranges are cut, is counted whole if few values are there.
   kThinned,
   kEverything,
 };

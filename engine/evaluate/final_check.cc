@@ -60,8 +60,8 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
               100 * difference.noise / difference.signal));
   warn_if(difference.shape_mismatches > 0,
           "changed its shape on some samples, as after non-maximum "
-          "suppression; elements "
-          "were compared by position, which overstates the error.");
+          "suppression; elements were compared by position, which overstates "
+          "the error.");
   warn_if(
       difference.signal == 0 && difference.noise == 0,
       "was empty or zero on every evaluation sample, so it is not checked.");

@@ -96,7 +96,7 @@ void AnalyseForeignLayers(const Model& reference, const Model& candidate,
   const Executor second(candidate, watched);
   TwinDifferences total;
   const absl::Status status = runner.MapReduce(
-      samples.First(kAnalysedSamples),
+      samples.First(AnalysedSamples(report.options())),
       [&](const Sample& sample) {
         std::vector<Value> reordered;
         reordered.reserve(sample.inputs.size());

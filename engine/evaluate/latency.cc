@@ -15,7 +15,7 @@ namespace {
 // Without `repeat`, the final check has warmed both models up, and timing stops
 // at whichever of these comes first.
 constexpr uint32_t kDefaultRuns = 10;
-constexpr double kDefaultBudgetMs = 200;
+constexpr double kDefaultBudgetMs = 100;
 constexpr uint32_t kDefaultWarmUp = 10;
 // A race has at least so many turns, and more while it has time left.
 constexpr size_t kMinTurns = 7;
@@ -43,8 +43,7 @@ std::string Summarize(const v1::LatencyReport& latency, v1::Target target) {
                          (target == v1::TARGET_X86_VNNI && !CpuSaturates());
   return absl::StrFormat(
       "The quantized model is %.2f times %s the float one in ONNX Runtime %s "
-      "on "
-      "%s%s.",
+      "on %s%s.",
       speedup < 1 ? 1 / speedup : speedup,
       speedup < 1 ? "SLOWER than" : "as fast as", OnnxRuntimeVersion(),
       cpu.empty() ? "the server's CPU" : cpu,

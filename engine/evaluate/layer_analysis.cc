@@ -175,8 +175,9 @@ absl::Status AnalyseLayers(const Subject& subject, const v1::Plan& plan,
   std::vector<LayerRow> rows = DescribeLayers(subject.network, plan);
   {
     Analysis analysis(subject, runnable, known);
-    RETURN_IF_ERROR(analysis.Run(unsigned_twin ? *unsigned_twin : realized,
-                                 samples.First(kAnalysedSamples)));
+    RETURN_IF_ERROR(
+        analysis.Run(unsigned_twin ? *unsigned_twin : realized,
+                     samples.First(AnalysedSamples(report.options()))));
     for (LayerRow& row : rows) analysis.Fill(row, report);
   }
   if (report.options().sensitivity()) {

@@ -8,11 +8,14 @@
 #include "engine/data/sample_set.h"
 #include "engine/evaluate/difference.h"
 #include "engine/runtime/executor.h"
+#include "quantd/v1/options.pb.h"
 
 namespace quantd {
 
 // How many samples the figures of single layers come from.
-inline constexpr size_t kAnalysedSamples = 8;
+inline size_t AnalysedSamples(const v1::Options& options) {
+  return options.preset() == v1::PRESET_FAST ? 4 : 8;
+}
 
 // For a value of the second model, its twin in the first.
 using Twins = absl::flat_hash_map<std::string, std::string>;

@@ -28,8 +28,7 @@ absl::StatusOr<Planned> MakePlan(Model& model, const Selection& selection,
     if (AsksForRefinement(job.report.options())) {
       job.report.add_warnings(
           "The model is too large for this preset to refine it or to search "
-          "for "
-          "a budget.");
+          "for a budget.");
     }
   } else if (job.data.has_real_calibration) {
     ASSIGN_OR_RETURN(

@@ -90,13 +90,14 @@ absl::StatusOr<Rescalings> ChooseRescalings(const Network& network,
     Equalize(network, outline, trace, statistics, clips, by_node);
     Smooth(network, outline, sites, statistics, by_node);
     if (by_node.empty()) break;
-    const Rescalings rescalings =
+    Rescalings rescalings =
         InRunningOrder(std::move(by_node), network.model().graph);
     ASSIGN_OR_RETURN(
         const double sqnr_db,
         SqnrWith(rescalings, steps, samples.After(unchecked), runner));
-    if (sqnr_db >= std::max(kLeastSqnrDb, aim_db + kMarginDb))
+    if (sqnr_db >= std::max(kLeastSqnrDb, aim_db + kMarginDb)) {
       return rescalings;
+    }
     if (trace.clipped.empty()) break;
   }
   return Rescalings();

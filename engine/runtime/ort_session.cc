@@ -137,8 +137,9 @@ absl::StatusOr<OrtSession> OrtSession::Load(const ModelFiles& files, Mode mode,
   const std::string path = absl::StrCat("/proc/self/fd/", file);
   ASSIGN_OR_RETURN(OrtSession session, Catching([&] {
                      Ort::SessionOptions options = OptionsFor(files, mode);
-                     if (optimized)
+                     if (optimized) {
                        options.SetOptimizedModelFilePath(path.c_str());
+                     }
                      OrtSession loaded;
                      loaded.session_ = std::make_shared<Ort::Session>(
                          Environment(), files.onnx.view().data(),

@@ -80,7 +80,10 @@ absl::StatusOr<server::Outcome> Perform(
     const Engine& engine, const worker::Task& task,
     std::function<void(const v1::Progress&)> on_progress) {
   ASSIGN_OR_RETURN(const Tenant tenant, Tenant::Named(task.tenant()));
-  Files files = {BlobStore(task.data_folder()), tenant};
+  const Durability durability = task.folder_is_temporary()
+                                    ? Durability::kTemporary
+                                    : Durability::kFlushed;
+  Files files = {BlobStore(task.data_folder(), durability), tenant};
   const Host host = {
       .open_blob = [&files](const v1::Blob& blob) { return files.Open(blob); },
       .on_progress = std::move(on_progress),

@@ -38,6 +38,7 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
                                             Heartbeat heartbeat) {
   worker::Task task;
   task.set_data_folder(options_.data_folder.string());
+  task.set_folder_is_temporary(options_.folder_is_temporary);
   task.set_tenant(tenant.name());
   task.set_threads(options_.threads);
   task.set_check_only(mode == Mode::kCheck);

@@ -21,6 +21,7 @@ struct WorkerOptions {
   int threads = 1;
   uint64_t memory_limit = 0;
   absl::Duration time_limit;
+  bool folder_is_temporary = false;
 };
 
 // Runs work in a process, which it replaces when that dies, passes a limit or

@@ -51,7 +51,8 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
   for (int i = 0; i < limits.workers; ++i) {
     auto worker = std::make_unique<Worker>(
         WorkerOptions{options.data_folder, limits.threads_per_worker,
-                      limits.worker_memory_limit, limits.job_timeout},
+                      limits.worker_memory_limit, limits.job_timeout,
+                      options.is_private},
         parts.metrics);
     RETURN_IF_ERROR(worker->EnsureProcess());
     pool->threads_.emplace_back(

@@ -29,7 +29,7 @@ namespace {
 
 Tensor Normal(Shape shape) {
   Tensor tensor = Tensor::Allocate(DType::kFloat32, std::move(shape));
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::normal_distribution<float> normal;
   std::ranges::generate(tensor.mutable_values<float>(),
                         [&] { return normal(random); });
@@ -38,7 +38,7 @@ Tensor Normal(Shape shape) {
 
 // Registers `work`, which `items` counts in elements or runs.
 template <typename Work>
-void Time(const std::string& name, int64_t items, Work work) {
+void Time(const std::string& name, int64_t items, const Work& work) {
   benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
     work();
     while (state.KeepRunning()) work();

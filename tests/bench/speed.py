@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import statistics
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import tasks
 from exports import TRANSFORMERS
 from workspace import Workspace, argument_parser, print_header, print_row
 
-MEMORY_INTERVAL = 0.2  # Seconds. A reading takes a few milliseconds.
+MEMORY_INTERVAL = 0.05  # Seconds.
 LATENCY_RUNS = 30
 
 
@@ -47,21 +46,31 @@ def memory_of(process):
     return total
 
 
-def measure(command, log):
-    """Seconds and peak MiB. Each `quantctl` starts a server of its own, so no cache answers."""
-    start = time.perf_counter()
-    with log.open("w") as output:
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-    peak = 0
-    while True:
-        try:
-            failed = process.wait(MEMORY_INTERVAL)
-            break
-        except psutil.TimeoutExpired:
-            peak = max(peak, memory_of(process))
-    if failed:
+@contextlib.contextmanager
+def running(workspace, tool):
+    """Each `quantctl` starts a server of its own, so no cache answers."""
+    log = workspace.folder / f"{tool}.log"
+    with log.open("w") as output, psutil.Popen(workspace.command(tool), stdout=output, stderr=output) as process:
+        yield process
+    if process.returncode:
         raise SystemExit(f"A command failed; see {log}")
-    return time.perf_counter() - start, peak / 2**20
+
+
+def seconds_of(workspace, tool):
+    start = time.perf_counter()
+    with running(workspace, tool):
+        pass
+    return time.perf_counter() - start
+
+
+def peak_mebibytes(workspace, tool):
+    """In a run of its own, since watching a process slows it."""
+    peak = 0
+    with running(workspace, tool) as process:
+        while process.poll() is None:
+            peak = max(peak, memory_of(process))
+            time.sleep(MEMORY_INTERVAL)
+    return peak / 2**20
 
 
 def latencies(models, sample):
@@ -82,16 +91,14 @@ def latencies(models, sample):
 def compare(name, arguments):
     samples = samples_for(name, arguments)
     workspace = Workspace(name, samples, arguments)
-    rounds = [
-        {tool: measure(workspace.command(tool), workspace.folder / f"{tool}.log") for tool in arguments.tools}
-        for _ in range(arguments.rounds)
-    ]
+    memory = {tool: peak_mebibytes(workspace, tool) for tool in arguments.tools}
+    rounds = [{tool: seconds_of(workspace, tool) for tool in arguments.tools} for _ in range(arguments.rounds)]
     results = {tool: workspace.float_model if tool == "floor" else workspace.output(tool) for tool in arguments.tools}
     milliseconds = latencies(results, samples[0])
     for tool in arguments.tools:
-        seconds, memory = np.median([turn[tool] for turn in rounds], axis=0)
-        ratio = statistics.median(turn[tool][0] / turn[arguments.tools[0]][0] for turn in rounds)
-        print_row(name, tool, f"{seconds:.2f}", f"{ratio:.2f}", f"{memory:.0f}", f"{milliseconds[tool]:.2f}")
+        seconds = statistics.median(turn[tool] for turn in rounds)
+        ratio = statistics.median(turn[tool] / turn[arguments.tools[0]] for turn in rounds)
+        print_row(name, tool, f"{seconds:.2f}", f"{ratio:.2f}", f"{memory[tool]:.0f}", f"{milliseconds[tool]:.2f}")
 
 
 def main():

@@ -105,6 +105,19 @@ TEST(StatisticsTest, ThinsAllButTheLargeValues) {
             1.01 * SquaredError(values, MseRange(whole, 255)));
 }
 
+TEST(StatisticsTest, ThinsLargeValuesTooIfTheyAreCommon) {
+  std::vector<float> values = Random().Normal({9000, 17}).ToVector<float>();
+  for (float& value : values) value = std::clamp(3 * value, 0.0F, 6.0F);
+  Statistics whole;
+  Statistics thinned;
+  whole.Add(values);
+  thinned.Add(values, Counting::kThinned);
+  EXPECT_TRUE(std::ranges::all_of(
+      thinned.bins(), [](uint64_t count) { return count % 19 == 0; }));
+  EXPECT_LT(SquaredError(values, MseRange(thinned, 255)),
+            1.01 * SquaredError(values, MseRange(whole, 255)));
+}
+
 TEST(MseRangeTest, IsAsGoodAsASearchOnTheValuesThemselves) {
   const std::vector<float (*)(float)> distributions = {
       [](float x) { return x; }, [](float x) { return std::max(x, 0.0F); },
