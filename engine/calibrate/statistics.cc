@@ -17,13 +17,17 @@ constexpr int kBinBits = std::countr_zero(unsigned{Statistics::kBinsPerSide});
 constexpr int kMinWidthExponent = -120;
 constexpr size_t kBlock = 1024;
 constexpr size_t kMinThinnedValues = 16 << 10;
-// Large values are rare under one in so many. The sample would miss them.
-constexpr size_t kRareShare = 32;
+// Fewer large values than this in a sample do not show their distribution.
+constexpr size_t kMinLargeValues = 256;
+// A tensor of this size can spare three of four cache lines.
+constexpr size_t kMinSparseValues = 128 << 10;
 
 // A prime that divides no axis, so that every channel and position has its
 // turn.
 uint8_t StrideFor(size_t size) {
-  for (const uint8_t prime : {17, 19, 23, 29, 31}) {
+  for (const uint8_t prime : size < kMinSparseValues
+                                 ? std::array{17, 19, 23, 29}
+                                 : std::array{67, 71, 73, 79}) {
     if (size % prime != 0) return prime;
   }
   return 1;
@@ -72,7 +76,7 @@ void Statistics::CountThinned(std::span<const float> values, float magnitude) {
     sample[i] = values[first + (i * stride)];
   }
   const float large = magnitude / 2;
-  if (kRareShare * CountOutside(sample, -large, large) < sample.size()) {
+  if (CountOutside(sample, -large, large) < kMinLargeValues) {
     std::erase_if(sample, [&](float x) { return std::abs(x) >= large; });
     std::array<float, kBlock> picked;
     for (size_t start = 0; start < values.size(); start += kBlock) {

@@ -84,7 +84,7 @@ TEST(StatisticsTest, NoticesWhatIsNotFiniteButTakesTheLargestFloat) {
 
 TEST(StatisticsTest, ThinsAllButTheLargeValues) {
   // 17 channels, which a stride of 17 would see only one of.
-  std::vector<float> values = Random().Normal({9000, 17}).ToVector<float>();
+  std::vector<float> values = Random().Normal({7000, 17}).ToVector<float>();
   for (size_t i = 0; i < values.size(); i += 17) values[i] = 0;
   Statistics whole;
   Statistics thinned;
@@ -106,7 +106,7 @@ TEST(StatisticsTest, ThinsAllButTheLargeValues) {
 }
 
 TEST(StatisticsTest, ThinsLargeValuesTooIfTheyAreCommon) {
-  std::vector<float> values = Random().Normal({9000, 17}).ToVector<float>();
+  std::vector<float> values = Random().Normal({7000, 17}).ToVector<float>();
   for (float& value : values) value = std::clamp(3 * value, 0.0F, 6.0F);
   Statistics whole;
   Statistics thinned;
