@@ -33,6 +33,8 @@ inline constexpr uint64_t kMaxArrayHeaderBytes = 16 << 20;
 inline constexpr uint64_t kMaxLabelFileBytes = 64 << 20;
 // The batches that the client cuts from one data set.
 inline constexpr int64_t kMaxBatches = 1'000'000;
+// Those drawn at random, unless the option random_batches is set.
+inline constexpr int kRandomBatches = 5;
 
 }  // namespace quantd
 

@@ -312,6 +312,7 @@ absl::StatusOr<v1::Options> ResolveOptions(const v1::Options& options,
       if (ScopeOf(*field) != Scope::kRealize) continue;
       v1::Options::GetReflection()->ClearField(&inherited, field);
     }
+    inherited.clear_tune_latency();  // Its choices are in the plan's layers.
   }
   FillIn(inherited, merged);
   RETURN_IF_ERROR(ResolveFormat(merged));

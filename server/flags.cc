@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <limits>
 #include <string>
 #include <vector>
@@ -175,6 +176,12 @@ void FillInDefaults(const CLI::App& app, ServerOptions& options) {
     pool.worker_memory_limit = pool.memory_budget;
   }
   if (options.is_private) {
+    // Its blobs are not flushed, so they must not join any that are kept.
+    std::error_code absent;
+    if (!std::filesystem::is_empty(options.data_folder, absent) && !absent) {
+      throw CLI::ValidationError("--private",
+                                 "needs a new or empty --data-dir");
+    }
     options.no_cache = true;
     options.drain_timeout = absl::ZeroDuration();
     pool.job_timeout = absl::InfiniteDuration();

@@ -4,7 +4,7 @@ include(GoogleTest)
 add_subdirectory(fuzz)
 
 find_package(benchmark CONFIG REQUIRED)
-add_executable(kernels EXCLUDE_FROM_ALL bench/kernels.cc)
+add_executable(kernels bench/kernels.cc)
 target_link_libraries(kernels PRIVATE quantd_engine benchmark::benchmark)
 
 # Tests spend their time in the libraries; unoptimized, they compile faster.

@@ -6,12 +6,12 @@
 #include "absl/status/status_macros.h"
 #include "client/cli/image_flags.h"
 #include "client/cpp/data/errors.h"
+#include "common/limits.h"
 
 namespace quantd {
 namespace {
 
 constexpr std::string_view kRandom = "random";
-constexpr int kRandomBatches = 5;
 
 bool NamesData(const std::string& flag) {
   return !flag.empty() && flag != kRandom;

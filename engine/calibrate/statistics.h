@@ -25,7 +25,7 @@ enum class Counting {
 };
 
 // What calibration keeps of one tensor, in fixed memory. The result is the same
-// in whatever order the values arrive.
+// in whatever order the tensors arrive.
 //
 // The histogram has equal bins on both sides of zero. Their width is a power of
 // two, and doubles by merging neighbours when a larger value comes, so each

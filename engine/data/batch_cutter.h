@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_set.h"
-#include "engine/evaluate/stock_model.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 
@@ -25,12 +25,15 @@ class BatchCutter {
   absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
                               int64_t rows) const;
   bool Loads(const SampleLocation& location) const;
+  absl::StatusOr<double> Variety(const SampleLocation& rows) const;
+  std::optional<SampleLocation> MostVariedRows(
+      std::span<const SampleLocation> batches) const;
   bool Probe(const SampleLocation& location) const;
 
   std::span<const Port> inputs_;
   const BlobOpener& open_blob_;
   const StockModel& original_;
-  std::optional<bool> independent_;  // Probed on the first batch of many rows.
+  std::optional<bool> independent_;  // Unset until some rows differ.
 };
 
 }  // namespace quantd

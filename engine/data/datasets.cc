@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/limits.h"
 #include "common/sha256.h"
 #include "engine/data/batch_cutter.h"
 #include "engine/data/value_checks.h"
@@ -18,7 +19,6 @@ namespace quantd {
 namespace {
 
 constexpr size_t kHeldOutOneIn = 8;
-constexpr int kRandomBatches = 5;
 
 uint64_t ContentHash(const Sample& sample) {
   Sha256 hash;

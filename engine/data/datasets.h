@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
 #include "engine/data/sample_set.h"
-#include "engine/evaluate/stock_model.h"
+#include "engine/runtime/stock_model.h"
 #include "quantd/v1/report.pb.h"
 #include "quantd/v1/tasks.pb.h"
 

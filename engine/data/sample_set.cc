@@ -31,6 +31,12 @@ bool Converts(DType from, DType to) {
          (is_whole(from) && is_whole(to));
 }
 
+bool HasDynamicFirstAxis(const Port& input) {
+  const std::optional<Shape>& shape = input.type.shape;
+  return input.type.element != DType::kString &&
+         (!shape || (!shape->empty() && shape->front() < 0));
+}
+
 std::string NamesIn(const v1::Batch& batch) {
   std::set<std::string> names;
   for (const auto& [name, tensor] : batch.inputs()) {
@@ -48,12 +54,6 @@ const v1::Tensor* FindInput(const v1::Batch& batch,
     found = batch.inputs().find("");
   }
   return found == batch.inputs().end() ? nullptr : &found->second;
-}
-
-bool HasDynamicFirstAxis(const Port& input) {
-  const std::optional<Shape>& shape = input.type.shape;
-  return input.type.element != DType::kString &&
-         (!shape || (!shape->empty() && shape->front() < 0));
 }
 
 int64_t RowsIn(const v1::Batch& batch, std::span<const Port> inputs) {

@@ -46,9 +46,6 @@ struct SampleLocation {
 const v1::Tensor* FindInput(const v1::Batch& batch,
                             std::span<const Port> inputs, const Port& input);
 
-// Whether the model leaves the size of the input's first axis open.
-bool HasDynamicFirstAxis(const Port& input);
-
 // The batch's longest dynamic first axis. Inputs with a shorter one are shared.
 int64_t RowsIn(const v1::Batch& batch, std::span<const Port> inputs);
 

@@ -57,6 +57,11 @@ void AdviseOnLayers(const v1::Report& report, Advice& advice) {
   }
 }
 
+bool HasIntegerLayer(const v1::Report& report) {
+  return std::ranges::count(report.layers(), v1::PRECISION_INTEGER,
+                            &v1::LayerReport::precision) > 0;
+}
+
 void AdviseOnAccuracy(const v1::Report& report, Advice& advice) {
   const v1::Options& options = report.options();
   if (options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
@@ -74,6 +79,11 @@ void AdviseOnAccuracy(const v1::Report& report, Advice& advice) {
     advice.emplace_back(
         "Give each channel's weights a scale, with --per-channel.");
   }
+  if (!report.verdict().passed() && options.format() == v1::FORMAT_QDQ &&
+      HasIntegerLayer(report)) {
+    advice.emplace_back(
+        "If only size matters, --precision weights_only rounds no activation.");
+  }
 }
 
 void AdviseOnSpeed(const v1::Report& report, Advice& advice) {
@@ -88,14 +98,14 @@ void AdviseOnSpeed(const v1::Report& report, Advice& advice) {
         "not what you want, --exclude them or give them 8 bits."));
   }
   if (report.latency().quantized_ms() <= report.latency().float_ms()) return;
-  if (report.options().format() == v1::FORMAT_QDQ) {
-    advice.emplace_back(
-        "The quantized model is slower than the float one on this CPU. Time it "
-        "on yours; if only size matters, --precision weights_only keeps "
-        "float's speed.");
-  } else {
+  if (report.options().format() != v1::FORMAT_QDQ) {
     advice.emplace_back(
         "This format is not made for speed in ONNX Runtime; --format qdq is.");
+  } else if (HasIntegerLayer(report)) {
+    advice.emplace_back(
+        "The quantized model is slower than the float one on this CPU. For an "
+        "x86 target, --tune-latency keeps only the integer layers that pay; "
+        "--precision weights_only keeps float's speed on any.");
   }
 }
 

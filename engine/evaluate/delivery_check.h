@@ -2,9 +2,9 @@
 #define QUANTD_ENGINE_EVALUATE_DELIVERY_CHECK_H_
 
 #include "absl/status/status.h"
-#include "engine/evaluate/stock_model.h"
 #include "engine/job.h"
 #include "engine/model_files.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 

@@ -7,8 +7,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "engine/evaluate/difference.h"
 #include "engine/evaluate/hits.h"
+#include "engine/runtime/difference.h"
 
 namespace quantd {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "engine/data/sample_runner.h"
-#include "engine/evaluate/stock_model.h"
+#include "engine/runtime/stock_model.h"
 #include "quantd/v1/report.pb.h"
 
 namespace quantd {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engine/evaluate/difference.h"
+#include "engine/runtime/difference.h"
 
 namespace quantd {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/graph/composites.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/plan_index.h"
-#include "engine/tasks/composites.h"
 
 namespace quantd {
 

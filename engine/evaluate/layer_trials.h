@@ -11,9 +11,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "engine/evaluate/difference.h"
 #include "engine/quantize/network.h"
 #include "engine/quantize/plan_index.h"
+#include "engine/runtime/difference.h"
 #include "engine/runtime/executor.h"
 
 namespace quantd {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/evaluate/layer_analysis.h"
-#include "engine/evaluate/stock_model.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 

@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/data/sample_set.h"
-#include "engine/evaluate/difference.h"
+#include "engine/runtime/difference.h"
 #include "engine/runtime/executor.h"
 #include "quantd/v1/options.pb.h"
 

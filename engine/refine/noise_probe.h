@@ -12,8 +12,8 @@
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
-#include "engine/evaluate/difference.h"
 #include "engine/refine/steps.h"
+#include "engine/runtime/difference.h"
 #include "quantd/v1/plan.pb.h"
 
 namespace quantd {

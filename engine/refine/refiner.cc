@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/status/status_macros.h"
+#include "engine/evaluate/latency.h"
 #include "engine/evaluate/output_probe.h"
 #include "engine/refine/effort.h"
 #include "engine/refine/raise.h"
@@ -104,8 +105,11 @@ class Refiner {
       return plan;
     };
     ASSIGN_OR_RETURN(const Sample sample, AnySamples().Load(0));
+    const auto race = [&](const StockModel& first, const StockModel& second) {
+      return Speedup(first, second, sample);
+    };
     ASSIGN_OR_RETURN(const bool moved,
-                     TuneLatency(network_, planner, sample, draft_.vetoes));
+                     TuneLatency(network_, planner, race, draft_.vetoes));
     if (!moved) return absl::OkStatus();
     draft_.Replan(network_, statistics_);
     return refines_ ? Walk() : absl::OkStatus();

@@ -19,8 +19,7 @@ SmoothingSites FindSmoothingSites(const Network& network,
                                   const ChannelTrace& trace) {
   SmoothingSites sites;
   // In the integer format the Mul would round first, and so gain nothing.
-  // Before a layer that tune_latency moves to float, it would only cost time.
-  if (!network.options.smooth() || network.options.tune_latency() ||
+  if (!network.options.smooth() ||
       network.rules.kernels == Kernels::kIntegerFormat) {
     return sites;
   }

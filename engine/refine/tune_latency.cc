@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "engine/evaluate/latency.h"
-#include "engine/evaluate/stock_model.h"
 #include "engine/graph/export.h"
 #include "engine/quantize/realize.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 namespace {
@@ -62,7 +61,7 @@ struct Candidate {
 }  // namespace
 
 absl::StatusOr<bool> TuneLatency(const Network& network, const Planner& planner,
-                                 const Sample& sample, Vetoes& vetoes) {
+                                 const Race& race, Vetoes& vetoes) {
   const auto load = [&](Vetoes tried) -> absl::StatusOr<Candidate> {
     const v1::Plan plan = planner(tried);
     ASSIGN_OR_RETURN(Model model, Realize(network.model(), PlanIndex(plan)));
@@ -81,8 +80,7 @@ absl::StatusOr<bool> TuneLatency(const Network& network, const Planner& planner,
   const auto challenge = [&](std::span<const Stretch> moved,
                              double least_speedup) -> absl::Status {
     ASSIGN_OR_RETURN(Candidate other, load(InFloat(moved, best.vetoes)));
-    ASSIGN_OR_RETURN(const double speedup,
-                     Speedup(best.model, other.model, sample));
+    ASSIGN_OR_RETURN(const double speedup, race(best.model, other.model));
     if (speedup >= least_speedup) best = std::move(other);
     return absl::OkStatus();
   };

@@ -4,18 +4,22 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
-#include "engine/data/sample_set.h"
 #include "engine/quantize/network.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 
 // Makes a plan with scales for these vetoes.
 using Planner = std::function<v1::Plan(const Vetoes&)>;
 
-// Times the model in ONNX Runtime, and vetoes the stretches of layers that are
-// faster in float. Gives whether there were any.
+// How many times as fast as the first model the second is.
+using Race =
+    std::function<absl::StatusOr<double>(const StockModel&, const StockModel&)>;
+
+// Vetoes the stretches of layers that are faster in float. Gives whether there
+// were any.
 absl::StatusOr<bool> TuneLatency(const Network& network, const Planner& planner,
-                                 const Sample& sample, Vetoes& vetoes);
+                                 const Race& race, Vetoes& vetoes);
 
 }  // namespace quantd
 

@@ -46,7 +46,7 @@ class OrtSession {
 // The tensors in a value: itself, a sequence's elements, or a map's values.
 absl::StatusOr<std::vector<Tensor>> TensorsIn(const Value& value);
 
-// A sequence of one or more tensors.
+// A sequence of one or more tensors, as ONNX's node tests feed them.
 absl::StatusOr<Value> MakeSequence(std::span<const Tensor> elements);
 
 std::string OnnxRuntimeVersion();

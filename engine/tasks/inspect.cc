@@ -6,10 +6,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "engine/graph/census.h"
+#include "engine/graph/composites.h"
 #include "engine/graph/ports.h"
 #include "engine/preview.h"
 #include "engine/source.h"
-#include "engine/tasks/composites.h"
 #include "engine/tasks/layouts.h"
 #include "engine/tasks/tasks.h"
 

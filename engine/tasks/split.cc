@@ -7,12 +7,12 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "engine/evaluate/stock_model.h"
 #include "engine/graph/cut.h"
 #include "engine/graph/editor.h"
 #include "engine/graph/export.h"
 #include "engine/graph/operator_names.h"
 #include "engine/invalid.h"
+#include "engine/runtime/stock_model.h"
 #include "engine/source.h"
 #include "engine/tasks/tasks.h"
 

@@ -1,5 +1,6 @@
-"""Prints the tables of docs/accuracy.md. Results are kept in the work folder; delete one to measure it again."""
+"""Prints the tables of docs/accuracy.md. The work folder keeps results until the tool changes."""
 
+import hashlib
 import json
 import pickle
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import rivals
 from tasks import TASKS
 from workspace import Workspace, argument_parser, print_header, print_row
 
@@ -45,7 +47,9 @@ def results_for(name, arguments):
     if not kept.exists():
         kept.write_bytes(pickle.dumps(run(workspace.float_model, batches)))
     for tool in arguments.tools:
-        result = workspace.folder / f"{tool}-{len(batches)}.json"
+        program = Path(rivals.__file__) if tool in rivals.RIVALS else workspace.quantctl.with_name("quantd")
+        version = hashlib.sha256(program.read_bytes()).hexdigest()[:8]
+        result = workspace.folder / f"{tool}-{version}-{len(batches)}.json"
         if not result.exists():
             subprocess.run(workspace.command(tool), check=True, capture_output=True)
             actual = run(workspace.output(tool), batches)

@@ -18,11 +18,11 @@
 #include "engine/calibrate/kl_threshold.h"
 #include "engine/calibrate/mse_range.h"
 #include "engine/calibrate/statistics.h"
-#include "engine/evaluate/difference.h"
-#include "engine/evaluate/stock_model.h"
 #include "engine/graph/import.h"
 #include "engine/passes/passes.h"
+#include "engine/runtime/difference.h"
 #include "engine/runtime/executor.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 namespace {

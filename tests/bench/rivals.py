@@ -1,7 +1,7 @@
 """Runs a rival as a command of its own: rivals.py TOOL MODEL CALIBRATION_FOLDER OUT.onnx [--transformer]
 
-Each has the settings that its own guide gives for this kind of model on a CPU that may lack VNNI, and reads one sample
-at a time. `floor` only runs the float model once over the samples.
+Each has settings for this kind of model on a CPU that may lack VNNI, and reads one sample at a time. ONNX Runtime's
+optional `quant_pre_process` is left out. `floor` only runs the float model once over the samples.
 """
 
 import functools
@@ -50,7 +50,8 @@ def nncf_quantize(model, files, output, is_transformer):
     import onnx
 
     kind = nncf.ModelType.TRANSFORMER if is_transformer else None
-    onnx.save(nncf.quantize(onnx.load(model), nncf.Dataset(files, load), model_type=kind), output)
+    quantized = nncf.quantize(onnx.load(model), nncf.Dataset(files, load), subset_size=len(files), model_type=kind)
+    onnx.save(quantized, output)
 
 
 RIVALS = {

@@ -11,7 +11,6 @@ import onnxruntime
 import psutil
 import serving
 import tasks
-from exports import TRANSFORMERS
 from workspace import Workspace, argument_parser, print_header, print_row
 
 MEMORY_INTERVAL = 0.05  # Seconds.
@@ -19,7 +18,7 @@ LATENCY_RUNS = 30
 
 
 def generated_samples(name):
-    if name in TRANSFORMERS:
+    if name in ("distilbert", "minilm"):
         lines = (Path(__file__).parents[2] / "examples/demo/calibration.txt").read_text(encoding="utf-8").splitlines()
         return map(tasks.encoder(name), map(" ".join, itertools.permutations(lines, 2)))
 
@@ -34,7 +33,10 @@ def generated_samples(name):
 
 def samples_for(name, arguments):
     source = tasks.TASKS[name](arguments.data).calibration if arguments.data else generated_samples(name)
-    return list(itertools.islice(source, arguments.samples))
+    samples = list(itertools.islice(source, arguments.samples))
+    if len(samples) < arguments.samples:
+        raise SystemExit(f"--samples: there are only {len(samples)} for {name}")
+    return samples
 
 
 def memory_of(process):

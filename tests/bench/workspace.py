@@ -1,6 +1,7 @@
 """A folder with one float model and its calibration samples, and the command with which each tool quantizes it."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,8 @@ def argument_parser(description, models, tools):
     parser.add_argument("--quantctl", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--work", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--models", nargs="+", default=models, metavar="MODEL", help="see exports.py")
-    parser.add_argument("--tools", nargs="+", choices=[*SETTINGS, *RIVALS], default=tools)
+    quantizers = [tool for tool in (*SETTINGS, *RIVALS) if tool != "floor" or tool in tools]
+    parser.add_argument("--tools", nargs="+", choices=quantizers, default=tools)
     return parser
 
 
@@ -44,6 +46,7 @@ def print_header(*cells):
 
 class Workspace:
     def __init__(self, name, samples, arguments):
+        os.environ.pop("QUANTD_SERVER", None)  # Its cache would answer.
         self.name = name
         self.quantctl = arguments.quantctl
         self.folder = arguments.work / name

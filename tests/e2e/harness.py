@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import time
 import urllib.request
@@ -67,15 +66,13 @@ class Server:
 @contextlib.contextmanager
 def running_server(folder, *more_flags):
     """A real quantd with one worker, on loopback. It has no cache, so that a repeated job runs again."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        metrics = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = ["--listen", "127.0.0.1:0", "--metrics-listen", metrics, "--data-dir", folder, "--workers", "1"]
+    flags = ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--data-dir", folder, "--workers", "1"]
     flags += ["--no-cache", "--drain-timeout", "0", "--log-format", "text", *more_flags]
     with subprocess.Popen([BIN / "quantd", *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline()
             assert line.startswith("listening on "), line
-            yield Server(process, line.split()[-1], metrics)
+            yield Server(process, line.split()[-1], process.stdout.readline().split()[-1])
         finally:
             process.terminate()
 

@@ -55,7 +55,7 @@ def test_the_figures_of_a_layer_agree_with_onnx_runtime(quantctl):
         v=(8, 8, 1, 1),
         w=(8, 8, 1, 1),
     )
-    unseen = draw(model, 8, 2)
+    unseen = draw(model, 4, 2)  # As many as `fast` analyses.
     flags = ["--preset", "fast", "--eval", save_batches("unseen", unseen), "--override", "a", "nbit_weight=4"]
     both = quantize(quantctl, model, *flags, "--sensitivity", "--no-fallback", unseen=unseen, floor=None)
     alone = quantize(quantctl, model, *flags, "--exclude", "a", unseen=unseen, floor=None).sqnr()

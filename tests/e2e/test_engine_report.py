@@ -101,7 +101,7 @@ def test_sizes_stages_and_options(quantctl):
         (7, 1, (7, 7), "CALIBRATION"),
         (8, 1, (7, 1), "HELD_OUT"),
         (50, 1, (44, 6), "HELD_OUT"),
-        (1, 40, (40, 40), "CALIBRATION"),
+        (1, 40, (1, 1), "CALIBRATION"),  # Equal rows stay one batch.
         (4, 10, (30, 10), "HELD_OUT"),
     ],
 )
@@ -132,6 +132,18 @@ def test_a_first_axis_is_cut_only_if_it_counts_samples(quantctl, mixing, samples
     model = build("(float[T,32] x) => (float[?,32] y)", f"a = MatMul(x, k)  {mixing}", k=SQUARE, zero=np.int64(0))
     batches = [{"x": normal(6, 32, seed=seed)} for seed in range(16)]
     counts = quantize(quantctl, model, calibration=batches).report["samples"]
+    assert counts["calibration"] + counts["evaluation"] == samples
+
+
+@pytest.mark.parametrize("lead", [0, 1e-6], ids=["silent", "faint"])
+@pytest.mark.parametrize(("mixing", "samples"), [("Identity(x)", 16 * 12), ("CumSum(x, zero)", 16)])
+def test_rows_that_say_nothing_do_not_decide_the_cut(quantctl, lead, mixing, samples):
+    body = f"a = {mixing}  b = MatMul(a, k)  y = Add(b, c)"
+    model = build("(float[T,32] x) => (float[T,32] y)", body, k=SQUARE, c=(32,), zero=np.int64(0))
+    batches = [{"x": normal(12, 32, seed=seed)} for seed in range(16)]
+    for batch in batches:
+        batch["x"][:4] *= lead
+    counts = quantize(quantctl, model, calibration=batches, floor=None).report["samples"]
     assert counts["calibration"] + counts["evaluation"] == samples
 
 

@@ -24,6 +24,14 @@ def test_a_private_server_prints_one_line_and_ignores_the_variables(tmp_path, mo
         assert process.stdout.read() == ""
 
 
+def test_a_private_server_refuses_a_folder_that_holds_data(tmp_path):
+    (tmp_path / "kept").touch()
+    command = [SCRIPTED, "--private", "--listen", "127.0.0.1:0", "--metrics-listen", "", "--data-dir", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    assert result.returncode == 2
+    assert "empty --data-dir" in result.stderr
+
+
 def test_health_and_metrics_answer_while_every_worker_is_busy(site):
     node = site.start()
     node.api.worker_of(node.api.submit("hang"))

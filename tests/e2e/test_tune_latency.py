@@ -25,6 +25,8 @@ def test_a_moved_layer_stores_integers_and_runs_as_a_plain_float_one(quantctl, s
 
     quantctl.run("calibration", "--plan", "plan.json", output="again.onnx")
     assert Path("again.onnx").read_bytes() == Path("int8.onnx").read_bytes()
+    quantctl.run("calibration", "--plan", "plan.json", "--format", "simulated", output="simulated.onnx")
+    assert Path("simulated.onnx").exists()
 
 
 def test_a_layer_without_fallback_never_moves(quantctl, server):

@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "engine/evaluate/difference.h"
 #include "engine/graph/export.h"
 #include "engine/graph/import.h"
 #include "engine/graph/onnx_tensor.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/passes/passes.h"
+#include "engine/runtime/difference.h"
 #include "engine/runtime/executor.h"
 #include "engine/runtime/ort_session.h"
 #include "gtest/gtest.h"

@@ -1,4 +1,4 @@
-#include "engine/tasks/composites.h"
+#include "engine/graph/composites.h"
 
 #include <algorithm>
 #include <cstdint>

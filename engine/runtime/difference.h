@@ -1,5 +1,5 @@
-#ifndef QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_
-#define QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_
+#ifndef QUANTD_ENGINE_RUNTIME_DIFFERENCE_H_
+#define QUANTD_ENGINE_RUNTIME_DIFFERENCE_H_
 
 #include <cstdint>
 #include <span>
@@ -61,4 +61,4 @@ int64_t ClassCount(const Tensor& scores);
 
 }  // namespace quantd
 
-#endif  // QUANTD_ENGINE_EVALUATE_DIFFERENCE_H_
+#endif  // QUANTD_ENGINE_RUNTIME_DIFFERENCE_H_

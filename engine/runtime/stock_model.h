@@ -1,5 +1,5 @@
-#ifndef QUANTD_ENGINE_EVALUATE_STOCK_MODEL_H_
-#define QUANTD_ENGINE_EVALUATE_STOCK_MODEL_H_
+#ifndef QUANTD_ENGINE_RUNTIME_STOCK_MODEL_H_
+#define QUANTD_ENGINE_RUNTIME_STOCK_MODEL_H_
 
 #include <string>
 #include <utility>
@@ -65,4 +65,4 @@ class StockModel {
 
 }  // namespace quantd
 
-#endif  // QUANTD_ENGINE_EVALUATE_STOCK_MODEL_H_
+#endif  // QUANTD_ENGINE_RUNTIME_STOCK_MODEL_H_

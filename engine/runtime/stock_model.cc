@@ -1,4 +1,4 @@
-#include "engine/evaluate/stock_model.h"
+#include "engine/runtime/stock_model.h"
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"

@@ -1,6 +1,6 @@
 // Chains of operators that runtimes treat as one. docs/inspect.md lists them.
-#ifndef QUANTD_ENGINE_TASKS_COMPOSITES_H_
-#define QUANTD_ENGINE_TASKS_COMPOSITES_H_
+#ifndef QUANTD_ENGINE_GRAPH_COMPOSITES_H_
+#define QUANTD_ENGINE_GRAPH_COMPOSITES_H_
 
 #include <string>
 #include <vector>
@@ -21,4 +21,4 @@ std::vector<Composite> FindComposites(const GraphIndex& index);
 
 }  // namespace quantd
 
-#endif  // QUANTD_ENGINE_TASKS_COMPOSITES_H_
+#endif  // QUANTD_ENGINE_GRAPH_COMPOSITES_H_

@@ -1,4 +1,4 @@
-#include "engine/evaluate/difference.h"
+#include "engine/runtime/difference.h"
 
 #include <algorithm>
 #include <cmath>
