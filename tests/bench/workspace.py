@@ -57,7 +57,8 @@ class Workspace:
         for index, sample in enumerate(samples):
             np.savez(self.samples / f"{index:04}.npz", **sample)
         if not self.float_model.exists():
-            subprocess.run([sys.executable, Path(__file__).with_name("exports.py"), name, self.float_model], check=True)
+            export = [sys.executable, Path(__file__).with_name("exports.py"), name, self.float_model]
+            subprocess.run(export, check=True, stdout=sys.stderr)  # The tables go to stdout.
 
     def output(self, tool):
         return self.folder / f"{tool}.onnx"
