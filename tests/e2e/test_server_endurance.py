@@ -124,9 +124,12 @@ def cluster(tmp_path):
         yield site
 
 
-def freeze_if_busy(node):
+def freeze_if_busy(node, api):
     node.process.send_signal(signal.SIGSTOP)
-    if [line["message"] for line in node.log()][-1] == "job running":
+    os.waitpid(node.process.pid, os.WUNTRACED)
+    last = node.log()[-1]
+    # A job's end is recorded before it is logged.
+    if last["message"] == "job running" and api.job(last["job_id"]).state == RUNNING:
         return True
     node.process.send_signal(signal.SIGCONT)
     return False
@@ -141,7 +144,7 @@ def test_a_cluster_loses_no_job_when_each_part_is_killed(cluster, expected):
         for turn, part in enumerate([workers[0], apis[0], cluster.temporal], start=1):
             wait_until(lambda turn=turn: len(ended) >= 20 * turn)
             if part is workers[0]:
-                wait_until(lambda: freeze_if_busy(workers[0]) or len(ended) == 100)
+                wait_until(lambda: freeze_if_busy(workers[0], apis[1].api) or len(ended) == 100)
             part.kill()
             if part is not cluster.temporal:  # The others carry on without it.
                 wait_until(lambda turn=turn: len(ended) >= 20 * turn + 5)
