@@ -32,6 +32,7 @@ std::vector<Tensor> RowsOf(const std::vector<Tensor>& tensors) {
 SampleSet BatchCutter::Cut(
     const google::protobuf::RepeatedPtrField<v1::Batch>& batches) {
   std::vector<SampleLocation> whole;
+  whole.reserve(batches.size());
   for (int index = 0; index < batches.size(); ++index) {
     whole.push_back({.batch = &batches[index],
                      .index = index,
