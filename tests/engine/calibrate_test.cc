@@ -84,7 +84,7 @@ TEST(StatisticsTest, NoticesWhatIsNotFiniteButTakesTheLargestFloat) {
 
 TEST(StatisticsTest, ThinsAllButTheLargeValues) {
   // 17 channels, which a stride of 17 would see only one of.
-  std::vector<float> values = Random().Normal({7000, 17}).ToVector<float>();
+  std::vector<float> values = Random().Normal({9000, 17}).ToVector<float>();
   for (size_t i = 0; i < values.size(); i += 17) values[i] = 0;
   Statistics whole;
   Statistics thinned;
