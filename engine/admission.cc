@@ -11,6 +11,7 @@
 #include "common/limits.h"
 #include "engine/data/datasets.h"
 #include "engine/data/sample_set.h"
+#include "engine/evaluate/latency.h"
 #include "engine/instructions.h"
 #include "engine/options.h"
 #include "engine/quantize/selection.h"
@@ -74,7 +75,9 @@ double LargestActivation(const Model& model, double sample_bytes) {
       const auto found = model.types.find(output);
       if (found == model.types.end() || !found->second.shape) continue;
       const Shape& shape = *found->second.shape;
-      double bytes = BitWidth(found->second.element) / 8.0;
+      const DType type = found->second.element;
+      double bytes =
+          BitWidth(type == DType::kFloat16 ? DType::kFloat32 : type) / 8.0;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         if (shape[axis] >= 0) {
           bytes *= shape[axis];
@@ -93,11 +96,37 @@ double LargestActivation(const Model& model, double sample_bytes) {
   return largest;
 }
 
+// Both the engine and ONNX Runtime compute fp16 models in float32.
+double HalfPrecisionBytes(const Model& model) {
+  double bytes = 0;
+  const auto count = [&](const Tensor* tensor) {
+    if (tensor && tensor->type() == DType::kFloat16)
+      bytes += tensor->bytes().size();
+  };
+  for (const auto& [name, constant] : model.constants) count(&constant);
+  ForEachNode(model.graph,
+              [&](const Node& node) { count(node.Find<Tensor>("value")); });
+  return bytes;
+}
+
+double WidenedBytes(const Source& source) {
+  return source.files.TotalBytes() + HalfPrecisionBytes(source.model);
+}
+
 double WeightBytes(const Source& source) {
-  const double bytes = source.files.TotalBytes();
-  // Weights inside the ONNX file are copied once more; side files stay mapped.
+  const double bytes = WidenedBytes(source);
+  // Weights inside the ONNX file are copied once more, and widened ones are a
+  // copy too; side files stay mapped.
   return bytes + source.files.onnx.size() +
+         (2 * HalfPrecisionBytes(source.model)) +
          (kCopiesOfPackedWeights * std::min<double>(bytes, kMaxPackedBytes));
+}
+
+// A smaller model is timed in the room that its packed copies have left.
+double TimingBytes(const Source& source, const v1::Options& options) {
+  return options.repeat() > 0 && source.files.TotalBytes() > kMaxBytesToTime
+             ? WidenedBytes(source)
+             : 0;
 }
 
 // The size of the largest activation, once the batches have been checked.
@@ -114,7 +143,7 @@ absl::StatusOr<double> CheckedActivation(
 // Refinement copies the weights, and holds many samples side by side.
 double RefinementBytes(const Source& source, double activation,
                        const Effort& effort) {
-  const double weights = source.files.TotalBytes();
+  const double weights = WidenedBytes(source);
   if (weights > effort.max_model_bytes) return 0;
   const double most =
       std::max<double>(effort.walk_bytes, Effort().widest_samples * activation);
@@ -137,7 +166,7 @@ absl::StatusOr<uint64_t> AdmitQuantize(const v1::QuantizeModelRequest& request,
       const double activation,
       CheckedActivation(source.model,
                         {&request.calibration(), &request.evaluation()}, host));
-  return kBaseBytes + WeightBytes(source) +
+  return kBaseBytes + WeightBytes(source) + TimingBytes(source, asked.options) +
          (host.threads * kLiveActivations * activation) +
          RefinementBytes(source, activation, EffortFor(asked.options));
 }
@@ -153,6 +182,8 @@ absl::StatusOr<uint64_t> AdmitCompare(const v1::CompareModelsRequest& request,
       const double activation,
       CheckedActivation(first.model, {&request.evaluation()}, host));
   return kBaseBytes + WeightBytes(first) + WeightBytes(second) +
+         TimingBytes(first, request.options()) +
+         TimingBytes(second, request.options()) +
          (host.threads * kLiveActivations * activation);
 }
 

@@ -28,7 +28,7 @@ namespace {
 struct Realized {
   v1::Plan plan;
   Model model;
-  bool can_saturate;
+  Traits traits;
 };
 
 // The stages from partition to the analysis of layers: all that need the float
@@ -55,9 +55,9 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
   RETURN_IF_ERROR(AnalyseLayers(
       {network, *planned.executor, job.runner}, planned.plan, refined, model,
       planned.own_errors, job.data.evaluation, job.report));
-  const bool can_saturate =
-      CanSaturate(network.index, network.layers, planned.plan);
-  return Realized{std::move(planned.plan), std::move(model), can_saturate};
+  Traits traits{CanSaturate(network.index, network.layers, planned.plan),
+                HasDynamicRanges(planned.plan), FindClassAxes(network.model())};
+  return Realized{std::move(planned.plan), std::move(model), std::move(traits)};
 }
 
 // Leaves the model without its weights, to make room for a runtime session.
@@ -99,7 +99,9 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   RETURN_IF_ERROR(dumps.Add(v1::STAGE_IMPORT, source.model));
 
   clock.Begin(v1::STAGE_PREPARE);
-  Prepare(source.model);
+  const uint32_t rewrites =
+      Prepare(source.model,
+              asked.plan ? asked.plan->format_version() : kLatestRewrites);
   RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
   ASSIGN_OR_RETURN(
       const Datasets data,
@@ -114,15 +116,22 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
                                                      asked, job, result.plan));
   source.model.constants.clear();
   RETURN_IF_ERROR(Deliver(realized, job, result));
-  RETURN_IF_ERROR(CheckDelivery(original, *result.model, realized.model,
-                                realized.can_saturate, job));
+  ASSIGN_OR_RETURN(const std::optional<Drop> drop,
+                   CheckDelivery(original, *result.model, realized.model,
+                                 realized.traits, job));
   clock.End();
 
   report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
   *report.mutable_verdict() =
-      Judge(report, RecallCheck(*result.model, report, realized.plan));
+      Judge(report, drop, RecallCheck(*result.model, report, realized.plan));
+  SetFormatVersion(rewrites, realized.plan);
+  FitToLimit(asked.plan ? &*asked.plan : nullptr, realized.plan);
   ASSIGN_OR_RETURN(result.plan.json, PlanToJson(realized.plan));
+  if (result.plan.json.size() > kMaxPlanBytes) {
+    report.add_warnings(
+        "The plan has so many layers that it is too large to be used again.");
+  }
   Advise(report);
   if (!report.verdict().passed()) {
     result.model.reset();

@@ -41,10 +41,17 @@ SampleSet BatchCutter::Cut(
   if (!independent_) {
     if (const auto rows = MostVariedRows(whole)) independent_ = Probe(*rows);
   }
+  if (!independent_.value_or(false) && !takes_one_row_) {
+    const auto batch = std::ranges::find_if(
+        whole,
+        [](const SampleLocation& location) { return location.batch_rows > 1; });
+    takes_one_row_ = batch != whole.end() && RunsOnlyAlone(*batch);
+  }
   std::vector<SampleLocation> locations;
-  for (const SampleLocation& location : whole) {
-    if (location.batch_rows <= 1 || !independent_.value_or(false) ||
-        !Loads(location)) {
+  for (SampleLocation& location : whole) {
+    location.runs_alone_only = takes_one_row_;
+    if (location.batch_rows <= 1 ||
+        !(independent_.value_or(false) || takes_one_row_) || !Loads(location)) {
       locations.push_back(location);
       continue;
     }
@@ -65,6 +72,17 @@ absl::StatusOr<Sample> BatchCutter::Load(SampleLocation location, int64_t first,
 // Until a row has loaded, the count of rows is only a claim.
 bool BatchCutter::Loads(const SampleLocation& location) const {
   return Load(location, 0, 1).ok();
+}
+
+// As when a model was traced on one sample, and a Reshape inside kept that
+// size.
+bool BatchCutter::RunsOnlyAlone(const SampleLocation& batch) const {
+  const auto runs = [&](int64_t rows) {
+    const absl::StatusOr<Sample> sample = Load(batch, 0, rows);
+    return sample.ok() && original_.Run(sample->inputs).ok();
+  };
+  return !runs(2) && runs(1) && Load(batch, 0, batch.batch_rows).ok() &&
+         !runs(batch.batch_rows);
 }
 
 // The least squared distance between neighbours among the rows.

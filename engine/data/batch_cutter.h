@@ -21,6 +21,10 @@ class BatchCutter {
 
   SampleSet Cut(const google::protobuf::RepeatedPtrField<v1::Batch>& batches);
 
+  // Whether the model's first axis is dynamic in name only, so that batches
+  // were cut for that reason.
+  bool takes_one_row() const { return takes_one_row_; }
+
  private:
   absl::StatusOr<Sample> Load(SampleLocation location, int64_t first,
                               int64_t rows) const;
@@ -28,12 +32,14 @@ class BatchCutter {
   absl::StatusOr<double> Variety(const SampleLocation& rows) const;
   std::optional<SampleLocation> MostVariedRows(
       std::span<const SampleLocation> batches) const;
+  bool RunsOnlyAlone(const SampleLocation& batch) const;
   bool Probe(const SampleLocation& location) const;
 
   std::span<const Port> inputs_;
   const BlobOpener& open_blob_;
   const StockModel& original_;
   std::optional<bool> independent_;  // Unset until some rows differ.
+  bool takes_one_row_ = false;
 };
 
 }  // namespace quantd

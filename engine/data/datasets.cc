@@ -210,6 +210,12 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                        "the figures may be too good."));
     }
   }
+  if (cutter.takes_one_row()) {
+    datasets.warnings.emplace_back(
+        "The model declares a dynamic first axis but runs only on one row at a "
+        "time, so the batches were cut into rows. The result has the same "
+        "limit.");
+  }
   datasets.has_real_calibration = !sources.calibration.empty();
   WarnOfRandomData(sources, datasets);
   WarnOfExtraTensors(sources, inputs, datasets.warnings);

@@ -14,6 +14,8 @@
 namespace quantd {
 namespace {
 
+constexpr int64_t kMaxJoinedRows = 16;
+
 bool Fits(const Shape& shape, const std::optional<Shape>& declared) {
   return !declared ||
          std::ranges::equal(shape, *declared, [](int64_t size, int64_t wanted) {
@@ -162,6 +164,31 @@ absl::StatusOr<std::vector<int64_t>> SampleSet::ReadLabels(
 
 absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
   const SampleLocation& location = locations_[index];
+  ASSIGN_OR_RETURN(Sample sample, LoadAlone(location));
+  if (location.more_rows.empty()) return sample;
+  std::vector<std::string> joined;
+  joined.reserve(sample.inputs.size());
+  for (const Value& input : sample.inputs)
+    joined.emplace_back(input.tensor.bytes());
+  for (const SampleLocation& other : location.more_rows) {
+    ASSIGN_OR_RETURN(const Sample row, LoadAlone(other));
+    for (size_t i = 0; i < joined.size(); ++i)
+      joined[i] += row.inputs[i].tensor.bytes();
+    sample.labels.insert(sample.labels.end(), row.labels.begin(),
+                         row.labels.end());
+  }
+  for (size_t i = 0; i < joined.size(); ++i) {
+    Tensor& tensor = sample.inputs[i].tensor;
+    Shape shape = tensor.shape();
+    shape[0] += std::ssize(location.more_rows);
+    tensor = Tensor(tensor.type(), std::move(shape),
+                    SharedBytes(std::move(joined[i])));
+  }
+  return sample;
+}
+
+absl::StatusOr<Sample> SampleSet::LoadAlone(
+    const SampleLocation& location) const {
   Sample sample;
   for (const Port& input : inputs_) {
     ASSIGN_OR_RETURN(Tensor tensor, ReadInput(location, input),
@@ -180,6 +207,48 @@ SampleSet SampleSet::Subset(std::span<const size_t> indices) const {
   chosen.reserve(indices.size());
   for (const size_t index : indices) chosen.push_back(locations_[index]);
   return {inputs_, *open_blob_, std::move(chosen)};
+}
+
+std::string SampleSet::KindOf(const SampleLocation& location) const {
+  if (!location.first_row || location.runs_alone_only) return "";
+  std::string kind = location.batch->has_labels() ? "labelled" : "unlabelled";
+  for (const Port& input : inputs_) {
+    const v1::Tensor* tensor = FindInput(*location.batch, inputs_, input);
+    // An input that a batch's rows share may differ from another batch's.
+    if (!tensor || !HasDynamicFirstAxis(input) || tensor->shape().empty() ||
+        tensor->shape(0) != location.batch_rows) {
+      return "";
+    }
+    kind += ShapeText(std::span(tensor->shape()).subspan(1));
+  }
+  return kind;
+}
+
+SampleSet SampleSet::Rebatched() const {
+  std::vector<SampleLocation> batches;
+  std::map<std::string, size_t> latest;  // By kind, a place in `batches`.
+  for (const SampleLocation& location : locations_) {
+    const std::string kind = KindOf(location);
+    const auto open = latest.find(kind);
+    if (!kind.empty() && open != latest.end()) {
+      SampleLocation& batch = batches[open->second];
+      if (std::ssize(batch.more_rows) + 1 <
+          std::min(batch.batch_rows, kMaxJoinedRows)) {
+        batch.more_rows.push_back(location);
+        continue;
+      }
+    }
+    latest[kind] = batches.size();
+    batches.push_back(location);
+  }
+  return {inputs_, *open_blob_, std::move(batches)};
+}
+
+size_t SampleSet::CountRows() const {
+  size_t rows = size();
+  for (const SampleLocation& location : locations_)
+    rows += location.more_rows.size();
+  return rows;
 }
 
 SampleSet SampleSet::After(size_t count) const {

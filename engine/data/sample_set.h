@@ -40,6 +40,9 @@ struct SampleLocation {
   int64_t rows = 1;
   int64_t batch_rows = 0;
   std::shared_ptr<const Draw> draw;
+  bool runs_alone_only = false;  // Whether the model fails on several rows.
+  std::vector<SampleLocation>
+      more_rows;  // Other samples, joined to this one along the first axis.
 };
 
 // The batch's tensor for one of the model's inputs, or null.
@@ -70,7 +73,16 @@ class SampleSet {
   SampleSet First(size_t count) const;
   SampleSet After(size_t count) const;
 
+  // Joins rows that were cut from batches into batches again, as large as those
+  // were, up to a limit.
+  SampleSet Rebatched() const;
+  // The samples that there were before that.
+  size_t CountRows() const;
+
  private:
+  absl::StatusOr<Sample> LoadAlone(const SampleLocation& location) const;
+  // The shapes of a row's inputs. Empty unless it can join others of that kind.
+  std::string KindOf(const SampleLocation& location) const;
   absl::StatusOr<Tensor> Read(const v1::Tensor& tensor) const;
   absl::StatusOr<Tensor> ReadInput(const SampleLocation& location,
                                    const Port& input) const;

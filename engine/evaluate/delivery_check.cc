@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/evaluate/final_check.h"
 #include "engine/evaluate/fusion.h"
 #include "engine/evaluate/latency.h"
@@ -32,9 +33,11 @@ std::string_view ReasonToRunAsWritten(const v1::Options& options,
 
 }  // namespace
 
-absl::Status CheckDelivery(const StockModel& original, const ModelFiles& files,
-                           const Model& realized, bool can_saturate,
-                           const Job& job) {
+absl::StatusOr<std::optional<Drop>> CheckDelivery(const StockModel& original,
+                                                  const ModelFiles& files,
+                                                  const Model& realized,
+                                                  const Traits& traits,
+                                                  const Job& job) {
   v1::Report& report = job.report;
   const v1::Options& options = report.options();
   if (!StockModel::IsOptimized(realized)) {
@@ -42,7 +45,8 @@ absl::Status CheckDelivery(const StockModel& original, const ModelFiles& files,
         "The graph is so large that it was checked without ONNX Runtime's "
         "fusions.");
   }
-  report.set_exact_evaluation(ReasonToRunAsWritten(options, can_saturate));
+  report.set_exact_evaluation(
+      ReasonToRunAsWritten(options, traits.can_saturate));
   const bool exact = !report.exact_evaluation().empty();
   const bool for_runtime = RulesFor(options).kernels == Kernels::kOnnxRuntime;
 
@@ -59,16 +63,28 @@ absl::Status CheckDelivery(const StockModel& original, const ModelFiles& files,
     ASSIGN_OR_RETURN(as_written, StockModel::LoadDelivered(files, realized,
                                                            Mode::kAsWritten));
   }
-  RETURN_IF_ERROR(CheckOutputs(original, exact ? *as_written : *stock,
-                               realized.graph.outputs, job.data.evaluation,
-                               job.runner, report));
+  const SampleSet samples = traits.has_dynamic_ranges
+                                ? job.data.evaluation.Rebatched()
+                                : job.data.evaluation;
+  ASSIGN_OR_RETURN(const std::optional<Drop> drop,
+                   CheckOutputs(original, exact ? *as_written : *stock,
+                                realized.graph.outputs, traits.class_axes,
+                                samples, job.runner, report));
+  if (traits.has_dynamic_ranges) {
+    report.add_warnings(absl::StrCat(
+        "A dynamic range covers a whole batch, and the ", samples.CountRows(),
+        " evaluation samples ran in ", samples.size(),
+        " batch(es). Larger batches can have more error."));
+  }
   if (for_runtime && options.format() == v1::FORMAT_QDQ) {
     ReportFusion(stock->optimized_nodes(), report);
   }
   // Unasked, a time on the wrong runtime or CPU would only mislead.
-  return !exact || options.repeat() > 0
-             ? MeasureLatency(original, *stock, job.data.evaluation, report)
-             : absl::OkStatus();
+  if (!exact || options.repeat() > 0) {
+    RETURN_IF_ERROR(
+        MeasureLatency(original, *stock, job.data.evaluation, report));
+  }
+  return drop;
 }
 
 }  // namespace quantd

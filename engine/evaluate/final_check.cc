@@ -7,7 +7,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "engine/evaluate/hits.h"
 #include "engine/runtime/difference.h"
 
 namespace quantd {
@@ -15,21 +14,9 @@ namespace {
 
 constexpr double kDefaultTolerance = 0.01;
 
-struct Tally {
-  Tally& operator+=(const Tally& other) {
-    difference += other.difference;
-    hits += other.hits;
-    close += other.close;
-    return *this;
-  }
-
-  Difference difference;
-  Hits hits;
-  int64_t close = 0;  // Samples within the tolerances.
-};
-
-absl::Status ReportOutput(const std::string& name, const Difference& difference,
+absl::Status ReportOutput(const std::string& name, const OutputTally& tally,
                           v1::Report& report) {
+  const Difference& difference = tally.difference;
   if (difference.undefined > 0 && difference.compared == 0) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the original model gives only NaN for output '", name,
@@ -40,9 +27,9 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
   output.set_sqnr_db(difference.SqnrDb());
   output.set_cosine(difference.Cosine());
   output.set_max_abs_error(difference.max_error);
-  if (difference.rows > 0) {
-    output.set_top1_agreement(static_cast<double>(difference.agreeing_rows) /
-                              difference.rows);
+  if (tally.hits.rows > 0) {
+    output.set_top1_agreement(static_cast<double>(tally.hits.agreeing_rows) /
+                              tally.hits.rows);
   }
   const auto warn_if = [&](bool happened, std::string_view what) {
     if (happened) {
@@ -68,15 +55,10 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
   return absl::OkStatus();
 }
 
-// Of the outputs that can be read as class scores, the one that the original
-// model is best at: others, such as embeddings, fit only by their shape.
 void ReportAccuracy(std::span<const Port> outputs,
-                    std::span<const Tally> tallies, v1::Report& report) {
-  const auto best =
-      std::ranges::max_element(tallies, {}, [](const Tally& tally) {
-        return std::pair(tally.hits.by_original, tally.hits.labels);
-      });
-  const Hits& hits = best->hits;
+                    std::span<const OutputTally> tallies, v1::Report& report) {
+  const size_t best = LabelledOutput(tallies);
+  const Hits& hits = tallies[best].hits;
   if (hits.labels == 0) {
     report.add_warnings(
         "The labels were not used: no output has one row of class scores for "
@@ -84,7 +66,7 @@ void ReportAccuracy(std::span<const Port> outputs,
     return;
   }
   v1::AccuracyReport& accuracy = *report.mutable_accuracy();
-  accuracy.set_output(outputs[best - tallies.begin()].name);
+  accuracy.set_output(outputs[best].name);
   accuracy.set_labelled_samples(hits.labels);
   accuracy.set_float_top1(static_cast<double>(hits.by_original) / hits.labels);
   accuracy.set_quantized_top1(static_cast<double>(hits.by_delivered) /
@@ -93,18 +75,22 @@ void ReportAccuracy(std::span<const Port> outputs,
     report.add_warnings(
         absl::StrCat(hits.out_of_range, " labels are not classes of output '",
                      accuracy.output(), "'. Labels count from 0."));
+  } else if (report.options().has_max_drop() && hits.IsChance()) {
+    report.add_warnings(
+        "On these labels the float model does no better than chance, so "
+        "max_drop counts every answer that changed.");
   }
 }
 
 }  // namespace
 
-absl::Status CheckOutputs(const StockModel& original,
-                          const StockModel& delivered,
-                          std::span<const Port> outputs,
-                          const SampleSet& samples, const SampleRunner& runner,
-                          v1::Report& report) {
+absl::StatusOr<std::optional<Drop>> CheckOutputs(
+    const StockModel& original, const StockModel& delivered,
+    std::span<const Port> outputs, std::span<const ClassAxis> class_axes,
+    const SampleSet& samples, const SampleRunner& runner, v1::Report& report) {
   struct Result {
-    std::vector<Tally> tallies;
+    std::vector<OutputTally> tallies;
+    uint64_t close = 0;  // Outputs within the tolerances.
     bool labelled = false;
   };
   const v1::Options& options = report.options();
@@ -112,7 +98,7 @@ absl::Status CheckOutputs(const StockModel& original,
   tolerance.set_atol(options.has_atol() ? options.atol() : kDefaultTolerance);
   tolerance.set_rtol(options.has_rtol() ? options.rtol() : kDefaultTolerance);
   tolerance.set_tensors(samples.size() * outputs.size());
-  Result total{std::vector<Tally>(outputs.size())};
+  Result total{std::vector<OutputTally>(outputs.size())};
   RETURN_IF_ERROR(runner.MapReduce(
       samples,
       [&](const Sample& sample) -> absl::StatusOr<Result> {
@@ -120,13 +106,12 @@ absl::Status CheckOutputs(const StockModel& original,
         ASSIGN_OR_RETURN(const Outputs actual, delivered.Run(sample.inputs));
         Result result{.labelled = !sample.labels.empty()};
         for (size_t i = 0; i < outputs.size(); ++i) {
-          result.tallies.push_back(
-              {Compare(expected[i], actual[i]),
-               CountHits(sample.labels, expected[i], actual[i]),
-               AllClose(expected[i], actual[i], tolerance.atol(),
-                        tolerance.rtol())
-                   ? 1
-                   : 0});
+          result.tallies.push_back(OutputTally::Of(
+              expected[i], actual[i], sample.labels, class_axes[i]));
+          result.close += AllClose(expected[i], actual[i], tolerance.atol(),
+                                   tolerance.rtol())
+                              ? 1
+                              : 0;
         }
         return result;
       },
@@ -134,16 +119,16 @@ absl::Status CheckOutputs(const StockModel& original,
         for (size_t i = 0; i < outputs.size(); ++i) {
           total.tallies[i] += result.tallies[i];
         }
+        total.close += result.close;
         total.labelled |= result.labelled;
       }));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    RETURN_IF_ERROR(
-        ReportOutput(outputs[i].name, total.tallies[i].difference, report));
-    tolerance.set_passed_tensors(tolerance.passed_tensors() +
-                                 total.tallies[i].close);
+    RETURN_IF_ERROR(ReportOutput(outputs[i].name, total.tallies[i], report));
   }
+  tolerance.set_passed_tensors(total.close);
   if (total.labelled) ReportAccuracy(outputs, total.tallies, report);
-  return absl::OkStatus();
+  if (!options.has_max_drop()) return std::nullopt;
+  return DropOf(total.tallies);
 }
 
 }  // namespace quantd

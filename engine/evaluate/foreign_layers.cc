@@ -1,6 +1,7 @@
 #include "engine/evaluate/foreign_layers.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <utility>
@@ -44,12 +45,15 @@ std::optional<std::pair<std::string, std::string>> FindTwin(
 }
 
 bool ReadsStoredWeights(const GraphIndex& index, const Node& node) {
-  const Node* scaled = index.Producer(node.Input(1));
-  if (scaled && scaled->Is("Mul")) scaled = index.Producer(scaled->inputs[0]);
-  const Tensor* stored =
-      scaled && (scaled->Is("Cast") || scaled->Is("DequantizeLinear"))
-          ? index.Constant(scaled->inputs[0])
-          : nullptr;
+  static constexpr auto kExpanding = std::to_array<std::string_view>(
+      {"Cast", "DequantizeLinear", "Mul", "Round", "Sub", "Transpose"});
+  const std::string* value = &node.Input(1);
+  for (size_t step = 0; step < kExpanding.size(); ++step) {
+    const Node* producer = index.Producer(*value);
+    if (producer && producer->IsOneOf(kExpanding))
+      value = producer->inputs.data();
+  }
+  const Tensor* stored = index.Constant(*value);
   return stored && !IsFloat(stored->type());
 }
 
@@ -76,7 +80,7 @@ void AnalyseForeignLayers(const Model& reference, const Model& candidate,
   absl::flat_hash_set<std::string> watched;
   for (const Node* node : after.Nodes()) {
     if (Rules().RoleOf(*node) != Role::kProduct && !node->Is("ConvTranspose") &&
-        !IsIntegerKernel(*node)) {
+        !IsIntegerKernel(*node) && !node->IsRuntimeOperator("MatMulNBits")) {
       continue;
     }
     v1::LayerReport& row = *report.add_layers();

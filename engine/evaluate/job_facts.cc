@@ -1,6 +1,7 @@
 #include "engine/evaluate/job_facts.h"
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
@@ -13,6 +14,36 @@ namespace quantd {
 namespace {
 
 constexpr uint32_t kReportFormatVersion = 1;
+constexpr uint64_t kNoteworthyBytes = 16 << 10;
+
+// Warns if most float constants are read by operators that nothing here
+// quantizes.
+void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
+  std::map<std::string, std::string> readers;  // By constant.
+  for (const Layer& layer : network.layers) {
+    if (!layer.weights.empty() || layer.prequantized) continue;
+    for (const std::string& input : layer.node->inputs) {
+      if (network.index.Constant(input, DType::kFloat32))
+        readers[input] = layer.node->op;
+    }
+  }
+  std::map<std::string, uint64_t> bytes;  // By operator.
+  uint64_t unreached = 0;
+  for (const auto& [constant, op] : readers) {
+    const uint64_t size = network.index.Constant(constant)->bytes().size();
+    bytes[op] += size;
+    unreached += size;
+  }
+  const uint64_t all = ConstantBytes(network.model());
+  if (unreached < kNoteworthyBytes || 2 * unreached < all) return;
+  report.add_warnings(absl::StrCat(
+      100 * unreached / all,
+      "% of the weights stay float, since operators such as ",
+      std::ranges::max_element(bytes, {},
+                               [](const auto& entry) { return entry.second; })
+          ->first,
+      " read them, which are not quantized."));
+}
 
 }  // namespace
 
@@ -51,6 +82,7 @@ void DescribePlan(const Network& network, const v1::Plan& plan,
     report.add_warnings(
         "Nothing was quantized. Each layer's row gives its reason.");
   }
+  WarnOfUnreachedWeights(network, report);
   const std::vector<const Node*> nodes = network.index.Nodes();
   const auto random = std::ranges::find_if(
       nodes, [](const Node* node) { return DrawsRandomNumbers(*node); });

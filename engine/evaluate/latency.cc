@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/runtime/cpu.h"
 
@@ -52,15 +53,35 @@ std::string Summarize(const v1::LatencyReport& latency, v1::Target target) {
 
 }  // namespace
 
-absl::Status MeasureLatency(const StockModel& original,
-                            const StockModel& quantized,
+absl::Status MeasureLatency(const StockModel& reference,
+                            const StockModel& candidate,
                             const SampleSet& samples, v1::Report& report) {
   const v1::Options& options = report.options();
   const bool asked = options.has_repeat();
   if (asked && options.repeat() == 0) return absl::OkStatus();
+  const uint64_t reloaded = reference.BytesToTime() + candidate.BytesToTime();
+  if (!asked && reloaded > kMaxBytesToTime) {
+    report.add_warnings(
+        "The models were not timed, since that takes another copy of their "
+        "weights. Set repeat to time them.");
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<StockModel> first = reference.ForTiming();
+  const absl::StatusOr<StockModel> second = candidate.ForTiming();
+  if (!first.ok() || !second.ok()) {
+    report.add_warnings(
+        absl::StrCat("The models were not timed, since one does not load with "
+                     "ONNX Runtime's default settings: ",
+                     (first.ok() ? second : first).status().message()));
+    return absl::OkStatus();
+  }
+  const StockModel& original = *first;
+  const StockModel& quantized = *second;
   ASSIGN_OR_RETURN(const Sample sample, samples.Load(0));
-  const uint32_t warm_up =
-      options.has_warm_up() ? options.warm_up() : (asked ? kDefaultWarmUp : 0);
+  const uint32_t unasked_warm_up = reloaded > 0 ? 1 : 0;
+  const uint32_t warm_up = options.has_warm_up()
+                               ? options.warm_up()
+                               : (asked ? kDefaultWarmUp : unasked_warm_up);
   for (uint32_t run = 0; run < warm_up; ++run) {
     RETURN_IF_ERROR(original.Run(sample.inputs).status());
     RETURN_IF_ERROR(quantized.Run(sample.inputs).status());

@@ -8,9 +8,13 @@
 
 namespace quantd {
 
+// Unless `repeat` is set, models that would have to load more again are not
+// timed.
+inline constexpr uint64_t kMaxBytesToTime = uint64_t{1} << 30;
+
 // Times both models in turns on the first sample, as the report's options say.
-absl::Status MeasureLatency(const StockModel& original,
-                            const StockModel& quantized,
+absl::Status MeasureLatency(const StockModel& reference,
+                            const StockModel& candidate,
                             const SampleSet& samples, v1::Report& report);
 
 // How many times as fast `second` is, by the median of many turns.

@@ -42,7 +42,10 @@ std::vector<LayerRow> DescribeLayers(const Network& network,
     if (!decided.weights().empty()) {
       row.set_weight_bits(BitsOf(decided.weights(0)));
     }
-    if (decided.dynamic_range()) row.set_input_bits(8);
+    const bool rounds_blocks = layer.IsDense() && !decided.weights().empty() &&
+                               HasPackedBlocks(decided.weights(0)) &&
+                               !decided.float_input();
+    if (decided.dynamic_range() || rounds_blocks) row.set_input_bits(8);
     if (decided.inputs().empty()) continue;
     row.set_input_bits(BitsOf(*grids.activations.at(decided.inputs(0))));
     for (const auto* tensors : {&decided.inputs(), &decided.outputs()}) {

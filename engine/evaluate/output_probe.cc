@@ -5,38 +5,30 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "engine/evaluate/hits.h"
 #include "engine/quantize/realize.h"
 
 namespace quantd {
 namespace {
 
 constexpr size_t kMaxKeptBytes = 16 << 20;
-constexpr size_t kMinSamples = 4;
+// The size of the outputs is judged by so many samples, which are always kept.
+constexpr size_t kFirstSamples = 4;
 
-// One output over all samples.
-struct Tally {
-  void Add(std::span<const Tensor> expected, std::span<const Tensor> actual,
-           std::span<const int64_t> labels) {
-    const Difference one = Compare(expected, actual);
-    difference += one;
-    squared_noise += one.noise * one.noise;
-    hits += CountHits(labels, expected, actual);
+absl::StatusOr<Outputs> OutputsOf(const Executor& executor,
+                                  const Sample& sample) {
+  ASSIGN_OR_RETURN(const std::vector<Value> values,
+                   executor.Run(sample.inputs));
+  Outputs outputs;
+  for (const Value& value : values) {
+    ASSIGN_OR_RETURN(outputs.emplace_back(), TensorsIn(value));
   }
+  return outputs;
+}
 
-  Difference difference;
-  double squared_noise = 0;
-  Hits hits;
-};
-
-Outcome Summarize(const std::vector<Tally>& tallies, size_t samples) {
+Outcome Summarize(std::vector<OutputTally> tallies, size_t samples) {
   Outcome outcome{.samples = samples};
-  for (const Tally& tally : tallies) {
+  for (const OutputTally& tally : tallies) {
     const Difference& sums = tally.difference;
-    if (sums.rows > 0) {
-      outcome.drop = std::max(outcome.drop,
-                              100 - (100.0 * sums.agreeing_rows / sums.rows));
-    }
     if (sums.SqnrDb() >= outcome.sqnr_db) continue;
     outcome.sqnr_db = sums.SqnrDb();
     outcome.spread =
@@ -44,13 +36,7 @@ Outcome Summarize(const std::vector<Tally>& tallies, size_t samples) {
             ? (samples * tally.squared_noise / sums.noise / sums.noise) - 1
             : 0;
   }
-  const Hits& hits =
-      std::ranges::max_element(tallies, {}, [](const Tally& tally) {
-        return tally.hits.by_original;
-      })->hits;
-  if (hits.by_original > 0) {
-    outcome.drop = 100.0 * (hits.by_original - hits.by_delivered) / hits.labels;
-  }
+  outcome.tallies = std::move(tallies);
   return outcome;
 }
 
@@ -63,54 +49,69 @@ double Outcome::CautiousSqnrDb(size_t others) const {
 }
 
 absl::StatusOr<OutputProbe> OutputProbe::Record(const Subject& subject,
-                                                const SampleSet& samples) {
+                                                const SampleSet& samples,
+                                                size_t least) {
   OutputProbe probe(subject, samples);
   size_t bytes = 1;
-  const auto keep = [&](const Result& result) {
-    probe.expected_.push_back(result);
-    for (const std::vector<Tensor>& output : result.outputs) {
-      for (const Tensor& tensor : output) bytes += tensor.bytes().size();
-    }
+  const auto record = [&](const SampleSet& some) {
+    return subject.runner.MapReduce(
+        some,
+        [&](const Sample& sample) {
+          return OutputsOf(subject.executor, sample);
+        },
+        [&](const Outputs& outputs) {
+          probe.expected_.push_back(outputs);
+          for (const std::vector<Tensor>& output : outputs) {
+            for (const Tensor& tensor : output) bytes += tensor.bytes().size();
+          }
+        });
   };
-  RETURN_IF_ERROR(
-      probe.Run(subject.executor, samples.First(kMinSamples), keep));
-  probe.samples_ =
-      samples.First(kMinSamples * std::max<size_t>(1, kMaxKeptBytes / bytes));
-  RETURN_IF_ERROR(
-      probe.Run(subject.executor, probe.samples_.After(kMinSamples), keep));
+  RETURN_IF_ERROR(record(samples.First(kFirstSamples)));
+  const size_t kept =
+      kFirstSamples * std::max<size_t>(1, kMaxKeptBytes / bytes);
+  RETURN_IF_ERROR(record(samples.First(kept).After(kFirstSamples)));
+  probe.samples_ = samples.First(std::max(kept, least));
   return probe;
-}
-
-absl::Status OutputProbe::Run(
-    const Executor& executor, const SampleSet& samples,
-    const std::function<void(const Result&)>& take) const {
-  return subject_->runner.MapReduce(
-      samples,
-      [&](const Sample& sample) -> absl::StatusOr<Result> {
-        ASSIGN_OR_RETURN(const std::vector<Value> values,
-                         executor.Run(sample.inputs));
-        Result result{.labels = sample.labels};
-        for (const Value& value : values) {
-          ASSIGN_OR_RETURN(result.outputs.emplace_back(), TensorsIn(value));
-        }
-        return result;
-      },
-      take);
 }
 
 absl::StatusOr<Outcome> OutputProbe::Try(const Model& model,
                                          const v1::Plan& plan) const {
   const v1::Plan runnable = ForExecutor(plan);
   ASSIGN_OR_RETURN(const Model realized, Realize(model, PlanIndex(runnable)));
-  std::vector<Tally> tallies(model.graph.outputs.size());
-  auto expected = expected_.begin();
-  RETURN_IF_ERROR(Run(Executor(realized), samples_, [&](const Result& actual) {
+  const Executor executor(realized);
+  std::vector<OutputTally> tallies(model.graph.outputs.size());
+  const auto add = [&](const Outputs& expected, const Outputs& actual,
+                       std::span<const int64_t> labels) {
     for (size_t i = 0; i < tallies.size(); ++i) {
-      tallies[i].Add(expected->outputs[i], actual.outputs[i], actual.labels);
+      tallies[i] +=
+          OutputTally::Of(expected[i], actual[i], labels, class_axes_[i]);
     }
-    ++expected;
-  }));
-  return Summarize(tallies, samples_.size());
+  };
+  struct Result {
+    Outputs actual;
+    std::vector<int64_t> labels;
+    Outputs expected;  // Unless they were kept.
+  };
+  size_t done = 0;
+  for (const bool kept : {true, false}) {
+    RETURN_IF_ERROR(subject_->runner.MapReduce(
+        kept ? samples_.First(expected_.size())
+             : samples_.After(expected_.size()),
+        [&](const Sample& sample) -> absl::StatusOr<Result> {
+          Result result{.labels = sample.labels};
+          ASSIGN_OR_RETURN(result.actual, OutputsOf(executor, sample));
+          if (!kept) {
+            ASSIGN_OR_RETURN(result.expected,
+                             OutputsOf(subject_->executor, sample));
+          }
+          return result;
+        },
+        [&](const Result& result) {
+          add(kept ? expected_[done++] : result.expected, result.actual,
+              result.labels);
+        }));
+  }
+  return Summarize(std::move(tallies), samples_.size());
 }
 
 }  // namespace quantd

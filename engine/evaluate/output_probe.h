@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/evaluate/layer_analysis.h"
+#include "engine/evaluate/output_tally.h"
 #include "engine/runtime/stock_model.h"
 
 namespace quantd {
@@ -18,41 +19,38 @@ struct Outcome {
   double CautiousSqnrDb(size_t others) const;
 
   double sqnr_db = kSqnrLimitDb;  // Of the worst output.
-  // Points of top-1 accuracy lost, or without labels of answers changed.
-  double drop = 0;
+  std::vector<OutputTally> tallies;
   size_t samples = 0;
   // Of that output's noise in one sample: its variance over its squared mean.
   double spread = 0;
 };
 
 // Tries plans on some samples in quantd's executor, against the float model's
-// outputs, which it keeps.
+// outputs.
 class OutputProbe {
  public:
-  // Takes fewer samples if their outputs are very large. The subject must
-  // outlive the probe.
+  // Takes as many samples as it has room to keep the outputs of, but no fewer
+  // than `least`: for the others it runs the float model in every trial. The
+  // subject must outlive the probe.
   static absl::StatusOr<OutputProbe> Record(const Subject& subject,
-                                            const SampleSet& samples);
+                                            const SampleSet& samples,
+                                            size_t least);
+
+  size_t size() const { return samples_.size(); }
 
   // `model` is the subject's, or that with refined weights.
   absl::StatusOr<Outcome> Try(const Model& model, const v1::Plan& plan) const;
 
  private:
-  struct Result {
-    Outputs outputs;
-    std::vector<int64_t> labels;
-  };
-
   OutputProbe(const Subject& subject, SampleSet samples)
-      : subject_(&subject), samples_(std::move(samples)) {}
-
-  // `take` gets each sample's result, in order.
-  absl::Status Run(const Executor& executor, const SampleSet& samples,
-                   const std::function<void(const Result&)>& take) const;
+      : subject_(&subject),
+        samples_(std::move(samples)),
+        class_axes_(FindClassAxes(subject.network.model())) {}
 
   const Subject* subject_;
   SampleSet samples_;
-  std::vector<Result> expected_;
+  std::vector<ClassAxis> class_axes_;
+  std::vector<Outputs> expected_;  // Of the first samples.
 };
 
 }  // namespace quantd

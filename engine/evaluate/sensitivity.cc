@@ -13,8 +13,9 @@ constexpr size_t kSamples = 8;
 absl::Status MeasureSensitivity(const Subject& subject, const v1::Plan& plan,
                                 const SampleSet& samples,
                                 std::span<LayerRow> rows) {
-  ASSIGN_OR_RETURN(const OutputProbe probe,
-                   OutputProbe::Record(subject, samples.First(kSamples)));
+  ASSIGN_OR_RETURN(
+      const OutputProbe probe,
+      OutputProbe::Record(subject, samples.First(kSamples), kSamples));
   v1::Plan alone = plan;
   for (v1::LayerPlan& layer : *alone.mutable_layers()) LeaveInFloat(layer);
   v1::Plan others = plan;

@@ -8,25 +8,8 @@
 #include "absl/strings/str_format.h"
 
 namespace quantd {
-namespace {
 
-// Points of accuracy lost, or without labels of answers changed.
-std::optional<double> Drop(const v1::Report& report) {
-  if (report.has_accuracy()) {
-    return 100 * (report.accuracy().float_top1() -
-                  report.accuracy().quantized_top1());
-  }
-  std::optional<double> drop;
-  for (const v1::OutputReport& output : report.outputs()) {
-    if (!output.has_top1_agreement()) continue;
-    drop = std::max(drop.value_or(0), 100 * (1 - output.top1_agreement()));
-  }
-  return drop;
-}
-
-}  // namespace
-
-v1::Verdict Judge(const v1::Report& report,
+v1::Verdict Judge(const v1::Report& report, std::optional<Drop> drop,
                   std::optional<double> known_sqnr_db) {
   const v1::Options& options = report.options();
   const v1::OutputReport& worst = *std::ranges::min_element(
@@ -62,14 +45,13 @@ v1::Verdict Judge(const v1::Report& report,
     passed = passed && within;
   }
   if (options.has_max_drop()) {
-    const std::optional<double> drop = Drop(report);
-    const bool within = drop && *drop <= options.max_drop() + 1e-9;
+    const bool within = drop && drop->points <= options.max_drop() + 1e-9;
     absl::StrAppend(
         &summary,
         drop
             ? absl::StrFormat(
                   "; top-1 %s is down %.2f points, which %s the max_drop of %g",
-                  report.has_accuracy() ? "accuracy" : "agreement", *drop,
+                  drop->by_labels ? "accuracy" : "agreement", drop->points,
                   within ? "is within" : "exceeds", options.max_drop())
             : "; no output has class scores, so max_drop cannot be met");
     passed = passed && within;

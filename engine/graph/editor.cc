@@ -54,6 +54,14 @@ void Editor::DefineConstant(const std::string& value, Tensor tensor) {
   editable_->constants[value] = std::move(tensor);
 }
 
+void Editor::Declare(const std::string& value, ValueType type) {
+  editable_->types[value] = std::move(type);
+}
+
+void Editor::ImportDomain(std::string_view domain) {
+  editable_->opsets.emplace(domain, 1);
+}
+
 const Node& Editor::Insert(Position before, Node node) {
   node.name = node_names_.Make(node.name.empty() ? node.outputs[0] : node.name);
   const auto inserted =

@@ -31,6 +31,11 @@ class Editor : public GraphIndex {
   // Makes a constant of a value whose producer has been removed.
   void DefineConstant(const std::string& value, Tensor tensor);
 
+  // For a value that a rewrite has made, or has given another shape.
+  void Declare(const std::string& value, ValueType type);
+  // Adds an operator set that the model lacks, at version 1.
+  void ImportDomain(std::string_view domain);
+
   // A node without a name is named after its first output.
   const Node& InsertBefore(const Node& anchor, Node node);
   const Node& InsertAfter(const Node& anchor, Node node);

@@ -10,6 +10,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "common/sha256.h"
+#include "engine/graph/onnx_average_pools.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
 #include "engine/invalid.h"
@@ -164,6 +165,7 @@ absl::StatusOr<ModelFiles> ExportModel(const Model& model,
   writer.WriteGraph(model.graph, *proto.mutable_graph());
 
   auto initializers = writer.AddInitializers();
+  SettleAveragePools(proto);
   uint64_t total = 0;
   for (const auto& [tensor, unused] : initializers) {
     total += tensor->bytes().size();
@@ -195,6 +197,7 @@ std::string ExportNode(const Model& model, const Node& node,
   proto.set_ir_version(kMaxIrVersion);
   WriteOpsets(opsets, proto);
   Writer(model).WriteGraph(graph, *proto.mutable_graph());
+  SettleAveragePools(proto);
   return proto.SerializeAsString();
 }
 

@@ -33,6 +33,9 @@ inline constexpr int64_t kWideIntegerOpset = 21;
 // The IR has Gelu at any opset, though ONNX has it only from this one.
 inline constexpr int64_t kGeluOpset = 20;
 
+// The domain of ONNX Runtime's own operators.
+inline constexpr char kRuntimeDomain[] = "com.microsoft";
+
 // What is known of a value before running anything.
 struct ValueType {
   DType element = DType::kUnknown;
@@ -65,6 +68,9 @@ struct Node {
   // Whether this is the operator of that name in ONNX's own domain.
   bool Is(std::string_view standard_op) const {
     return op == standard_op && domain.empty();
+  }
+  bool IsRuntimeOperator(std::string_view runtime_op) const {
+    return op == runtime_op && domain == kRuntimeDomain;
   }
   bool IsOneOf(std::span<const std::string_view> standard_ops) const {
     return std::ranges::any_of(standard_ops, [&](auto op) { return Is(op); });

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "engine/graph/onnx_tensor.h"
+#include "engine/graph/onnx_nodes.h"
 #include "engine/invalid.h"
 #include "onnx/defs/attr_proto_util.h"
 
@@ -22,39 +22,12 @@ constexpr auto kRetired = std::to_array<std::string_view>(
 // Marks the graph around a Scan that has been rewritten already.
 constexpr std::string_view kBatchGraphName = "#batch";
 
-const onnx::AttributeProto* FindAttribute(const onnx::NodeProto& node,
-                                          std::string_view name) {
-  const auto found =
-      std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
-  return found == node.attribute().end() ? nullptr : &*found;
-}
-
-void SetAttribute(onnx::NodeProto& node, const onnx::AttributeProto& value) {
-  google::protobuf::erase_if(*node.mutable_attribute(),
-                             [&](const onnx::AttributeProto& attribute) {
-                               return attribute.name() == value.name();
-                             });
-  *node.add_attribute() = value;
-}
-
-onnx::NodeProto& AddNode(onnx::GraphProto& graph, const char* op,
-                         std::initializer_list<std::string> inputs,
-                         const std::string& output) {
-  onnx::NodeProto& node = *graph.add_node();
-  node.set_op_type(op);
-  node.mutable_input()->Add(inputs.begin(), inputs.end());
-  node.add_output(output);
-  return node;
-}
-
 // A float32 constant, cast to the type of `like`.
-std::string AddConstant(onnx::GraphProto& graph, const std::string& name,
-                        const Tensor& value, const std::string& like) {
-  onnx::TensorProto tensor;
-  WriteTensor(value, tensor);
-  SetAttribute(AddNode(graph, "Constant", {}, name + "#float32"),
-               onnx::MakeAttribute("value", std::move(tensor)));
-  return AddNode(graph, "CastLike", {name + "#float32", like}, name).output(0);
+std::string AddConstantLike(onnx::GraphProto& graph, const std::string& name,
+                            const Tensor& value, const std::string& like) {
+  return AddNode(graph, "CastLike",
+                 {AddConstant(graph, name + "#float32", value), like}, name)
+      .output(0);
 }
 
 float FloatOr(const onnx::NodeProto& node, std::string_view name,
@@ -69,10 +42,10 @@ void AddScaleAndShift(const onnx::NodeProto& node, float scale,
   const std::string& x = node.input(0);
   const std::string& y = node.output(0);
   AddNode(graph, "Mul",
-          {x, AddConstant(graph, y + "#scale", Tensor::Scalar(scale), x)},
+          {x, AddConstantLike(graph, y + "#scale", Tensor::Scalar(scale), x)},
           y + "#scaled");
   AddNode(graph, "Add",
-          {y + "#scaled", AddConstant(graph, y + "#shift", shift, x)}, y)
+          {y + "#scaled", AddConstantLike(graph, y + "#shift", shift, x)}, y)
       .set_name(node.name());
 }
 
@@ -81,7 +54,7 @@ void AddScaleAndShift(const onnx::NodeProto& node, float scale,
 void AddNearestResize(const onnx::NodeProto& node, onnx::GraphProto& graph) {
   const std::string& y = node.output(0);
   const std::string one =
-      AddConstant(graph, y + "#one", Tensor::Scalar(1.0F), node.input(1));
+      AddConstantLike(graph, y + "#one", Tensor::Scalar(1.0F), node.input(1));
   AddNode(graph, "Min", {node.input(1), one}, y + "#down");
   AddNode(graph, "Max", {node.input(1), one}, y + "#up");
   onnx::NodeProto& shrink =
@@ -109,8 +82,9 @@ void AddFlatHardmax(const onnx::NodeProto& node, onnx::GraphProto& graph) {
 void AddElementwiseBatchNorm(const onnx::NodeProto& node,
                              onnx::GraphProto& graph) {
   const std::string& y = node.output(0);
-  AddConstant(graph, y + "#epsilon",
-              Tensor::Scalar(FloatOr(node, "epsilon", 1e-5F)), node.input(4));
+  AddConstantLike(graph, y + "#epsilon",
+                  Tensor::Scalar(FloatOr(node, "epsilon", 1e-5F)),
+                  node.input(4));
   AddNode(graph, "Add", {node.input(4), y + "#epsilon"}, y + "#variance");
   AddNode(graph, "Sqrt", {y + "#variance"}, y + "#deviation");
   AddNode(graph, "Div", {node.input(1), y + "#deviation"}, y + "#gain");
@@ -118,6 +92,30 @@ void AddElementwiseBatchNorm(const onnx::NodeProto& node,
   AddNode(graph, "Mul", {y + "#centred", y + "#gain"}, y + "#scaled");
   AddNode(graph, "Add", {y + "#scaled", node.input(2)}, y)
       .set_name(node.name());
+}
+
+// Before opset 21, GroupNormalization had one scale and one bias for each
+// group. Since then it has them for each channel.
+void AddGroupNormByChannel(onnx::NodeProto node, int64_t groups,
+                           onnx::GraphProto& graph) {
+  const std::string y = node.output(0);
+  const auto list = [&](const char* name, const Shape& values) {
+    return AddConstant(graph, y + name, Tensor::Vector(values));
+  };
+  AddNode(graph, "Shape", {node.input(0)}, y + "#shape");
+  AddNode(graph, "Gather", {y + "#shape", list("#axis", {1})}, y + "#channels");
+  AddNode(graph, "Div", {y + "#channels", list("#groups", {groups})},
+          y + "#members");
+  const std::string column = list("#column", {-1, 1});
+  const std::string row = list("#row", {-1});
+  for (const int position : {1, 2}) {
+    const std::string name = absl::StrCat(y, "#by_channel", position);
+    AddNode(graph, "Reshape", {node.input(position), column}, name + "#groups");
+    AddNode(graph, "Expand", {name + "#groups", y + "#members"}, name + "#all");
+    AddNode(graph, "Reshape", {name + "#all", row}, name);
+    node.set_input(position, name);
+  }
+  *graph.add_node() = std::move(node);
 }
 
 // In opset 8 every input and output of Scan had a batch axis in front. That is
@@ -160,6 +158,7 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
 
   const onnx::AttributeProto* mode = FindAttribute(node, "mode");
   const onnx::AttributeProto* bias = FindAttribute(node, "bias");
+  const onnx::AttributeProto* groups = FindAttribute(node, "num_groups");
   if (is("ImageScaler") && bias && node.input_size() == 1) {
     const std::vector<float> shifts(bias->floats().begin(),
                                     bias->floats().end());
@@ -180,6 +179,9 @@ absl::StatusOr<bool> RewriteOldOperator(const onnx::NodeProto& node,
   } else if (is("BatchNormalization") && spatial && spatial->i() == 0 &&
              node.output_size() == 1) {
     AddElementwiseBatchNorm(node, graph);
+  } else if (is("GroupNormalization") && opset < 21 && groups &&
+             node.input_size() == 3) {
+    AddGroupNormByChannel(node, groups->i(), graph);
   } else if (is("Scan") && opset == 8 && graph.name() != kBatchGraphName) {
     if (!node.input(0).empty()) {
       return Invalid("node '", node.name(),

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "common/limits.h"
+#include "engine/graph/onnx_nodes.h"
 #include "engine/graph/onnx_tensor.h"
 #include "engine/graph/onnx_walk.h"
 #include "engine/invalid.h"
@@ -121,6 +122,40 @@ void UseShortDomainName(onnx::ModelProto& model) {
   });
 }
 
+// From kMaxOpset to kMaxLoweredOpset, ONNX added operators and types, which a
+// runtime refuses by name, and allowed what had been errors. Only these two
+// attributes could change what an older operator gives.
+absl::Status LowerOpset(onnx::ModelProto& model) {
+  const int64_t opset = StandardOpset(model);
+  if (opset <= kMaxOpset) return absl::OkStatus();
+  if (opset > kMaxLoweredOpset) {
+    return Invalid("the model has opset ", opset,
+                   ", and the newest supported is ", kMaxLoweredOpset);
+  }
+  absl::Status status;
+  ForEachNode(model, [&](onnx::NodeProto& node) {
+    if (!node.domain().empty()) return;
+    if (node.op_type() == "Range") RemoveAttribute(node, "stash_type");
+    if (node.op_type() != "SpaceToDepth") return;
+    if (const auto* mode = FindAttribute(node, "mode");
+        mode && mode->s() != "DCR") {
+      status.Update(
+          Invalid("node '", node.name(),
+                  "' (SpaceToDepth) has a mode that came after opset ",
+                  kMaxOpset, ", which nothing here can run"));
+    }
+    RemoveAttribute(node, "mode");
+  });
+  const auto lower = [](auto& body) {
+    for (onnx::OperatorSetIdProto& entry : *body.mutable_opset_import()) {
+      if (entry.domain().empty()) entry.set_version(kMaxOpset);
+    }
+  };
+  lower(model);
+  std::ranges::for_each(*model.mutable_functions(), lower);
+  return status;
+}
+
 }  // namespace
 
 absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files) {
@@ -140,10 +175,7 @@ absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files) {
         " bytes do not parse as one. Is it truncated, or in another format?");
   }
   UseShortDomainName(model);
-  if (StandardOpset(model) > kMaxOpset) {
-    return Invalid("the model has opset ", StandardOpset(model),
-                   ", and the newest supported is ", kMaxOpset);
-  }
+  RETURN_IF_ERROR(LowerOpset(model));
   // Newer IR versions only add to what opsets past kMaxOpset can use.
   model.set_ir_version(std::min(model.ir_version(), kMaxIrVersion));
   model.clear_training_info();

@@ -10,9 +10,11 @@
 
 namespace quantd {
 
-// The newest that the linked ONNX Runtime takes.
+// The newest that every ONNX Runtime from 1.24 on takes.
 inline constexpr int64_t kMaxOpset = 25;
 inline constexpr int64_t kMaxIrVersion = 13;
+// Models up to this opset are read as kMaxOpset.
+inline constexpr int64_t kMaxLoweredOpset = 28;
 
 // Parses a model and holds it to the limits. Sparse tensors come back dense.
 absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files);

@@ -7,6 +7,23 @@
 
 namespace quantd {
 
+namespace {
+
+// Under ceil_mode, runtimes drop a pool's last window if it starts in the
+// padding. ONNX infers that only from opset 22 on.
+class Schemas : public onnx::ISchemaRegistry {
+ public:
+  const onnx::OpSchema* GetSchema(const std::string& op, int opset,
+                                  const std::string& domain) const override {
+    const bool is_pool = domain.empty() && (op == "AveragePool" ||
+                                            op == "LpPool" || op == "MaxPool");
+    return onnx::OpSchemaRegistry::Schema(
+        op, is_pool ? std::max(opset, 22) : opset, domain);
+  }
+};
+
+}  // namespace
+
 ValueType ReadType(const onnx::TypeProto& proto) {
   if (!proto.has_tensor_type()) return {.container = proto.SerializeAsString()};
   ValueType type{static_cast<DType>(proto.tensor_type().elem_type())};
@@ -29,7 +46,8 @@ onnx::TypeProto TensorType(DType element, std::span<const int64_t> shape) {
 
 absl::Status InferTypes(onnx::ModelProto& model) {
   try {
-    onnx::shape_inference::InferShapes(model);
+    const Schemas schemas;
+    onnx::shape_inference::InferShapes(model, &schemas);
   } catch (const std::exception& error) {
     return Invalid("the model's types are inconsistent: ", error.what());
   }

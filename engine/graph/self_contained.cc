@@ -2,7 +2,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "common/limits.h"
+#include "engine/graph/onnx_average_pools.h"
 #include "engine/graph/onnx_parse.h"
 #include "engine/graph/onnx_tensor.h"
 #include "engine/graph/onnx_types.h"
@@ -44,18 +46,32 @@ absl::Status MoveWeightsToInputs(const ExternalData& external,
 
 }  // namespace
 
-absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files) {
+absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files,
+                                                     LargeWeights large) {
   ASSIGN_OR_RETURN(onnx::ModelProto model, ParseModel(files));
   SelfContainedModel result;
-  if (files.TotalBytes() > kLargeModelBytes) {
+  SettleAveragePools(model);
+  if (large == LargeWeights::kInputs && files.TotalBytes() > kLargeModelBytes) {
     RETURN_IF_ERROR(MoveWeightsToInputs(files.external_data, model, result));
   }
+  absl::flat_hash_set<const onnx::TensorProto*> initializers;
+  for (const onnx::TensorProto& proto : model.graph().initializer())
+    initializers.insert(&proto);
   RETURN_IF_ERROR(
       ForEachTensor(model, [&](onnx::TensorProto& proto) -> absl::Status {
         if (!IsExternal(proto)) return absl::OkStatus();
         ASSIGN_OR_RETURN(const Tensor tensor,
                          TakeTensor(proto, files.external_data));
-        WriteTensor(tensor, proto);
+        if (large == LargeWeights::kInputs ||
+            tensor.bytes().size() < kLargeTensorBytes ||
+            !initializers.contains(&proto)) {
+          WriteTensor(tensor, proto);
+          return absl::OkStatus();
+        }
+        const std::string key =
+            absl::StrCat("weights", result.files.external_data.size());
+        result.files.external_data[key] = tensor.shared_bytes();
+        WriteExternalTensor(tensor, key, 0, proto);
         return absl::OkStatus();
       }));
   UniqueNames names;
@@ -67,7 +83,7 @@ absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files) {
         "the tensors in subgraphs and attributes come to over 2 GiB; only the "
         "main graph's initializers may be that large");
   }
-  result.onnx = SharedBytes(model.SerializeAsString());
+  result.files.onnx = SharedBytes(model.SerializeAsString());
   return result;
 }
 

@@ -14,16 +14,20 @@ namespace quantd {
 
 // A user's model in a form that a runtime can load without opening any file.
 struct SelfContainedModel {
-  SharedBytes onnx;
+  ModelFiles files;
   // Initializers that were turned into inputs, to be fed on every run.
   std::vector<std::pair<std::string, Tensor>> weights;
 };
 
-// Changes nothing that the model computes, and shares no code with the
-// rewrites, so that the result can judge them. External tensors move inside,
-// or become inputs when large, which spares a copy. Repeated node names, which
-// ONNX Runtime refuses, are numbered.
-absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files);
+// What becomes of a large model's external weights. As inputs they are not
+// copied, but the runtime cannot pack or fold them, and so is slower.
+enum class LargeWeights { kInputs, kConstants };
+
+// Shares no code with the rewrites, so that the result can judge them. Small
+// external tensors move inside. Repeated node names, which ONNX Runtime
+// refuses, are numbered.
+absl::StatusOr<SelfContainedModel> MakeSelfContained(
+    const ModelFiles& files, LargeWeights large = LargeWeights::kInputs);
 
 }  // namespace quantd
 

@@ -1,7 +1,8 @@
 // Replaces each node whose inputs are all constant by its results.
 //
-// Left alone: random operators, Q/DQ (a quantized model keeps them), nodes that
-// give a graph's output, and results much larger than what they are made from.
+// That includes a QuantizeLinear of weights, as training leaves it. Left alone:
+// random operators, DequantizeLinear, nodes that give a graph's output, and
+// results much larger than what they are made from.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -18,8 +19,8 @@ namespace {
 
 constexpr auto kNeverFolded = std::to_array<std::string_view>(
     {"Bernoulli", "DequantizeLinear", "Dropout", "DynamicQuantizeLinear",
-     "Multinomial", "Optional", "QuantizeLinear", "RandomNormal",
-     "RandomNormalLike", "RandomUniform", "RandomUniformLike"});
+     "Multinomial", "Optional", "RandomNormal", "RandomNormalLike",
+     "RandomUniform", "RandomUniformLike"});
 
 // Results may have this many elements more than the inputs.
 constexpr double kMaxGrowth = 1 << 16;

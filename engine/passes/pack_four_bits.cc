@@ -1,7 +1,6 @@
 // Stores int8 weights that fit int4 two to a byte, with a Cast back to int8
 // where they are used. Runtimes fold the Cast at load time, so the weights keep
-// their integer kernels. A DQ of blocks reads int4 itself, as MatMulNBits
-// needs.
+// their integer kernels.
 #include <algorithm>
 #include <string>
 
@@ -45,10 +44,7 @@ void PackFourBits(Editor& editor) {
       value =
           editor.AddConstant(absl::StrCat(name, "_packed"), Packed(*weights));
     }
-    if (node.Is("Cast") ||
-        (node.Get<int64_t>("block_size", 0) > 0 && node.Input(2).empty())) {
-      return editor.SetInput(node, position, value);
-    }
+    if (node.Is("Cast")) return editor.SetInput(node, position, value);
     const Node& cast = editor.InsertBefore(
         node, {"Cast",
                {value},

@@ -8,13 +8,21 @@
 
 namespace quantd {
 
-// Runs all but the last two, in an order in which each finds what it needs.
-void Prepare(Model& model);
+// A plan names the layers of the rewritten model. So a rewrite that changes
+// layers comes with a version of the plan's format, and older plans go without
+// it.
+inline constexpr uint32_t kLatestRewrites = 2;
+
+// Runs the rewrites of a version, in an order in which each finds what it
+// needs. Returns the lowest version that gives the same model.
+uint32_t Prepare(Model& model, uint32_t version = kLatestRewrites);
 
 void WidenHalfPrecision(Model& model);
 void RemoveDeadCode(Model& model);
-// Returns whether it found one.
+// Each returns whether it found one.
 bool InlineConstantIfs(Model& model);
+bool UnfuseRuntimeOperators(Editor& editor);
+bool EinsumToMatMul(Editor& editor);
 
 void RemoveNoOps(Editor& editor);
 void FoldConstants(Editor& editor);
@@ -30,9 +38,12 @@ void FoldPadIntoConv(Editor& editor);
 void FoldAffineBackward(Editor& editor);
 void FoldBatchNormForward(Editor& editor);
 
-// Undoes RecognizeGelu where the model's opset has no Gelu. Run before export.
+// These run before export, and not in Prepare.
+
+// Undoes RecognizeGelu where the model's opset has no Gelu.
 void ExpandGelu(Editor& editor);
-// Needs kWideIntegerOpset. Run before export, too.
+void ShareEqualConstants(Editor& editor, bool by_transposes);
+// Needs kWideIntegerOpset.
 void PackFourBits(Editor& editor);
 
 }  // namespace quantd

@@ -2,7 +2,8 @@
 
 namespace quantd {
 
-void Prepare(Model& model) {
+uint32_t Prepare(Model& model, uint32_t version) {
+  uint32_t needed = 1;
   RemoveDeadCode(model);
   WidenHalfPrecision(model);
   do {
@@ -11,6 +12,13 @@ void Prepare(Model& model) {
   } while (InlineConstantIfs(model));
   {
     Editor editor(model);
+    if (version >= 2) {
+      const bool unfused = UnfuseRuntimeOperators(editor);
+      if (EinsumToMatMul(editor) || unfused) {
+        needed = 2;
+        FoldConstants(editor);
+      }
+    }
     RemoveNoOps(editor);
     SumToAdd(editor);
     // Before any folding, which would take a pattern's first Mul or last Add.
@@ -27,6 +35,7 @@ void Prepare(Model& model) {
     FoldBatchNormForward(editor);
   }
   RemoveDeadCode(model);
+  return needed;
 }
 
 }  // namespace quantd

@@ -209,8 +209,8 @@ class Adopter {
       return Invalid("its axis is not the one that counts output channels");
     }
     if (grid.block_size() > 0 &&
-        (IsInteger(plan) || !layer.IsDense() || !grid.has_axis() ||
-         grid.block_size() != layer.scheme.block_size)) {
+        (IsInteger(plan) || !(layer.IsDense() || layer.node->Is("Gather")) ||
+         !grid.has_axis() || grid.block_size() != layer.scheme.block_size)) {
       return Invalid("its block_size is not that of the plan's options");
     }
     const int64_t channels = ElementCount(

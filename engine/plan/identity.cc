@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/sha256.h"
-#include "engine/plan/plan_file.h"
 
 namespace quantd {
 namespace {
@@ -77,7 +76,6 @@ absl::StatusOr<WeightDigests> HashWeights(const Network& network,
 
 void Sign(const Network& network, const WeightDigests& digests,
           v1::Plan& plan) {
-  plan.set_format_version(kPlanFormatVersion);
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];
     v1::LayerPlan& decided = *plan.mutable_layers(i);

@@ -1,5 +1,7 @@
 #include "engine/plan/plan_file.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -12,7 +14,8 @@ namespace {
 
 namespace json = google::protobuf::json;
 
-constexpr size_t kMaxPlanBytes = 256 << 20;
+// How many times as long as its binary form a plan can be in JSON.
+constexpr size_t kMostGrowth = 5;
 
 // In protobuf's indented JSON, only a number in a list starts a line so.
 bool IsListedNumber(std::string_view text) {
@@ -43,6 +46,28 @@ SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
   SharedBytes file(weights.SerializeAsString());
   plan.set_refined_weights_sha256(Sha256Hex(file.view()));
   return file;
+}
+
+void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
+  const bool has_new_layers =
+      std::ranges::any_of(plan.layers(), [](const v1::LayerPlan& layer) {
+        const bool has_table_in_blocks = layer.op_type() == "Gather" &&
+                                         !layer.weights().empty() &&
+                                         layer.weights(0).block_size() > 0;
+        return layer.float_input() || has_table_in_blocks;
+      });
+  plan.set_format_version(std::max(rewrites, has_new_layers ? 2U : 1U));
+}
+
+void FitToLimit(const v1::Plan* given, v1::Plan& plan, size_t max_bytes) {
+  if (plan.ByteSizeLong() * kMostGrowth <= max_bytes) return;
+  for (int i = 0; i < plan.layers_size(); ++i) {
+    auto& grids = *plan.mutable_layers(i)->mutable_weights();
+    for (int which = 0; which < grids.size(); ++which) {
+      if (!given || given->layers(i).weights(which).scales().empty())
+        grids[which].clear_scales();
+    }
+  }
 }
 
 absl::StatusOr<SharedBytes> PlanToJson(const v1::Plan& plan) {

@@ -11,7 +11,9 @@
 
 namespace quantd {
 
-inline constexpr uint32_t kPlanFormatVersion = 1;
+// The newest. A plan is written in the lowest version that holds it.
+inline constexpr uint32_t kPlanFormatVersion = 2;
+inline constexpr size_t kMaxPlanBytes = 256 << 20;
 
 // The bytes of a v1::SavedPlan.
 struct PlanFiles {
@@ -22,6 +24,14 @@ struct PlanFiles {
 // Gives the side file, which is empty without layers, and ties the plan to it.
 SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
                                v1::Plan& plan);
+
+// `rewrites` is what Prepare returned.
+void SetFormatVersion(uint32_t rewrites, v1::Plan& plan);
+
+// If the plan might pass `max_bytes`, leaves out the weights' scales, which
+// adopting it chooses again. Those that `given` had may be a user's, and stay.
+void FitToLimit(const v1::Plan* given, v1::Plan& plan,
+                size_t max_bytes = kMaxPlanBytes);
 
 // Indented, with each list of numbers on one line.
 absl::StatusOr<SharedBytes> PlanToJson(const v1::Plan& plan);

@@ -30,11 +30,7 @@ v1::TensorPlan AnnotateWeights(const GraphIndex& index, const Layer& layer,
   if (input.channel_axis && scheme.per_channel) {
     grid.set_axis(*input.channel_axis);
   }
-  // ONNX Runtime fuses blocks in a subgraph, and then cannot find the weights.
-  if (!integer && layer.IsDense() &&
-      index.GraphOf(*layer.node) == &index.model().graph) {
-    grid.set_block_size(scheme.block_size);
-  }
+  if (!integer && layer.IsDense()) grid.set_block_size(scheme.block_size);
   const int bits = scheme.weight_bits.value_or(8);
   const bool at_risk = integer && rules.may_saturate && !scheme.IsWide() &&
                        AddsInPairs(index, layer);

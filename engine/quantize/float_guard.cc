@@ -20,15 +20,6 @@ bool IsTransparent(const Node& node) {
          node.Is("Clip");
 }
 
-bool ComesFromDequantize(const GraphIndex& index, const std::string& value) {
-  const Node* node = index.Producer(value);
-  for (int distance = 0; node && IsTransparent(*node); ++distance) {
-    if (distance == kMaxDistance) return true;
-    node = index.Producer(node->inputs[0]);
-  }
-  return node && node->Is("DequantizeLinear");
-}
-
 bool LeadsToQuantize(const GraphIndex& index, const Node* node) {
   for (int distance = 0; node && (IsTransparent(*node) || node->Is("Add"));
        ++distance) {
@@ -40,6 +31,15 @@ bool LeadsToQuantize(const GraphIndex& index, const Node* node) {
 
 }  // namespace
 
+const Node* DequantizerOf(const GraphIndex& index, const std::string& value) {
+  const Node* node = index.Producer(value);
+  for (int distance = 0; node && IsTransparent(*node); ++distance) {
+    if (distance == kMaxDistance) return node;
+    node = index.Producer(node->inputs[0]);
+  }
+  return node && node->Is("DequantizeLinear") ? node : nullptr;
+}
+
 void GuardFloatNode(Editor& editor, const Node& node) {
   // For other operators the integer kernel gives the same result, faster.
   const bool would_differ = Rules().RoleOf(node) == Role::kProduct ||
@@ -47,7 +47,7 @@ void GuardFloatNode(Editor& editor, const Node& node) {
                             node.Is("AveragePool") || node.Is("DepthToSpace") ||
                             node.Is("Resize");
   const std::string& input = node.Input(0);
-  if (would_differ && ComesFromDequantize(editor, input) &&
+  if (would_differ && DequantizerOf(editor, input) &&
       LeadsToQuantize(editor, editor.SoleConsumer(node.outputs[0]))) {
     editor.SetInput(
         node, 0,

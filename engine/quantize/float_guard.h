@@ -7,6 +7,10 @@
 
 namespace quantd {
 
+// The DQ that a runtime would move down to `value`, or null. At the end of a
+// long search, the node where it stopped.
+const Node* DequantizerOf(const GraphIndex& index, const std::string& value);
+
 // Keeps a node float in ONNX Runtime too. The runtime takes any node between a
 // DQ and a Q for a quantized one: it rounds float weights itself, per tensor
 // and saturating, or picks a kernel that the plan ruled out. A Sum of one

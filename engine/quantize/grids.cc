@@ -163,6 +163,11 @@ Bounds EndsOf(const v1::TensorPlan& grid) {
           (grid.max() - grid.zero_point()) * grid.scales(0)};
 }
 
+bool HasPackedBlocks(const v1::TensorPlan& grid) {
+  return grid.block_size() > 0 && grid.type() == v1::DATA_TYPE_INT8 &&
+         grid.max() <= 7;
+}
+
 IntegerRange UsedRange(const v1::TensorPlan& grid, Bounds clamp) {
   const auto integer = [&](float real) {
     return static_cast<int64_t>(std::clamp<double>(

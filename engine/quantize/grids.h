@@ -43,6 +43,9 @@ int BitsOf(const v1::TensorPlan& grid);
 // The reals at the grid's two ends.
 Bounds EndsOf(const v1::TensorPlan& grid);
 
+// Whether weights on this grid go to MatMulNBits: they have up to 4 bits, in
+// blocks.
+bool HasPackedBlocks(const v1::TensorPlan& grid);
 // The integers of the grid that values within `clamp` round to.
 IntegerRange UsedRange(const v1::TensorPlan& grid, Bounds clamp);
 

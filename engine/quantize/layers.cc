@@ -38,11 +38,17 @@ void DescribeStorage(const GraphIndex& index, Layer& layer) {
   }
   layer.obstacle = kNoKernel;
   // W and R of a recurrent layer are [directions, gates * hidden, inputs].
-  for (int position = 1; position <= (node.Is("ConvTranspose") ? 1 : 2);
-       ++position) {
+  std::vector<WeightInput> inputs = {{1, 1}, {2, 1}};
+  int least_rank = 3;
+  if (node.Is("ConvTranspose")) inputs = {{1, 1}};
+  if (node.domain == kRuntimeDomain) least_rank = 2;
+  if (node.IsRuntimeOperator("EmbedLayerNormalization"))
+    inputs = {{2, 0}, {3, 0}, {4, 0}};
+  for (const WeightInput& input : inputs) {
     const Tensor* weights =
-        index.Constant(node.Input(position), DType::kFloat32);
-    if (weights && weights->rank() > 2) layer.weights.push_back({position, 1});
+        index.Constant(node.Input(input.position), DType::kFloat32);
+    if (weights && weights->rank() >= least_rank)
+      layer.weights.push_back(input);
   }
 }
 

@@ -41,6 +41,8 @@ struct Layer {
   const Node* bias_add = nullptr;    // After a MatMul.
   const Node* activation = nullptr;  // Only a clamp, if it gives integers.
   bool prequantized = false;
+  // Whether another node reads its weights, or a copy. Set by Network.
+  bool shares_weights = false;
   std::string obstacle;  // Why it can never be integer. Empty if it can.
   Scheme scheme;         // The default, until a Selection has been applied.
 };

@@ -12,6 +12,7 @@ absl::StatusOr<Network> Network::Of(const Model& prepared,
   Network network{GraphIndex(prepared), OptionsOfPlan(options),
                   RulesFor(options)};
   network.layers = FindLayers(network.index, network.rules);
+  network.ties = FindTies(network.index, network.layers);
   ASSIGN_OR_RETURN(network.requested,
                    selection.Apply(network.index, network.layers));
   return network;
@@ -21,6 +22,7 @@ v1::Plan Network::Outline(const Vetoes& vetoes) const {
   v1::Plan plan = Partition(layers, rules, vetoes);
   *plan.mutable_options() = options;
   Annotate(index, layers, rules, plan);
+  for (const Tie& tie : ties) AgreeOnGrids(tie, layers, plan);
   return plan;
 }
 

@@ -8,6 +8,7 @@
 #include "engine/quantize/layers.h"
 #include "engine/quantize/partition.h"
 #include "engine/quantize/selection.h"
+#include "engine/quantize/ties.h"
 #include "quantd/v1/plan.pb.h"
 
 namespace quantd {
@@ -29,6 +30,7 @@ struct Network {
   v1::Options options;  // Those that a plan keeps.
   Rules rules;
   std::vector<Layer> layers;
+  std::vector<Tie> ties;
   Vetoes requested;  // The vetoes that the options ask for.
 };
 

@@ -41,6 +41,10 @@ class Notation {
   // Rewrites a Gemm or MatMul to round its input by that input's own extremes.
   virtual void Dynamic(const Node& product, const v1::TensorPlan& weights) = 0;
 
+  // Rewrites one whose weights have packed blocks.
+  virtual void Blocks(const Node& product, const v1::TensorPlan& grid,
+                      bool float_input) = 0;
+
   // Rewrites a Gather from a table that is stored on this grid.
   virtual void Lookup(const Node& gather, const v1::TensorPlan& grid) = 0;
 };

@@ -6,6 +6,8 @@
 #include "engine/graph/tensor_cast.h"
 #include "engine/quantize/grids.h"
 #include "engine/quantize/notation.h"
+#include "engine/quantize/packed_blocks.h"
+#include "engine/quantize/stored_weights.h"
 #include "engine/runtime/value.h"
 
 namespace quantd {
@@ -14,13 +16,6 @@ namespace {
 Tensor Filled(v1::DataType type, const Shape& shape, int64_t value) {
   return *Cast(Tensor::Of(shape, std::vector(ElementCount(shape), value)),
                static_cast<DType>(type));
-}
-
-Node ToFloat(std::vector<std::string> inputs = {}) {
-  return {"Cast",
-          std::move(inputs),
-          {},
-          {{"to", static_cast<int64_t>(DType::kFloat32)}}};
 }
 
 class QdqNotation : public Notation {
@@ -80,26 +75,18 @@ class QdqNotation : public Notation {
         .outputs[0];
   }
 
-  // Cast and Mul, since runtimes fold those at load time but not a DQ. Blocks
-  // need a DQ, which ONNX Runtime turns into MatMulNBits.
   std::string StoredWeights(const Node& reader, const Tensor& floats,
                             const v1::TensorPlan& grid) override {
-    if (grid.block_size() > 0) {
-      return editor_.ComputeBefore(
-          reader, absl::StrCat(grid.name(), "_dequantized"),
-          {"DequantizeLinear",
-           {Integers(floats, grid, {}),
-            editor_.AddConstant(
-                absl::StrCat(grid.name(), "_scale"),
-                ScalesAs(ShapeOfScales(floats.shape(), grid), grid))},
-           {},
-           {{"axis", int64_t{1 - grid.axis()}},
-            {"block_size", int64_t{grid.block_size()}}}});
-    }
-    return editor_.ComputeBefore(reader,
-                                 absl::StrCat(grid.name(), "_dequantized"),
-                                 Scaled(reader, Integers(floats, grid, {}),
-                                        Scales(grid, floats.rank())));
+    const std::string scales = Scales(grid, floats.shape());
+    return ExpandWeights(editor_, reader, Integers(floats, grid, {}),
+                         ScaleOfEachInput(reader, scales, grid, floats.shape(),
+                                          1 - grid.axis()));
+  }
+
+  void Blocks(const Node& product, const v1::TensorPlan& grid,
+              bool float_input) override {
+    Packed(*editor_.Constant(product.inputs[1]), grid)
+        .Multiply(editor_, product, float_input);
   }
 
   std::string Bias(const Node& reader, const std::string& name,
@@ -122,12 +109,8 @@ class QdqNotation : public Notation {
     const std::vector<std::string> data = RoundDynamically(editor_, product);
     Tensor integers =
         QuantizeWeights(*editor_.Constant(product.inputs[1]), weights);
-    if (product.Get<int64_t>("transB", 0) != 0) {
-      integers = Value{integers.Reshaped(
-                           {1, integers.shape()[0], integers.shape()[1]})}
-                     .ChannelsLast();
-      integers = integers.Reshaped({integers.shape()[1], integers.shape()[2]});
-    }
+    if (product.Get<int64_t>("transB", 0) != 0)
+      integers = TransposedMatrix(integers);
     const std::vector<std::string>& parameters = Parameters(weights);
     const std::string scales = editor_.ComputeBefore(
         product, absl::StrCat(product.outputs[0], "_scale"),
@@ -157,11 +140,18 @@ class QdqNotation : public Notation {
           .outputs[0];
     };
     const Tensor& table = *editor_.Constant(gather.inputs[0]);
+    if (HasPackedBlocks(grid))
+      return Packed(table, grid).LookUp(editor_, gather);
     const std::string rows = look_up(Integers(table, grid, {}));
-    const std::string scales = Scales(grid, table.rank());
-    editor_.Fuse(
-        {}, gather,
-        Scaled(gather, rows, grid.has_axis() ? look_up(scales) : scales));
+    std::string scales = Scales(grid, table.shape());
+    if (grid.has_axis())
+      scales =
+          ScaleOfEachInput(gather, look_up(scales), grid, table.shape(), -1);
+    editor_.Fuse({}, gather,
+                 {"Mul",
+                  {editor_.ComputeBefore(gather, absl::StrCat(rows, "_float"),
+                                         ToFloat({rows})),
+                   scales}});
   }
 
  private:
@@ -205,22 +195,39 @@ class QdqNotation : public Notation {
                              {grid.scales().begin(), grid.scales().end()});
   }
 
-  // A constant that broadcasts against weights of this rank.
-  std::string Scales(const v1::TensorPlan& grid, int rank) {
-    return editor_.AddConstant(
-        absl::StrCat(grid.name(), "_scale"),
-        ScalesAs(grid.has_axis()
-                     ? AlongAxis(grid.scales_size(), grid.axis(), rank)
-                     : Shape{},
-                 grid));
+  const PackedBlocks& Packed(const Tensor& floats, const v1::TensorPlan& grid) {
+    std::optional<PackedBlocks>& packed =
+        packed_[{floats.data(), grid.SerializeAsString()}];
+    if (!packed)
+      packed = PackedBlocks::Add(editor_, QuantizeWeights(floats, grid), grid);
+    return *packed;
   }
 
-  Node Scaled(const Node& reader, const std::string& integers,
-              const std::string& scales) {
-    return {"Mul",
-            {editor_.ComputeBefore(reader, absl::StrCat(integers, "_float"),
-                                   ToFloat({integers})),
-             scales}};
+  // A constant that broadcasts against the weights, unless they have blocks.
+  std::string Scales(const v1::TensorPlan& grid, const Shape& weights) {
+    Shape shape = ShapeOfScales(weights, grid);
+    if (shape.size() == 1)
+      shape =
+          AlongAxis(shape[0], grid.axis(), static_cast<int>(weights.size()));
+    return editor_.AddConstant(absl::StrCat(grid.name(), "_scale"),
+                               ScalesAs(std::move(shape), grid));
+  }
+
+  // Repeats the scale of each block along `axis`, if there are blocks.
+  std::string ScaleOfEachInput(const Node& reader, const std::string& scales,
+                               const v1::TensorPlan& grid, const Shape& weights,
+                               int64_t axis) {
+    if (grid.block_size() == 0) return scales;
+    std::vector<int32_t> blocks(weights[1 - grid.axis()]);
+    for (size_t i = 0; i < blocks.size(); ++i)
+      blocks[i] = static_cast<int32_t>(i / grid.block_size());
+    return editor_.ComputeBefore(
+        reader, absl::StrCat(scales, "_repeated"),
+        {"Gather",
+         {scales, editor_.AddConstant(absl::StrCat(grid.name(), "_blocks"),
+                                      Tensor::Vector(blocks))},
+         {},
+         {{"axis", axis}}});
   }
 
   Editor& editor_;
@@ -229,6 +236,8 @@ class QdqNotation : public Notation {
   std::map<std::tuple<const void*, std::string, std::vector<float>>,
            std::string>
       integers_;
+  std::map<std::pair<const void*, std::string>, std::optional<PackedBlocks>>
+      packed_;
 };
 
 }  // namespace

@@ -72,6 +72,13 @@ class SimulatedNotation : public Notation {
         StoredWeights(product, *editor_.Constant(product.inputs[1]), weights));
   }
 
+  // The input is rounded only where that adds next to nothing.
+  void Blocks(const Node& product, const v1::TensorPlan& grid, bool) override {
+    editor_.SetInput(
+        product, 1,
+        StoredWeights(product, *editor_.Constant(product.inputs[1]), grid));
+  }
+
   void Lookup(const Node& gather, const v1::TensorPlan& grid) override {
     editor_.SetInput(
         gather, 0,

@@ -34,6 +34,7 @@ v1::LayerPlan BestCase(const Layer& layer, const Rules& rules,
     if (stores && !layer.weights.empty() &&
         !(vetoed && veto->second.spares_weights)) {
       plan.set_precision(v1::PRECISION_WEIGHTS_ONLY);
+      plan.set_float_input(vetoed && veto->second.spares_input);
     }
   }
   return plan;

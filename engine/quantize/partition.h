@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_QUANTIZE_PARTITION_H_
 #define QUANTD_ENGINE_QUANTIZE_PARTITION_H_
 
+#include <algorithm>
 #include <map>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@ namespace quantd {
 struct Veto {
   std::string reason;
   bool spares_weights = false;  // Whether its weights stay float too.
+  bool spares_input = false;    // As LayerPlan.float_input.
 };
 using Vetoes = std::map<std::string, Veto>;  // By the layer's name.
 
@@ -26,6 +28,11 @@ inline bool IsQuantized(const v1::LayerPlan& plan) {
   return IsInteger(plan) || plan.precision() == v1::PRECISION_WEIGHTS_ONLY;
 }
 
+// Such a range covers a whole batch, so the rows of one do not run as they
+// would alone.
+inline bool HasDynamicRanges(const v1::Plan& plan) {
+  return std::ranges::any_of(plan.layers(), &v1::LayerPlan::dynamic_range);
+}
 inline void LeaveInFloat(v1::LayerPlan& layer) {
   if (IsQuantized(layer)) layer.set_precision(v1::PRECISION_FLOAT);
 }

@@ -17,6 +17,7 @@
 #include "engine/quantize/layers.h"
 #include "engine/quantize/notation.h"
 #include "engine/quantize/partition.h"
+#include "engine/quantize/stored_weights.h"
 
 namespace quantd {
 namespace {
@@ -43,14 +44,16 @@ class Realizer {
         StoreWeights(layer, plan);
       }
     }
-    if (!is_qdq_ || plan_.rules.kernels != Kernels::kOnnxRuntime) return;
+    if (!is_qdq_ || plan_.rules.kernels == Kernels::kTensorRt) return;
     // Only now is it known what is next to each layer.
     for (const Layer& layer : layers) {
       const v1::LayerPlan& plan = *plan_.layers.at(layer.node->name);
-      if (plan.precision() == v1::PRECISION_PREQUANTIZED) continue;
-      if (!IsInteger(plan)) {
+      const bool expanded = ExpandWeightsOfFloatProduct(editor_, *layer.node);
+      if (plan_.rules.kernels != Kernels::kOnnxRuntime) continue;
+      if (expanded || (!IsInteger(plan) && !layer.prequantized)) {
         GuardFloatNode(editor_, *layer.node);
-      } else if (plan.outputs().empty() && !plan.dynamic_range()) {
+      } else if (IsInteger(plan) && plan.outputs().empty() &&
+                 !plan.dynamic_range()) {
         const auto grid = plan_.activations.find(layer.output());
         GuardFloatOutput(
             editor_, layer,
@@ -162,6 +165,8 @@ class Realizer {
   void StoreWeights(const Layer& layer, const v1::LayerPlan& plan) {
     const Node& node = *layer.node;
     if (node.Is("Gather")) return notation_->Lookup(node, plan.weights(0));
+    if (HasPackedBlocks(plan.weights(0)))
+      return notation_->Blocks(node, plan.weights(0), plan.float_input());
     for (int i = 0; i < plan.weights_size(); ++i) {
       const int position = layer.weights[i].position;
       editor_.SetInput(
@@ -191,6 +196,9 @@ void FinishForDelivery(const v1::Options& options, Model& realized) {
   RemoveDeadCode(realized);
   Editor editor(realized);
   ExpandGelu(editor);
+  // TensorRT takes int8 tensors from nothing but Q, DQ and initializers.
+  ShareEqualConstants(editor, /*by_transposes=*/RulesFor(options).kernels !=
+                                  Kernels::kTensorRt);
   if (PacksFourBits(options)) PackFourBits(editor);
 }
 

@@ -80,6 +80,10 @@ constexpr auto kRoles = std::to_array<OperatorRoles>({
 }  // namespace
 
 Role Rules::RoleOf(const Node& node) const {
+  if (node.IsRuntimeOperator("Attention") ||
+      node.IsRuntimeOperator("EmbedLayerNormalization")) {
+    return kernels == Kernels::kOnnxRuntime ? kStorage : kFloat;
+  }
   const auto found = std::ranges::find_if(
       kRoles, [&](const OperatorRoles& entry) { return node.Is(entry.op); });
   return found == kRoles.end() ? kFloat

@@ -8,9 +8,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
+#include "engine/graph/match.h"
 #include "engine/graph/operator_names.h"
 #include "engine/invalid.h"
 #include "engine/option_fields.h"
+#include "engine/runtime/conv_geometry.h"
 
 namespace quantd {
 namespace {
@@ -71,10 +73,6 @@ bool SetsActivations(const v1::Options& options) {
   return options.has_nbit_input() || options.has_dtype_input() ||
          options.has_symmetric() || options.has_calibrate_mode() ||
          options.has_global_scale() || options.has_percentile();
-}
-
-bool IsMatrixProduct(const Node& node) {
-  return node.Is("Gemm") || node.Is("MatMul");
 }
 
 // Prepare turns some MatMul nodes into Gemm, so one name covers both.
@@ -236,6 +234,12 @@ absl::StatusOr<Vetoes> Selection::Apply(const GraphIndex& index,
         RulesFor(options_).kernels == Kernels::kOnnxRuntime) {
       vetoes.try_emplace(layer.node->name,
                          "the runtime's kernel for it takes uint8 alone");
+    }
+    if ((layer.node->Is("AveragePool") || layer.node->Is("MaxPool")) &&
+        HasDisputedPadding(*layer.node,
+                           layer.node->Get("kernel_shape", Shape()))) {
+      vetoes.try_emplace(layer.node->name,
+                         "integer kernels would start its windows elsewhere");
     }
   }
   return vetoes;

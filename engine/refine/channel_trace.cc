@@ -121,7 +121,7 @@ class Tracer {
     const Shape shape = values.at(layer.output()).shape();
     const int rank = static_cast<int>(shape.size());
     const std::optional<Linear> linear = Linear::Match(index_, node);
-    if (linear ? SharesWeights(index_, node) : !node.Is("LayerNormalization")) {
+    if (linear ? layer.shares_weights : !node.Is("LayerNormalization")) {
       return false;
     }
     const ChannelMap* read = MapOf(node.inputs[0]);

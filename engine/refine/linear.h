@@ -37,11 +37,6 @@ struct Linear {
   int64_t channel_stride = 0;
 };
 
-// Such weights are not refined, as each layer would then need its own copy.
-inline bool SharesWeights(const GraphIndex& index, const Node& node) {
-  return index.Consumers(node.inputs[1]).size() > 1;
-}
-
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_REFINE_LINEAR_H_

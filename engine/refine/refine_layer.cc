@@ -77,8 +77,9 @@ absl::StatusOr<std::optional<v1::RefinedLayer>> RefineLayer(
   const v1::LayerPlan& decided = *plan.layers.at(node.name);
   const Linear linear = *Linear::Match(network.index, node);
   const Effort effort = EffortFor(network.options);
-  const bool rounds = network.options.adaptive_rounding() &&
-                      !SharesWeights(network.index, node);
+  // Each layer would need its own copy of shared weights.
+  const bool rounds =
+      network.options.adaptive_rounding() && !layer.shares_weights;
   const bool corrects = network.options.bias_correction() &&
                         (layer.bias_add || !node.Is("MatMul"));
   if (!rounds && !corrects) return std::nullopt;

@@ -5,8 +5,10 @@
 #include <optional>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/evaluate/latency.h"
 #include "engine/evaluate/output_probe.h"
+#include "engine/refine/block_inputs.h"
 #include "engine/refine/effort.h"
 #include "engine/refine/raise.h"
 #include "engine/refine/range_search.h"
@@ -26,6 +28,8 @@ constexpr int kMaxGoalRounds = 2;
 constexpr size_t kGlanceSamples = 8;
 constexpr double kGlanceMarginDb = 6;
 constexpr size_t kMaxDropSamples = 512;
+// With fewer, the report warns that the search may have chosen by chance.
+constexpr size_t kEnoughSearchSamples = 8;
 
 class Refiner {
  public:
@@ -72,6 +76,10 @@ class Refiner {
           screen.VetoRuined(precision, draft_.plan, draft_.vetoes));
       if (vetoed) draft_.Replan(network_, statistics_);
     }
+    ASSIGN_OR_RETURN(
+        const bool spared,
+        SpareBlockInputs(subject_, draft_.plan, AnySamples(), draft_.vetoes));
+    if (spared) draft_.Replan(network_, statistics_);
     draft_.own_errors = screen.errors();
     return absl::OkStatus();
   }
@@ -135,11 +143,35 @@ class Refiner {
 
   // Samples that the weights were not fitted to, as far as there are any.
   SampleSet ProbeSamples() const {
-    if (options_.has_max_drop()) return samples_.First(kMaxDropSamples);
-    return (samples_.size() - walked_ >= kGlanceSamples / 2
-                ? samples_.After(walked_)
-                : samples_)
-        .First(effort_.probe_samples);
+    const SampleSet unused = samples_.size() - walked_ >= kGlanceSamples / 2
+                                 ? samples_.After(walked_)
+                                 : samples_;
+    const SampleSet chosen = options_.has_max_drop()
+                                 ? samples_.First(kMaxDropSamples)
+                                 : unused.First(effort_.probe_samples);
+    return HasDynamicRanges(draft_.plan) ? chosen.Rebatched() : chosen;
+  }
+
+  bool HasBudget() const {
+    return options_.has_max_drop() || options_.min_sqnr() > kRuinedSqnrDb;
+  }
+
+  // A budget gets every sample, whatever that costs.
+  absl::StatusOr<OutputProbe> RecordProbe() {
+    const SampleSet samples = ProbeSamples();
+    ASSIGN_OR_RETURN(OutputProbe probe,
+                     OutputProbe::Record(
+                         subject_, samples,
+                         HasBudget() ? samples.size() : kEnoughSearchSamples));
+    const size_t count = samples.First(probe.size()).CountRows();
+    job_.report.mutable_refinement()->set_search_samples(count);
+    if (count < kEnoughSearchSamples) {
+      job_.report.add_warnings(absl::StrCat(
+          "The search for layers to move toward float had only ", count,
+          " samples to try its plans on, so it may have chosen by chance. "
+          "Calibrate on more."));
+    }
+    return probe;
   }
 
   absl::StatusOr<Outcome> Try(const OutputProbe& probe) const {
@@ -148,17 +180,19 @@ class Refiner {
   }
 
   // How much less noise the requirements need, in dB.
-  double Shortfall(const Outcome& outcome) const {
+  absl::StatusOr<double> Shortfall(const Outcome& outcome) const {
     double shortfall = 0;
     if (options_.min_sqnr() > kRuinedSqnrDb) {
       shortfall = options_.min_sqnr() -
                   outcome.CautiousSqnrDb(job_.data.evaluation.size());
     }
+    if (!options_.has_max_drop()) return shortfall;
+    ASSIGN_OR_RETURN(const std::optional<Drop> drop, DropOf(outcome.tallies));
     // Answers change about in proportion to the noise's amplitude.
-    if (options_.has_max_drop() && outcome.drop > options_.max_drop()) {
+    if (drop && drop->points > options_.max_drop()) {
       shortfall = std::max(
           shortfall,
-          std::clamp(20 * std::log10(outcome.drop / options_.max_drop()), 2.0,
+          std::clamp(20 * std::log10(drop->points / options_.max_drop()), 2.0,
                      6.0));
     }
     return shortfall;
@@ -172,7 +206,7 @@ class Refiner {
     if (aim == 0) return true;
     ASSIGN_OR_RETURN(
         const OutputProbe glance,
-        OutputProbe::Record(subject_, ProbeSamples().First(kGlanceSamples)));
+        OutputProbe::Record(subject_, ProbeSamples().First(kGlanceSamples), 0));
     ASSIGN_OR_RETURN(const Outcome outcome, Try(glance));
     return outcome.sqnr_db >= aim + kGlanceMarginDb;
   }
@@ -185,12 +219,12 @@ class Refiner {
     // Layers that the screen has moved count toward the quarter.
     const size_t all =
         CountProducts(network_, network_.Outline(network_.requested));
-    ASSIGN_OR_RETURN(const OutputProbe probe,
-                     OutputProbe::Record(subject_, ProbeSamples()));
+    ASSIGN_OR_RETURN(const OutputProbe probe, RecordProbe());
     std::optional<Raiser> raiser;
     for (int round = 0; round < kMaxRounds; ++round) {
       ASSIGN_OR_RETURN(const Outcome outcome, Try(probe));
-      Raiser::Aim aim{Shortfall(outcome), 1, 0,
+      ASSIGN_OR_RETURN(const double shortfall, Shortfall(outcome));
+      Raiser::Aim aim{shortfall, 1, 0,
                       "it was moved toward float to meet the requirements"};
       if (aim.gain_db <= 0) {
         aim = {

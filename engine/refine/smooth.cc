@@ -29,7 +29,7 @@ SmoothingSites FindSmoothingSites(const Network& network,
         network.index.GraphOf(node) == &network.model().graph &&
         !trace.tensors.contains(node.inputs[0]) &&
         Linear::Match(network.index, node) &&
-        !SharesWeights(network.index, node)) {
+        !network.layers[i].shares_weights) {
       sites[node.inputs[0]].push_back(i);
     }
   }

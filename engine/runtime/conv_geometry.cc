@@ -52,6 +52,19 @@ absl::StatusOr<Geometry> GeometryOf(const Node& node, const Shape& input,
   return geometry;
 }
 
+bool HasDisputedPadding(const Node& node, std::span<const int64_t> window) {
+  if (!node.Get<std::string>("auto_pad", "").starts_with("SAME")) return false;
+  const auto strides = node.Get("strides", Shape());
+  const auto dilations = node.Get("dilations", Shape(window.size(), 1));
+  for (size_t axis = 0;
+       axis < std::min({window.size(), strides.size(), dilations.size()});
+       ++axis) {
+    // One element to spare is dropped at the end by all of them.
+    if (strides[axis] > ((window[axis] - 1) * dilations[axis]) + 2) return true;
+  }
+  return false;
+}
+
 bool IsDepthwise(const Node& node, const Shape& weights) {
   const auto groups = node.Get<int64_t>("group", 1);
   return node.Is("Conv") && groups > 1 && weights[0] == groups &&

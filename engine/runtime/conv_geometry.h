@@ -18,6 +18,11 @@ struct Geometry {
 absl::StatusOr<Geometry> GeometryOf(const Node& node, const Shape& input,
                                     const Shape& weights);
 
+// Whether SAME padding could be less than none, since a stride is well above
+// the window. Runtimes then differ in where windows start, even between
+// operators.
+bool HasDisputedPadding(const Node& node, std::span<const int64_t> window);
+
 // Whether each channel has a kernel of its own. Integer kernels for that
 // multiply in 16 bits and add in 32, so they never saturate.
 bool IsDepthwise(const Node& node, const Shape& weights);

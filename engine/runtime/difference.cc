@@ -82,12 +82,12 @@ Difference CompareExactly(const Tensor& expected, const Tensor& actual) {
   const std::vector<std::string> wanted = ElementsOf(expected);
   const std::vector<std::string> got = ElementsOf(actual);
   Difference sums;
-  sums.rows = sums.compared = std::max(std::ssize(wanted), std::ssize(got));
+  sums.exact = sums.mismatches = sums.compared =
+      std::max(std::ssize(wanted), std::ssize(got));
   for (size_t i = 0; i < std::min(wanted.size(), got.size()); ++i) {
-    sums.agreeing_rows += wanted[i] == got[i] ? 1 : 0;
+    sums.mismatches -= wanted[i] == got[i] ? 1 : 0;
   }
-  sums.mismatches = sums.rows - sums.agreeing_rows;
-  sums.signal = sums.actual_power = static_cast<double>(sums.rows);
+  sums.signal = sums.actual_power = static_cast<double>(sums.exact);
   sums.noise = static_cast<double>(sums.mismatches);
   const auto left = Cast(expected, DType::kFloat64);
   const auto right = Cast(actual, DType::kFloat64);
@@ -99,12 +99,6 @@ Difference CompareExactly(const Tensor& expected, const Tensor& actual) {
   return sums;
 }
 
-// Short integers are measurements, such as pixels or sound. Longer ones are
-// classes or indices, for which a near miss is no better than a far one.
-bool IsMeasurement(DType type) {
-  return IsFloat(type) || (IsInteger(type) && BitWidth(type) <= 16);
-}
-
 Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
   Difference sums;
   if (IsMeasurement(expected.type()) && IsMeasurement(actual.type())) {
@@ -113,12 +107,6 @@ Difference CompareTensors(const Tensor& expected, const Tensor& actual) {
             ? CompareFloats(expected.values<float>(), actual.values<float>())
             : CompareNumbers(Cast(expected, DType::kFloat64)->values<double>(),
                              Cast(actual, DType::kFloat64)->values<double>());
-    const std::vector<int64_t> wanted = TopClasses(expected);
-    const std::vector<int64_t> got = TopClasses(actual);
-    sums.rows = std::ssize(wanted);
-    for (size_t row = 0; row < std::min(wanted.size(), got.size()); ++row) {
-      sums.agreeing_rows += wanted[row] == got[row] ? 1 : 0;
-    }
   } else {
     sums = CompareExactly(expected, actual);
   }
@@ -138,8 +126,7 @@ Difference& Difference::operator+=(const Difference& other) {
   broken += other.broken;
   mismatches += other.mismatches;
   shape_mismatches += other.shape_mismatches;
-  rows += other.rows;
-  agreeing_rows += other.agreeing_rows;
+  exact += other.exact;
   return *this;
 }
 
@@ -198,25 +185,8 @@ bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,
       });
 }
 
-int64_t ClassCount(const Tensor& scores) {
-  // The first of several axes counts samples, however many there are.
-  for (int axis = scores.rank() - 1;
-       axis >= std::min(1, scores.rank() - 1) && axis >= 0; --axis) {
-    if (scores.shape()[axis] != 1) return scores.shape()[axis];
-  }
-  return 1;
-}
-
-std::vector<int64_t> TopClasses(const Tensor& scores) {
-  const int64_t classes = ClassCount(scores);
-  std::vector<int64_t> picked;
-  if (classes < 2 || !IsMeasurement(scores.type())) return picked;
-  const Tensor numbers = *Cast(scores, DType::kFloat32);
-  for (int64_t start = 0; start < numbers.size(); start += classes) {
-    const auto row = numbers.values<float>().subspan(start, classes);
-    picked.push_back(std::ranges::max_element(row) - row.begin());
-  }
-  return picked;
+bool IsMeasurement(DType type) {
+  return IsFloat(type) || (IsInteger(type) && BitWidth(type) <= 16);
 }
 
 }  // namespace quantd

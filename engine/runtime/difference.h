@@ -27,10 +27,9 @@ struct Difference {
   int64_t compared = 0;
   int64_t undefined = 0;   // Elements left out because NaN was expected.
   int64_t broken = 0;      // Elements that are not finite where they should be.
-  int64_t mismatches = 0;  // Classes, indices or strings that differ.
+  int64_t exact = 0;       // Classes, indices or strings.
+  int64_t mismatches = 0;  // Those of them that differ.
   int64_t shape_mismatches = 0;
-  int64_t rows = 0;
-  int64_t agreeing_rows = 0;
 };
 
 // Adds up two maps of differences, or of any other sums.
@@ -45,7 +44,7 @@ void AddEach(const Map& more, Map& total) {
 Difference Compare(std::span<const Tensor> expected,
                    std::span<const Tensor> actual);
 
-// The same for two float32 values inside a model, without the rows.
+// The same for two float32 values inside a model.
 Difference Compare(const Value& expected, const Value& actual);
 
 // TVM's check: whether shapes and types agree, integers are equal, and floats
@@ -53,11 +52,9 @@ Difference Compare(const Value& expected, const Value& actual);
 bool AllClose(std::span<const Tensor> expected, std::span<const Tensor> actual,
               double atol, double rtol);
 
-// The classes that a tensor of scores picks: where each row along its last axis
-// longer than 1 is largest. Empty if it has no such rows.
-std::vector<int64_t> TopClasses(const Tensor& scores);
-// The length of those rows, or 1.
-int64_t ClassCount(const Tensor& scores);
+// Short integers are measurements, such as pixels or sound. Longer ones are
+// classes or indices, for which a near miss is no better than a far one.
+bool IsMeasurement(DType type);
 
 }  // namespace quantd
 

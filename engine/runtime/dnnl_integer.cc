@@ -13,6 +13,7 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/runtime/conv_geometry.h"
 #include "engine/runtime/dnnl_kernels.h"
 
 namespace quantd {
@@ -159,6 +160,10 @@ std::unique_ptr<Kernel> MakeIntegerKernel(const GraphIndex& index,
                                           std::unique_ptr<Kernel> fallback) {
   const Tensor* weights = index.Constant(node.Input(1));
   if (!node.Is("MatMulInteger") && (!node.Is("ConvInteger") || !weights)) {
+    return fallback;
+  }
+  if (weights && weights->rank() > 2 &&
+      HasDisputedPadding(node, std::span(weights->shape()).subspan(2))) {
     return fallback;
   }
   const std::optional<int32_t> data_zero = ZeroPoint(index, node.Input(2));

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "engine/graph/tensor_cast.h"
+#include "engine/runtime/conv_geometry.h"
 
 namespace quantd {
 namespace {
@@ -102,7 +103,9 @@ bool IsSupported(const FusedLayer& layer) {
   }
   if (node.Is("Conv")) {
     return layer.weights && layer.weights->rank() >= 3 &&
-           layer.weights->rank() <= 5;
+           layer.weights->rank() <= 5 &&
+           !HasDisputedPadding(node,
+                               std::span(layer.weights->shape()).subspan(2));
   }
   return node.Get<int64_t>("transA", 0) == 0 && node.Get("alpha", 1.0F) == 1 &&
          node.Get("beta", 1.0F) == 1 &&

@@ -85,18 +85,20 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
     quantized |= node.Is("DequantizeLinear");
   });
   absl::StatusOr<StockModel> model =
-      Load({contained.onnx}, imported,
+      Load(contained.files, imported,
            quantized ? Mode::kAsWritten : Mode::kStock, /*list_nodes=*/false);
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
   if (!model.ok()) {
-    model = Load({contained.onnx}, imported, Mode::kAsWritten,
+    model = Load(contained.files, imported, Mode::kAsWritten,
                  /*list_nodes=*/false);
   }
   if (!model.ok()) {
     return ExplainLoadFailure(model.status().message(), imported);
   }
   model->Feed(contained);
+  if (IsOptimized(imported) && (quantized || !contained.weights.empty()))
+    model->files_to_time_ = files;
   return model;
 }
 
@@ -120,19 +122,35 @@ absl::StatusOr<StockModel> StockModel::LoadCandidate(const ModelFiles& files,
   ASSIGN_OR_RETURN(const SelfContainedModel contained,
                    MakeSelfContained(files));
   absl::StatusOr<StockModel> model =
-      Load({contained.onnx}, imported, Mode::kStock, /*list_nodes=*/true);
+      Load(contained.files, imported, Mode::kStock, /*list_nodes=*/true);
   if (!model.ok()) {
     return ExplainLoadFailure(model.status().message(), imported);
   }
   std::ranges::transform(reference.graph.inputs, model->input_names_.begin(),
                          &Port::name);
   model->Feed(contained);
+  if (IsOptimized(imported) && !contained.weights.empty())
+    model->files_to_time_ = files;
   const std::vector<Port>& outputs = imported.graph.outputs;
   for (const Port& output : reference.graph.outputs) {
     model->output_order_.push_back(
         std::ranges::find(outputs, output.name, &Port::name) - outputs.begin());
   }
   return model;
+}
+
+absl::StatusOr<StockModel> StockModel::ForTiming() const {
+  StockModel timed = *this;
+  if (!files_to_time_) return timed;
+  ASSIGN_OR_RETURN(
+      const SelfContainedModel contained,
+      MakeSelfContained(*files_to_time_, LargeWeights::kConstants));
+  ASSIGN_OR_RETURN(timed.session_,
+                   OrtSession::Load(contained.files, Mode::kStock));
+  timed.input_names_.resize(input_names_.size() - weights_.size());
+  timed.weights_.clear();
+  timed.files_to_time_.reset();
+  return timed;
 }
 
 absl::StatusOr<Outputs> StockModel::Run(std::vector<Value> inputs) const {

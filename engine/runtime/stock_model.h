@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_RUNTIME_STOCK_MODEL_H_
 #define QUANTD_ENGINE_RUNTIME_STOCK_MODEL_H_
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -42,6 +43,14 @@ class StockModel {
 
   absl::StatusOr<Outputs> Run(std::vector<Value> inputs) const;
 
+  // A user's model may be loaded in a way that saves memory or is more exact,
+  // but is slower. This gives it as the user would load it.
+  absl::StatusOr<StockModel> ForTiming() const;
+  // The bytes that ForTiming has to load again.
+  uint64_t BytesToTime() const {
+    return files_to_time_ ? files_to_time_->TotalBytes() : 0;
+  }
+
   // The nodes that the runtime made of a delivered model or a candidate. Empty
   // if it fused nothing, or if the model is too large to ask.
   const std::vector<Node>& optimized_nodes() const { return optimized_nodes_; }
@@ -60,6 +69,7 @@ class StockModel {
   std::vector<Value> weights_;  // Fed after the inputs.
   std::vector<size_t> output_order_;
   std::vector<Node> optimized_nodes_;
+  std::optional<ModelFiles> files_to_time_;
   bool is_delivered_ = false;
 };
 

@@ -44,6 +44,12 @@ Tensor Transposed(const Tensor& source, int64_t rows, Shape shape) {
 
 }  // namespace
 
+Tensor TransposedMatrix(const Tensor& matrix) {
+  const int64_t rows = matrix.shape()[0];
+  const int64_t columns = matrix.shape()[1];
+  return Transposed(matrix.Reshaped({1, rows, columns}), rows, {columns, rows});
+}
+
 Shape Value::shape() const {
   Shape shape = tensor.shape();
   if (channels_last) {

@@ -28,6 +28,9 @@ struct Value {
   std::shared_ptr<OrtValue> container;
 };
 
+// A matrix of 1- or 4-byte elements, with its axes swapped.
+Tensor TransposedMatrix(const Tensor& matrix);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_RUNTIME_VALUE_H_

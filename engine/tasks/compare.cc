@@ -99,8 +99,16 @@ absl::StatusOr<v1::Report> CompareModels(
   DescribeJob(data, /*calibrated=*/false, report);
 
   clock.Begin(v1::STAGE_EVALUATE);
-  RETURN_IF_ERROR(CheckOutputs(reference, candidate, graph.outputs,
-                               data.evaluation, runner, report));
+  bool has_dynamic_ranges = false;
+  ForEachNode(second.model.graph, [&](const Node& node) {
+    has_dynamic_ranges |= node.op.starts_with("DynamicQuantize");
+  });
+  ASSIGN_OR_RETURN(
+      const std::optional<Drop> drop,
+      CheckOutputs(
+          reference, candidate, graph.outputs, FindClassAxes(first.model),
+          has_dynamic_ranges ? data.evaluation.Rebatched() : data.evaluation,
+          runner, report));
   RETURN_IF_ERROR(
       MeasureLatency(reference, candidate, data.evaluation, report));
   AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
@@ -111,7 +119,7 @@ absl::StatusOr<v1::Report> CompareModels(
   report.set_model_name(request.candidate().name());
   report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
   report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
-  *report.mutable_verdict() = Judge(report);
+  *report.mutable_verdict() = Judge(report, drop);
   return report;
 }
 

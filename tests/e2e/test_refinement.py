@@ -25,7 +25,7 @@ from graphs import (
     weights,
 )
 from graphs import PRODUCTS_OF_SMALL_RESNET as PRODUCTS
-from harness import running_server, sqnr_db
+from harness import infer, running_server, sqnr_db
 
 PLAIN = ("--preset", "fast", "--no-fallback", "--min-sqnr", "off")
 UNEVEN = np.geomspace(1, 1 / 50, 8, dtype=np.float32)
@@ -279,8 +279,9 @@ def test_max_drop_counts_changed_answers_or_lost_accuracy(quantctl, server):
     assert read_report()["outputs"][0]["top1_agreement"] >= 0.92
 
     onnx.save(small_resnet(), "model.onnx")
-    np.save("labels.npy", np.arange(96) % 10)
-    quantctl.run(save_batches("data", draw(small_resnet(), 48, 1)), *flags, "--labels", "labels.npy", "--max-drop", "0")
+    batches = draw(small_resnet(), 48, 1)
+    np.save("labels.npy", np.concatenate([infer("model.onnx", **batch).argmax(1) for batch in batches]))
+    quantctl.run(save_batches("data", batches), *flags, "--labels", "labels.npy", "--max-drop", "10")
     assert "accuracy is down" in read_report()["verdict"]["summary"]
 
 

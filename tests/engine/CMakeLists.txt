@@ -9,7 +9,7 @@ target_precompile_headers(engine_test_support REUSE_FROM test_headers)
 quantd_add_test(
   engine_test
   SOURCES calibrate_test.cc executor_test.cc folding_test.cc import_test.cc
-          onnx_node_test.cc random_graph_test.cc recognition_test.cc scans_test.cc
+          large_model_test.cc onnx_node_test.cc random_graph_test.cc recognition_test.cc scans_test.cc
           tune_latency_test.cc
   LIBRARIES engine_test_support ONNX::onnx hwy::hwy)
 # The node tests come with the onnx Python package.
