@@ -20,4 +20,6 @@ ENV QUANTD_LISTEN=0.0.0.0:50051 \
     QUANTD_HEALTH_LISTEN=0.0.0.0:50052 \
     QUANTD_METRICS_LISTEN=0.0.0.0:9464 \
     QUANTD_DATA_DIR=/var/lib/quantd
+# That port opens last, when quantd is ready, and asks for no token.
+HEALTHCHECK --interval=10s CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/${QUANTD_HEALTH_LISTEN##*:}"]
 ENTRYPOINT ["quantd"]

@@ -9,7 +9,9 @@ dependencies:
   - libabseil=20260526.*
   - libonnx=1.22.*
   - onednn=3.13.*=omp_*
-  - onnxruntime-cpp=1.24.*=*_cpu
+  # Only its CPU provider is used, which needs no CUDA library. Without a driver,
+  # installers take this build under CONDA_OVERRIDE_CUDA=12.9, as `./dev` sets it.
+  - onnxruntime-cpp=1.26.*=*_cuda129
   - prometheus-cpp=1.3.*
   - openssl=3.*
   - libzip=1.*
@@ -26,6 +28,7 @@ dependencies:
   # Build
   - cxx-compiler=2.*
   - gxx=15.*
+  - binutils=2.*
   - cmake=4.*
   - ninja=1.*
   - ccache=4.*

@@ -3,8 +3,7 @@
 cmake_minimum_required(VERSION 3.28...4.3)
 
 set(programs ${BUILD_DIR}/bin/quantd ${BUILD_DIR}/bin/quantctl)
-cmake_host_system_information(RESULT machine QUERY OS_PLATFORM)
-set(CMAKE_OBJDUMP ${ENV_DIR}/bin/${machine}-conda-linux-gnu-objdump)
+set(CMAKE_OBJDUMP ${ENV_DIR}/bin/objdump)
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${programs}
      RESOLVED_DEPENDENCIES_VAR libraries)
 

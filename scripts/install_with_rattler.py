@@ -11,7 +11,9 @@ import rattler
 async def install(prefix: Path, packages: list[str]) -> None:
     # Strict parsing refuses conda's own `cmake=4.*`.
     specs = [rattler.MatchSpec(package, strict=False) for package in packages]
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    # As the other installers do, it heeds CONDA_OVERRIDE_CUDA.
+    machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 

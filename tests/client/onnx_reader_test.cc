@@ -121,6 +121,69 @@ TEST(OnnxReaderTest, TheFolderOfALinkedModelIsTheLinks) {
       ElementsAre(Pair("./alias", weights)));
 }
 
+// Laid out as the Hugging Face cache, with the model in a snapshot's subfolder.
+class CachedModelTest : public ::testing::Test {
+ protected:
+  // Both paths are within the scratch folder.
+  void Link(const fs::path& link, const fs::path& target) {
+    const fs::path path = scratch_.path() / link;
+    fs::create_directories(path.parent_path());
+    fs::remove(path);
+    fs::create_symlink(target.lexically_relative(link.parent_path()), path);
+  }
+
+  absl::StatusOr<LocalModel> Read(const fs::path& model,
+                                  const fs::path& weights) {
+    const fs::path folder = "hub/repo/snapshots/9f/onnx";
+    Link(folder / "m.onnx", model);
+    Link(folder / "sub/weights", weights);
+    return ReadLocalModel(scratch_.path() / folder / "m.onnx");
+  }
+
+  const ScratchFolder scratch_;
+  const std::string model_ = ModelWithWeightsAt("sub/weights");
+};
+
+TEST_F(CachedModelTest, FollowsALinkToTheModelsOwnBlobs) {
+  scratch_.Write("hub/repo/blobs/1", model_);
+  const fs::path weights = scratch_.Write("hub/repo/blobs/2");
+  EXPECT_THAT(Must(Read("hub/repo/blobs/1", "hub/repo/blobs/2")).external_files,
+              ElementsAre(Pair("sub/weights", weights)));
+}
+
+TEST_F(CachedModelTest, FollowsLinksToSharedBlobsOnlyInACache) {
+  scratch_.Write("hub/blobs/aa/aa1", model_);
+  const fs::path weights = scratch_.Write("hub/blobs/bb/bb2");
+  Link("hub/repo/blobs/1", "hub/blobs/aa/aa1");
+  Link("hub/repo/blobs/2", "hub/blobs/bb/bb2");
+  EXPECT_THAT(Read("hub/repo/blobs/1", "hub/repo/blobs/2"),
+              IsRefused("a link that leaves"));
+  scratch_.Write("hub/blobs/.huggingface-shared-blobs");
+  EXPECT_THAT(Must(Read("hub/repo/blobs/1", "hub/repo/blobs/2")).external_files,
+              ElementsAre(Pair("sub/weights", weights)));
+}
+
+TEST_F(CachedModelTest, RefusesLinksToAnywhereElse) {
+  scratch_.Write("hub/repo/blobs/1", model_);
+  scratch_.Write("hub/blobs/.huggingface-shared-blobs");
+  for (const char* other : {"token", "hub/other/blobs/2", "hub/repo/refs/main",
+                            "hub/repo/blobs/below/2"}) {
+    scratch_.Write(other);
+    EXPECT_THAT(Read("hub/repo/blobs/1", other), IsRefused("that leaves"));
+    Link("hub/repo/blobs/2", other);
+    EXPECT_THAT(Read("hub/repo/blobs/1", "hub/repo/blobs/2"),
+                IsRefused("that leaves"));
+  }
+}
+
+TEST_F(CachedModelTest, TheModelMustBeAmongTheBlobsToo) {
+  scratch_.Write("downloads/1", model_);
+  for (const char* other : {"downloads/2", "hub/repo/blobs/2"}) {
+    scratch_.Write(other);
+    EXPECT_THAT(Read("downloads/1", other), IsRefused("a link that leaves"));
+  }
+}
+
 TEST(OnnxReaderTest, SaysWhatAFileIsInstead) {
   const ScratchFolder scratch;
   EXPECT_THAT(ReadLocalModel(scratch.Write("a", "version https://git-lfs...")),

@@ -15,10 +15,8 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("QUANTD_BUILD_DIR", REPOSITORY / "build")).resolve() / "bin"
-unsanitized = pytest.mark.skipif(
-    "QUANTD_SANITIZE:BOOL=ON" in (BIN.parent / "CMakeCache.txt").read_text(),
-    reason="AddressSanitizer holds on to freed memory, and needs its settings in the environment",
-)
+ENVIRONMENT = Path(os.environ.get("QUANTD_ENV_DIR", REPOSITORY / ".env")).resolve()
+unsanitized = pytest.mark.unsanitized
 PATIENCE = 120  # Seconds after which something is taken to hang.
 
 

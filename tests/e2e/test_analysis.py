@@ -155,7 +155,8 @@ def test_compare_explains_another_tools_model(quantctl, layout):
     assert report["outputs"][0]["sqnr_db"] == pytest.approx(sqnr_db(expected, actual), abs=0.5)
     convs = [row for row in report["layers"] if row["op_type"].endswith("Conv")]
     assert [(row["precision"], row["runtime_fused"]) for row in convs] == [(INT8, True)] * 3
-    assert all(20 < row["sqnr_db"] < 60 for row in convs if layout == quantization.QuantFormat.QDQ)
+    # QOperator keeps no float tensor between its layers to compare.
+    assert [20 < row.get("sqnr_db", 0) < 60 for row in convs] == [layout == quantization.QuantFormat.QDQ] * 3
     assert named(report["layers"], "y")["precision"] == FLOAT
     assert report["sizes"]["quantized_bytes"] == Path("other.onnx").stat().st_size
 

@@ -1,19 +1,15 @@
 """The alert rules and the dashboard, against a real server and a real Prometheus."""
 
-import contextlib
 import json
 import re
 import shutil
 import subprocess
-import urllib.parse
-import urllib.request
 
 import pytest
 import yaml
-from harness import PATIENCE, REPOSITORY, wait_until
-from service import free_port
+from harness import REPOSITORY, wait_until
+from monitoring import PROMETHEUS, running_prometheus
 
-PROMETHEUS = REPOSITORY / "deploy" / "prometheus"
 (GROUP,) = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"]
 PANELS = json.loads((REPOSITORY / "deploy" / "grafana" / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
@@ -24,40 +20,13 @@ def test_each_metric_and_label_that_is_named_exists(site):
     node.api.quantize("echo")
     series = [line for line in node.scrape() if not line.startswith("#")]
     for query in QUERIES + [rule["expr"] for rule in GROUP["rules"]]:
-        for name, label, values in re.findall(r'(quantd_\w+)(?:\{(\w+)=~?"(.*?)"\})?', query):
+        named = re.findall(r'(quantd_\w+)(?:\{(\w+)=~?"(.*?)"\})?', query)
+        assert named or 'job="quantd"' in query, query
+        for name, label, values in named:
             found = " ".join(line for line in series if re.match(name + "[ {]", line))
             assert found, name
             assert not label or all(f'{label}="{value}"' in found for value in values.split("|")), query
             assert all(f'{grouping}="' in found for grouping in re.findall(r"by \((\w+)\)", query)), query
-
-
-@contextlib.contextmanager
-def running_prometheus(folder, target):
-    """Runs the shipped configuration, but faster and with one target. Gives a function that calls its API."""
-    config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "200ms", "evaluation_interval": "200ms"}
-    (job,) = config["scrape_configs"]
-    del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [target]}]
-    shutil.copytree(PROMETHEUS, folder)
-    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def ask(path, **parameters):
-        with direct.open(
-            f"http://{address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}", timeout=PATIENCE
-        ) as page:
-            return json.load(page)["data"]
-
-    with subprocess.Popen(
-        ["prometheus", f"--web.listen-address={address}"], cwd=folder, stderr=subprocess.PIPE
-    ) as process:
-        try:
-            assert any(b"ready to receive web requests" in line for line in process.stderr)
-            yield ask
-        finally:
-            process.kill()
 
 
 def test_prometheus_fills_each_panel_and_notices_a_dead_server(site, tmp_path):

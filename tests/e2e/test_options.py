@@ -181,7 +181,9 @@ def test_a_whole_tvm_qconfig_is_accepted(quantctl):
         "rounding": "UPWARD", "calibrate_chunk_by": -1, "partition_conversions": "disabled",
     }  # fmt: skip
     Path("qconfig.json").write_text(json.dumps(qconfig))
-    quantize(quantctl, small_resnet(), "--preset", "tvm", "--config", "qconfig.json", floor=15)
+    result = quantize(quantctl, small_resnet(), "--preset", "tvm", "--config", "qconfig.json", floor=15)
+    assert result.report["options"]["calibrate_mode"] == "CALIBRATE_MODE_KL_DIVERGENCE"
+    assert result.precisions("stem", "block_a") == [FLOAT, INT8]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +245,8 @@ def test_random_calibration_is_repeatable_and_owns_up(quantctl):
 
 
 def test_stored_weights_lose_no_zero_point(quantctl):
-    quantize(quantctl, small_resnet(), "--precision", "weights_only", "--dtype-weight", "uint8", floor=35)
+    result = quantize(quantctl, small_resnet(), "--precision", "weights_only", "--dtype-weight", "uint8", floor=35)
+    assert result.constants["w1_quantized"].dtype == np.uint8
 
 
 def test_stored_weights_need_no_data(quantctl):
@@ -255,7 +258,8 @@ def test_stored_weights_need_no_data(quantctl):
 def test_a_large_bias_survives_sixteen_bits(quantctl):
     bias = np.full(8, 40, np.float32)
     model = build("(float[N,4,6,6] x) => (float[N,8,4,4] y)", "y = Conv(x, w, b)", w=(8, 4, 3, 3), b=bias)
-    quantize(quantctl, model, "--nbit-input", "16", "--nbit-weight", "16", floor=70)
+    result = quantize(quantctl, model, "--nbit-input", "16", "--nbit-weight", "16", floor=70)
+    assert (result.layer("y")["precision"], result.layer("y")["weight_bits"]) == (INT8, 16)
 
 
 def test_a_models_own_quantizer_is_not_merged_with_ours(quantctl):
@@ -264,7 +268,10 @@ def test_a_models_own_quantizer_is_not_merged_with_ours(quantctl):
         b = Conv(x, w) s = Add(d, b) y = Conv(s, w)
     """
     signature = "(float[N,8,6,6] x) => (float[N,8,6,6] y)"
-    quantize(quantctl, build(signature, body, w=(8, 8, 1, 1), step=0.04, middle=np.uint8(128)))
+    result = quantize(quantctl, build(signature, body, w=(8, 8, 1, 1), step=0.04, middle=np.uint8(128)))
+    assert result.precisions("b", "y") == [INT8, INT8]
+    (own,) = [node for node in result.model.graph.node if node.name == "q"]
+    assert [result.constants[name] for name in own.input[1:]] == [np.float32(0.04), 128]
 
 
 def test_the_integer_format_keeps_a_mask_float_on_its_whole_way_to_a_softmax(quantctl):
@@ -273,4 +280,7 @@ def test_the_integer_format_keeps_a_mask_float_on_its_whole_way_to_a_softmax(qua
         "p = MatMul(x, w) masked = Add(p, mask) turned = Transpose <perm = [0, 2, 1]> (masked) y = Softmax(turned)",
         w=(16, 8),
     )
-    quantize(quantctl, model, "--format", "integer", mask=lambda random, shape: -1e4 * (random.random(shape) < 0.2))
+    result = quantize(
+        quantctl, model, "--format", "integer", mask=lambda random, shape: -1e4 * (random.random(shape) < 0.2)
+    )
+    assert result.precisions("p", "masked") == [INT8, FLOAT]

@@ -1,15 +1,12 @@
 """Each target's layout, judged by its own runtime where that runs here."""
 
 import importlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import INT8, build, draw, flat, nodes_in, quantize, small_resnet, weights
 from graphs import PRODUCTS_OF_SMALL_RESNET as PRODUCTS
 from harness import sqnr_db
-
-HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 @pytest.fixture
@@ -79,12 +76,13 @@ def test_targets_that_never_saturate_use_all_eight_bits(quantctl, target, activa
     assert all(result.layer(name)["kernel"].startswith("onednn:int8") for name in PRODUCTS)
 
 
-@pytest.mark.parametrize("target", ["x86", "x86-vnni", "arm64"])
-def test_a_model_that_this_cpu_would_saturate_on_is_evaluated_exactly(quantctl, target):
+@pytest.mark.parametrize(("target", "saturates"), [("x86", False), ("x86-vnni", True), ("arm64", True)])
+def test_a_model_that_the_cpu_would_saturate_on_is_evaluated_exactly(quantctl, monkeypatch, target, saturates):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # The private server has no VNNI, whatever this CPU has.
     result = quantize(quantctl, saturating(), "--target", target, floor=None, x=bright)
-    saturates = target != "x86" and not HAS_VNNI
-    assert bool(result.report.get("exact_evaluation")) == saturates
-    assert (result.sqnr() < 20) == saturates
+    pairs = result.constants["w_quantized"].astype(int).reshape(-1, 2).sum(axis=1)
+    assert (255 * pairs.max() > np.iinfo(np.int16).max) == saturates
+    assert ("no VNNI" in result.report.get("exact_evaluation", "")) == saturates
     assert result.report["outputs"][0]["sqnr_db"] > 40
     assert result.layer("y")["sqnr_db"] > 40
 
@@ -125,6 +123,7 @@ def test_tensorrts_documented_rules_hold(quantctl, make):
             continue
         scale, zero_point = constants[node.input[1]], constants[node.input[2]]
         assert zero_point.dtype == np.int8 and not zero_point.any() and (scale > 0).all()
+        assert readers
         assert {reader.op_type for reader in readers} <= {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add"}
         if node.input[0] in constants:
             axis = {"Conv": 0, "Gemm": 0, "ConvTranspose": 1, "MatMul": 1}[readers[0].op_type]

@@ -1,16 +1,13 @@
 """Runs things as a user would who has no checkout and no environment."""
 
 import contextlib
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import onnx
 from harness import BIN, REPOSITORY, infer, normal, sqnr_db
 
 DIST = BIN.parent / "dist"
-ENVIRONMENT = Path(os.environ.get("QUANTD_ENV_DIR", REPOSITORY / ".env")).resolve()
 VERSION = re.search(r"project\(quantd VERSION (\S+)", (REPOSITORY / "CMakeLists.txt").read_text())[1]
 SYSTEM_PATH = "/usr/bin:/bin"
 

@@ -5,8 +5,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from harness import BIN, REPOSITORY, make_certificate
-from outside import DIST, ENVIRONMENT, VERSION, assert_quantized, run, running_quantd
+from harness import BIN, ENVIRONMENT, REPOSITORY, make_certificate
+from outside import DIST, VERSION, assert_quantized, run, running_quantd
 
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|mvec)\.so\.\d+|.*ld-linux.*")
 FOR_TESTS = {"gtest", "benchmark"}
@@ -26,6 +26,11 @@ def test_only_glibc_comes_from_the_host(unpacked, program):
     assert [name for name in outside if not GLIBC.fullmatch(name)] == []
 
 
+def test_of_onnx_runtime_it_holds_no_provider_but_the_cpus(unpacked):
+    names = {path.name.partition(".")[0] for path in (unpacked / "lib").iterdir()}
+    assert {name for name in names if re.search("onnxruntime|^libcu(?!rl)|^libnv", name)} == {"libonnxruntime"}
+
+
 def test_no_file_names_the_environment(unpacked):
     files = [path for path in unpacked.rglob("*") if path.is_file()]
     assert [file.name for file in files if bytes(ENVIRONMENT) in file.read_bytes()] == []
@@ -33,7 +38,7 @@ def test_no_file_names_the_environment(unpacked):
 
 def test_nothing_needs_a_newer_glibc_than_the_docs_say(unpacked):
     documented = int(re.search(r"glibc 2\.(\d+)", (REPOSITORY / "docs" / "install.md").read_text())[1])
-    (readelf,) = ENVIRONMENT.glob("bin/*-readelf")
+    readelf = ENVIRONMENT / "bin" / "readelf"
     versions = run(readelf, "--version-info", *unpacked.glob("bin/*"), *unpacked.glob("lib/*"))
     assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= documented
 

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BIN, REPOSITORY
-from outside import ENVIRONMENT, assert_quantized, run, running_quantd
+from harness import BIN, ENVIRONMENT, REPOSITORY
+from outside import assert_quantized, run, running_quantd
 
 TOOLS = ENVIRONMENT / "bin"
 

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import pickle
 import re
 from pathlib import Path
@@ -119,6 +120,54 @@ def test_side_files_come_only_from_the_models_folder():
             quantd.export("folder/model.onnx")
     with pytest.raises(quantd.InvalidInputError, match="were not loaded"):
         quantd.export(model)
+
+
+def link(path, target):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).symlink_to(os.path.relpath(target, Path(path).parent))
+
+
+def cached(model, weights, blobs="hub/repo/blobs"):
+    """A model in a snapshot of the Hugging Face cache, whose links end at these two files."""
+    onnx.save(classifier(), "whole.onnx", save_as_external_data=True, location="weights")
+    for name, blob, real in (("whole.onnx", f"{blobs}/1", model), ("weights", f"{blobs}/2", weights)):
+        Path(real).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).rename(real)
+        if blob != real:
+            link(blob, real)
+        link(f"hub/repo/snapshots/9f/onnx/{name}", blob)
+    return "hub/repo/snapshots/9f/onnx/whole.onnx"
+
+
+def mark_shared_blobs():
+    Path("hub/blobs").mkdir(parents=True)
+    Path("hub/blobs/.huggingface-shared-blobs").write_text("1\n")
+
+
+@pytest.mark.parametrize("model", ["hub/repo/blobs/1", "hub/blobs/aa/aa1"])
+@pytest.mark.parametrize("weights", ["hub/repo/blobs/2", "hub/blobs/bb/bb2"])
+def test_side_files_come_from_the_hugging_face_cache(client, cli, model, weights):
+    mark_shared_blobs()
+    path = cached(model, weights)
+    client.quantize(path, X, **FAST).save("ours.onnx")
+    assert sqnr_db(infer("model.onnx", x=X), infer("ours.onnx", x=X)) > 25
+    cli.run("samples.npz", "--preset", "fast", model=path)
+    assert Path("int8.onnx").read_bytes() == Path("ours.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("weights", ["token", "hub/other/blobs/2", "hub/repo/refs/main", "hub/repo/blobs/below/2"])
+def test_a_cached_model_reaches_no_other_file(weights):
+    mark_shared_blobs()
+    with pytest.raises(quantd.InvalidInputError, match="a link that leaves"):
+        quantd.export(cached("hub/repo/blobs/1", weights))
+
+
+@pytest.mark.parametrize(
+    "layout", [("downloads/1", "downloads/2", "downloads"), ("hub/repo/blobs/1", "hub/blobs/bb/bb2")]
+)
+def test_other_folders_do_not_pass_for_the_caches(layout):
+    with pytest.raises(quantd.InvalidInputError, match="a link that leaves"):
+        quantd.export(cached(*layout))
 
 
 def test_errors_carry_the_servers_message(client):

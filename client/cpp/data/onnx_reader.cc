@@ -1,13 +1,13 @@
 #include "client/cpp/data/onnx_reader.h"
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/data/errors.h"
 #include "client/cpp/data/onnx_fields.h"
+#include "client/cpp/data/side_file.h"
 #include "client/cpp/data/text.h"
 #include "client/cpp/data/wire.h"
 #include "common/limits.h"
@@ -123,24 +123,6 @@ absl::StatusOr<std::vector<ModelInput>> ParseInputs(std::string_view graph) {
   return inputs;
 }
 
-// `folder` is canonical.
-absl::StatusOr<fs::path> ResolveLocation(const fs::path& folder,
-                                         const std::string& location) {
-  const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      location.find('\0') != std::string::npos) {
-    return BadInput("not a path within the model's folder");
-  }
-  std::error_code error;
-  fs::path real = fs::canonical(folder / relative, error);
-  if (error) return BadInput(error.message());
-  if (std::ranges::mismatch(folder, real).in1 != folder.end()) {
-    return BadInput("a link that leaves the model's folder is not followed; ",
-                    "copy the file there");
-  }
-  return real;
-}
-
 absl::StatusOr<LocalModel> ReadModel(const fs::path& path) {
   ASSIGN_OR_RETURN(const SharedBytes bytes, MapInput(path, kMaxOnnxFileBytes));
   if (bytes.view().starts_with("version https://git-lfs")) {
@@ -153,15 +135,11 @@ absl::StatusOr<LocalModel> ReadModel(const fs::path& path) {
   LocalModel model{.path = path,
                    .inputs = std::move(outline.inputs),
                    .outputs = std::move(outline.outputs)};
-  // The model may itself be a link. Its folder is the one that holds the link.
-  std::error_code error;
-  const fs::path folder = fs::canonical(path.parent_path() / ".", error);
-  if (error) return BadInput(error.message());
   uint64_t total = bytes.size();
   for (const std::string& location : outline.external_locations) {
     const std::string place = "external data " + Quoted(location);
     ASSIGN_OR_RETURN(const fs::path real,
-                     Within(place, ResolveLocation(folder, location)));
+                     Within(place, FindSideFile(path, location)));
     ASSIGN_OR_RETURN(const auto file, Within(place, File::Open(real)));
     total += file->size();
     if (total > kMaxModelBytes) {

@@ -41,7 +41,8 @@ absl::StatusOr<ModelOutline> ParseModelOutline(std::string_view model);
 struct LocalModel {
   std::filesystem::path path;
   std::vector<ModelInput> inputs;
-  // By location. Each is a regular file within the folder of `path`.
+  // By location. Each is a regular file within the folder of `path`, or among
+  // the blobs of the Hugging Face cache that `path` is a link into.
   std::map<std::string, std::filesystem::path> external_files;
   std::vector<ModelInput> outputs;
 };

@@ -140,6 +140,20 @@ def _side_file(model: Path, location: str) -> Path:
     folder = model.parent.resolve()
     if not (folder / location).is_file():
         raise InvalidInputError(f"{place}: there is no such file")
-    if not (folder / location).resolve().is_relative_to(folder):
+    real = (folder / location).resolve()
+    if not real.is_relative_to(folder) and not _is_blob_of_same_cache(model, real):
         raise InvalidInputError(f"{place}: a link that leaves the model's folder is not followed; copy the file there")
     return folder / location
+
+
+def _is_blob_of_same_cache(model: Path, real: Path) -> bool:
+    """In the Hugging Face cache, each file of a snapshot is a link to CACHE/REPOSITORY/blobs/NAME.
+
+    That may be a link to CACHE/blobs/XX/NAME, which the repositories share.
+    """
+    if not model.is_symlink():
+        return False
+    blobs = (model.parent / model.readlink()).parent.resolve()
+    shared = blobs.parent.parent / "blobs"
+    is_shared = real.parent.parent == shared and (shared / ".huggingface-shared-blobs").exists()
+    return blobs.name == "blobs" and (real.parent == blobs or is_shared)

@@ -5,6 +5,7 @@ The export and the simulation both run these, so that each tensor that the serve
 
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -69,8 +70,13 @@ def _attention(
 
 
 def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+    """PyTorch's own steps, without their first, which would hand the whole call back to the mode.
+
+    torch.overrides.redispatch_function does this, but older releases lack it.
+    """
     function = functional.multi_head_attention_forward
-    return torch.overrides.redispatch_function(function, (), args, kwargs)  # type: ignore[no-untyped-call]
+    names = {**function.__globals__, "has_torch_function": lambda _: False}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)(*args, **kwargs)
 
 
 EXPANSIONS: dict[Callable[..., Any], Callable[..., Any]] = {
