@@ -1,10 +1,13 @@
 #include "server/command_line.h"
 
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <iostream>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <variant>
 
@@ -12,13 +15,30 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/strip.h"
 #include "common/version.h"
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/server.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace quantd {
 namespace {
+
+// The kernel then closes the connections, which clients see as Unavailable.
+[[noreturn]] void ExitWithoutCleanup(const ServerOptions& options) {
+  std::string_view socket = options.rpc.listen;
+  if (options.role != Role::kWorker && absl::ConsumePrefix(&socket, "unix:")) {
+    unlink(std::string(socket).c_str());
+  }
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check();
+#endif
+  std::_Exit(EXIT_SUCCESS);
+}
 
 int Serve(const ServerOptions& options) {
   // Blocked before any thread starts, so that only sigwait receives them.
@@ -55,12 +75,15 @@ int Serve(const ServerOptions& options) {
     const timespec pause = {.tv_nsec = 10'000'000};
     return sigtimedwait(&signals, nullptr, &pause) < 0;
   });
-  return EXIT_SUCCESS;
+  server.Stop();
+  ExitWithoutCleanup(options);
 }
 
 }  // namespace
 
 int QuantdMain(int argc, char** argv, const Engine& engine) {
+  // A write past a limit on file sizes then fails, as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   absl::InitializeLog();
   if (argc == 2 && std::string_view(argv[1]) == "worker") {
     return WorkerMain(engine);

@@ -37,4 +37,8 @@ absl::Status ShuttingDown() {
   return absl::UnavailableError("the server is shutting down");
 }
 
+absl::Status DataDamaged(std::string_view message) {
+  return WithReason(kDataDamaged, absl::DataLossError(message));
+}
+
 }  // namespace quantd

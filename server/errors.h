@@ -12,6 +12,7 @@
 namespace quantd {
 
 inline constexpr std::string_view kBlobMissing = "BLOB_MISSING";
+inline constexpr std::string_view kDataDamaged = "DATA_DAMAGED";
 inline constexpr std::string_view kDiskFull = "DISK_FULL";
 inline constexpr std::string_view kMemoryLimit = "MEMORY_LIMIT";
 inline constexpr std::string_view kQueueFull = "QUEUE_FULL";
@@ -28,6 +29,9 @@ v1::JobError ToJobError(const absl::Status& status);
 absl::Status ToStatus(const v1::JobError& error);
 
 absl::Status ShuttingDown();
+
+// For what the server stored and cannot give back. Submitting again mends it.
+absl::Status DataDamaged(std::string_view message);
 
 }  // namespace quantd
 

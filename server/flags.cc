@@ -82,7 +82,8 @@ void AddLimitFlags(CLI::App& app, ServerOptions& options) {
       ->check(CLI::Range(1, 1024))
       ->default_str("cores / workers");
   AddSize(app, "--memory-budget", pool.memory_budget,
-          "What the estimates of running jobs may add up to", "90% of memory");
+          "What the estimates of running jobs may add up to",
+          "75% to 90% of memory");
   AddSize(app, "--worker-memory-limit", pool.worker_memory_limit,
           "What one job may use, such as 4GiB", "the budget");
   AddDuration(app, "--job-timeout", pool.job_timeout, "How long a job may run");
@@ -158,6 +159,28 @@ std::vector<std::string> FlagsFromEnvironment(CLI::App& app) {
   return words;
 }
 
+void FillInMemory(Role role, PoolOptions& pool) {
+  const uint64_t memory = UsableMemoryBytes();
+  // Half is for the server and the light worker, and half for what a worker
+  // takes before it is next measured.
+  const uint64_t headroom =
+      std::max(memory / 10, std::min<uint64_t>(memory / 4, 512 << 20));
+  if (pool.memory_budget == 0) {
+    // An API server's own memory says nothing of the workers'.
+    pool.memory_budget = role == Role::kApi
+                             ? std::numeric_limits<uint64_t>::max()
+                             : memory - headroom;
+  }
+  if (pool.worker_memory_limit == 0) {
+    pool.worker_memory_limit = pool.memory_budget;
+  }
+  uint64_t allowed = memory - headroom;
+  if (role != Role::kApi) {  // Whoever asks for more may have swap.
+    allowed = std::max({allowed, pool.memory_budget, pool.worker_memory_limit});
+  }
+  pool.memory_ceiling = allowed + headroom / 2;
+}
+
 void FillInDefaults(const CLI::App& app, ServerOptions& options) {
   PoolOptions& pool = options.pool;
   if (options.role != Role::kAll && options.temporal.address.empty()) {
@@ -166,15 +189,7 @@ void FillInDefaults(const CLI::App& app, ServerOptions& options) {
   if (app.count("--threads-per-worker") == 0) {
     pool.threads_per_worker = std::max(1, UsableCores() / pool.workers);
   }
-  if (pool.memory_budget == 0) {
-    // An API server's own memory says nothing of the workers'.
-    pool.memory_budget = options.role == Role::kApi
-                             ? std::numeric_limits<uint64_t>::max()
-                             : UsableMemoryBytes() / 10 * 9;
-  }
-  if (pool.worker_memory_limit == 0) {
-    pool.worker_memory_limit = pool.memory_budget;
-  }
+  FillInMemory(options.role, pool);
   if (options.is_private) {
     // Its blobs are not flushed, so they must not join any that are kept.
     std::error_code absent;

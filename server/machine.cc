@@ -13,6 +13,7 @@
 #include "common/sha256.h"
 #include "common/shared_bytes.h"
 #include "common/version.h"
+#include "server/cgroup.h"
 
 namespace quantd {
 namespace {
@@ -34,19 +35,13 @@ std::string CpuType() {
 
 int UsableCores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : 1;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 1;
+  return std::min(CPU_COUNT(&cores), ReadCgroupLimits().cores);
 }
 
 uint64_t UsableMemoryBytes() {
-  uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* path : {"/sys/fs/cgroup/memory.max",
-                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (uint64_t limit = 0; std::ifstream(path) >> limit) {
-      bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
+  return std::min<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                            ReadCgroupLimits().memory_bytes);
 }
 
 const std::string& EngineIdentity() {

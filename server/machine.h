@@ -7,6 +7,7 @@
 
 namespace quantd {
 
+// Those of the CPU affinity, or the container's quota if that is lower.
 int UsableCores();
 
 // Physical memory, or the container's limit if that is lower.

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -89,6 +90,12 @@ Metrics::Metrics()
       queue_errors(AddCounters("quantd_queue_errors_total",
                                "Calls to SQLite or Temporal that failed.")
                        .Add({})),
+      damaged_records(AddCounters("quantd_damaged_records_total",
+                                  "Jobs whose record could not be read.")
+                          .Add({})),
+      damaged_blobs_(AddCounters("quantd_damaged_blobs_total",
+                                 "Blobs that no longer matched their hash.")
+                         .Add({})),
       jobs_(AddCounters("quantd_jobs_total",
                         "Jobs that have ended, by outcome.")),
       rpcs_(AddCounters("quantd_rpcs_total",
@@ -165,6 +172,11 @@ void Metrics::RpcEnded(std::string_view method, const absl::Status& status) {
   if (std::ranges::count(kRefusals, reason) > 0) {
     refusals_.Add({{"reason", reason}}).Increment();
   }
+}
+
+void Metrics::BlobDamaged(std::string_view path) {
+  LOG(ERROR) << "dropped the damaged blob " << path;
+  damaged_blobs_.Increment();
 }
 
 prometheus::Gauge& Metrics::AddGauge(const std::string& name,

@@ -39,6 +39,8 @@ class Metrics {
   void RefusedAsInvalid();
   void StagesRan(const v1::Report& report);
   void RpcEnded(std::string_view method, const absl::Status& status);
+  // Logs it too.
+  void BlobDamaged(std::string_view path);
 
   prometheus::Gauge& queue_depth;
   prometheus::Gauge& workers;
@@ -55,6 +57,7 @@ class Metrics {
   prometheus::Counter& job_retries;
   prometheus::Counter& cache_hits;
   prometheus::Counter& queue_errors;
+  prometheus::Counter& damaged_records;
 
  private:
   prometheus::Gauge& AddGauge(const std::string& name, const std::string& help);
@@ -64,6 +67,7 @@ class Metrics {
       const std::string& name, const std::string& help);
   prometheus::Histogram& StageDuration(v1::Stage stage);
 
+  prometheus::Counter& damaged_blobs_;
   prometheus::Family<prometheus::Counter>& jobs_;
   prometheus::Family<prometheus::Counter>& rpcs_;
   prometheus::Family<prometheus::Counter>& refusals_;

@@ -31,6 +31,7 @@ struct PoolOptions {
   int threads_per_worker = 1;
   uint64_t memory_budget = 0;
   uint64_t worker_memory_limit = 0;
+  uint64_t memory_ceiling = 0;  // For MemoryGuard. It has no flag.
   absl::Duration job_timeout = absl::Hours(6);
 };
 

@@ -21,6 +21,8 @@ namespace {
 constexpr absl::Duration kLightWorkLimit = absl::Minutes(2);
 // Time for the caller of a job that has just ended to start its downloads.
 constexpr absl::Duration kLinger = absl::Seconds(1);
+// Time for calls to notice that the server stops.
+constexpr absl::Duration kLastCallGrace = absl::Milliseconds(250);
 
 absl::Status CheckAddresses(const ServerOptions& options) {
   if (!options.metrics_listen.empty()) {
@@ -54,15 +56,19 @@ absl::Status CheckAddresses(const ServerOptions& options) {
 Server::Server(const ServerOptions& options, UniqueFd folder_lock)
     : options_(options),
       folder_lock_(std::move(folder_lock)),
-      store_(options.data_folder, options.is_private ? Durability::kTemporary
-                                                     : Durability::kFlushed),
+      store_(options.data_folder,
+             options.is_private ? Durability::kTemporary : Durability::kFlushed,
+             [this](const std::string& path) { metrics_.BlobDamaged(path); }),
       gate_(options.rpc, metrics_),
-      light_worker_({.data_folder = options.data_folder,
-                     .threads = options.pool.threads_per_worker,
-                     .memory_limit = options.pool.worker_memory_limit,
-                     .time_limit = options.is_private ? absl::InfiniteDuration()
-                                                      : kLightWorkLimit},
-                    metrics_) {}
+      memory_guard_(options.pool.memory_ceiling) {
+  light_worker_.emplace(
+      WorkerOptions{.data_folder = options.data_folder,
+                    .threads = options.pool.threads_per_worker,
+                    .memory_limit = options.pool.worker_memory_limit,
+                    .time_limit = options.is_private ? absl::InfiniteDuration()
+                                                     : kLightWorkLimit},
+      memory_guard_, metrics_);
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServerOptions& options) {
@@ -91,7 +97,7 @@ absl::Status Server::OpenQueue() {
   lifecycle_.emplace(*queue_, metrics_);
   cache_.emplace(options_, *queue_, store_);
   intake_.emplace(options_, *queue_, *lifecycle_, *cache_, store_,
-                  light_worker_, metrics_);
+                  *light_worker_, metrics_);
   return absl::OkStatus();
 }
 
@@ -124,8 +130,8 @@ absl::Status Server::StartServing() {
 
 absl::Status Server::StartWorking() {
   ASSIGN_OR_RETURN(
-      pool_, WorkerPool::Start(
-                 options_, {*queue_, *lifecycle_, *cache_, store_, metrics_}));
+      pool_, WorkerPool::Start(options_, {*queue_, *lifecycle_, *cache_, store_,
+                                          memory_guard_, metrics_}));
   if (options_.is_private) return absl::OkStatus();
   collector_.emplace(
       options_.gc.interval, [this](const absl::Notification& stop) {
@@ -165,6 +171,7 @@ void Server::Drain(absl::FunctionRef<bool()> pause) {
   const absl::Time deadline = absl::Now() + options_.drain_timeout;
   const auto wait = [&] { return absl::Now() < deadline && pause(); };
   intake_->Close();
+  gate_.BeginDrain();
   if (pool_ != nullptr) pool_->StartNoMore();
   for (RpcServer* server : {rpc_.get(), health_.get()}) {
     if (server != nullptr) server->ReportNotServing();
@@ -177,16 +184,27 @@ void Server::Drain(absl::FunctionRef<bool()> pause) {
   // An API server's jobs end elsewhere, so its calls may go on waiting.
   if (pool_ != nullptr) rpc_->EndWaits();
   const absl::Time drained = was_busy ? absl::Now() : absl::InfinitePast();
-  while (absl::Now() < std::max(drained, gate_.LastActive()) + kLinger &&
+  while (absl::Now() < std::max(drained, gate_.LastAwaited()) + kLinger &&
          wait()) {
   }
 }
 
-Server::~Server() {
+void Server::Stop() {
   pool_.reset();
   collector_.reset();
-  rpc_.reset();
+  gate_.Close();
+  if (rpc_ != nullptr) {
+    rpc_->EndWaits();
+    while (!gate_.AwaitEmpty(kLastCallGrace)) rpc_->DropConnections();
+  }
   metrics_.StopServing();
+  intake_.reset();
+  cache_.reset();
+  lifecycle_.reset();
+  queue_.reset();
+  light_worker_.reset();
 }
+
+Server::~Server() { Stop(); }
 
 }  // namespace quantd

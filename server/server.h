@@ -23,8 +23,7 @@
 
 namespace quantd {
 
-// The parts of quantd, put together. It serves from Start until it is
-// destroyed, which puts its running jobs back in the queue.
+// The parts of quantd, put together. It serves from Start until Stop.
 class Server {
  public:
   static absl::StatusOr<std::unique_ptr<Server>> Start(
@@ -42,6 +41,10 @@ class Server {
   // `pause` waits a moment, and returns false to cut the drain short.
   void Drain(absl::FunctionRef<bool()> pause);
 
+  // Puts running jobs back in the queue, and ends the calls and the workers.
+  // Later calls get Unavailable. See ~RpcServer for how to end the process.
+  void Stop();
+
  private:
   Server(const ServerOptions& options, UniqueFd folder_lock);
 
@@ -55,7 +58,8 @@ class Server {
   Metrics metrics_;
   BlobStore store_;
   Gate gate_;
-  LightWorker light_worker_;
+  MemoryGuard memory_guard_;
+  std::optional<LightWorker> light_worker_;
   std::unique_ptr<JobQueue> queue_;
   std::optional<Lifecycle> lifecycle_;
   std::optional<ResultCache> cache_;

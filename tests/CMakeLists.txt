@@ -31,3 +31,4 @@ quantd_add_test(common_test SOURCES common/common_test.cc LIBRARIES quantd_commo
 add_subdirectory(engine)
 add_subdirectory(server)
 add_subdirectory(client)
+add_subdirectory(released)

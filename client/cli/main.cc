@@ -2,6 +2,7 @@
 // a file of its own.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <exception>
 #include <functional>
 #include <iostream>
@@ -326,6 +327,8 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
 }  // namespace quantd
 
 int main(int argc, char** argv) {
+  // A write past a limit on file sizes then fails, as on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   absl::InitializeLog();
   const absl::StatusOr<quantd::ExitCode> result = quantd::Run(argc, argv);
   if (!result.ok()) {

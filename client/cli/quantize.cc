@@ -119,19 +119,23 @@ absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
 
   ASSIGN_OR_RETURN(const Session session,
                    Session::Open(flags.server, blobs, progress));
-  ASSIGN_OR_RETURN(const std::string job_id,
-                   session.client().Submit(std::move(request), blobs));
-  blobs.clear();  // Gives the temporary files' space back.
+  const Client& client = session.client();
   if (flags.detach) {
+    ASSIGN_OR_RETURN(const std::string job_id,
+                     client.Submit(std::move(request), blobs));
     progress.Note("no file is written yet; " + FetchHint(job_id));
     std::cout << Printable(job_id) << '\n' << std::flush;
     return kExitDone;
   }
-  ASSIGN_OR_RETURN(v1::Job job, WaitOrCancel(session, job_id, flags));
-  ASSIGN_OR_RETURN(const v1::QuantizeModelResponse result,
-                   ResultOf(std::move(job)));
-  RETURN_IF_ERROR(
-      SaveResult(session.client(), result, flags.results, inputs, progress));
+  v1::QuantizeModelResponse result;
+  const auto collect = [&](const std::string& job_id) -> absl::Status {
+    // A private server's copies share the disk with the temporary files.
+    if (flags.server.address.empty()) blobs.clear();
+    ASSIGN_OR_RETURN(v1::Job job, WaitOrCancel(session, job_id, flags));
+    ASSIGN_OR_RETURN(result, ResultOf(std::move(job)));
+    return SaveResult(client, result, flags.results, inputs, progress);
+  };
+  RETURN_IF_ERROR(client.SubmitAndCollect(request, blobs, collect));
   progress.Erase();
   return Conclude(result.report(), "no model was written");
 }

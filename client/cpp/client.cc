@@ -38,15 +38,17 @@ absl::StatusOr<Response> Call(const Connection& connection,
   return answer;
 }
 
+// Whether the server lacks something that sending the request again restores.
+bool IsLoss(const absl::Status& status) {
+  return HasReason(status, "BLOB_MISSING") || HasReason(status, "DATA_DAMAGED");
+}
+
 template <typename Function>
 auto WithBlobs(const Client& client, const LocalBlobs& blobs, Function call)
     -> decltype(call()) {
   for (int uploads = 0;; ++uploads) {
     auto answer = call();
-    if (uploads == kMostUploads ||
-        !HasReason(answer.status(), "BLOB_MISSING")) {
-      return answer;
-    }
+    if (uploads == kMostUploads || !IsLoss(answer.status())) return answer;
     RETURN_IF_ERROR(client.Upload(blobs));
   }
 }
@@ -99,6 +101,7 @@ grpc::Status SendFrom(Stub& stub, grpc::ClientContext& context,
   };
   const absl::StatusOr<std::shared_ptr<File>> file = range.Open();
   if (!file.ok()) return unreadable(file.status());
+  const bool resumes = offset > 0;
   v1::UploadBlobResponse answer;
   const auto stream = stub.UploadBlob(&context, &answer);
   v1::UploadBlobRequest chunk;
@@ -116,9 +119,12 @@ grpc::Status SendFrom(Stub& stub, grpc::ClientContext& context,
   } while (offset < range.size);
   stream->WritesDone();
   grpc::Status status = stream->Finish();
-  // Both mean that the server has less than was sent, and can say how much.
-  if (status.ok() ? answer.committed_bytes() != range.size
-                  : status.error_code() == grpc::StatusCode::OUT_OF_RANGE) {
+  // A wrong hash may be the fault of what the server had kept.
+  const bool discarded =
+      resumes && status.error_code() == grpc::StatusCode::INVALID_ARGUMENT;
+  // All mean that the server has less than was sent, and can say how much.
+  if (discarded || status.error_code() == grpc::StatusCode::OUT_OF_RANGE ||
+      (status.ok() && answer.committed_bytes() != range.size)) {
     return {grpc::StatusCode::UNAVAILABLE, "it kept only part of an upload"};
   }
   return status;
@@ -185,6 +191,17 @@ absl::StatusOr<std::string> Client::Submit(v1::QuantizeModelRequest request,
   };
   ASSIGN_OR_RETURN(const auto answer, WithBlobs(*this, blobs, submit));
   return answer.job().id();
+}
+
+absl::Status Client::SubmitAndCollect(
+    const v1::QuantizeModelRequest& request, const LocalBlobs& blobs,
+    absl::FunctionRef<absl::Status(const std::string&)> collect) const {
+  ASSIGN_OR_RETURN(std::string job_id, Submit(request, blobs));
+  absl::Status status = collect(job_id);
+  if (!IsLoss(status)) return status;
+  connection_->NoteRetry(status);
+  ASSIGN_OR_RETURN(job_id, Submit(request, blobs));
+  return collect(job_id);
 }
 
 absl::StatusOr<v1::InspectModelResponse> Client::Inspect(
@@ -293,8 +310,9 @@ absl::StatusOr<v1::QuantizeModelResponse> ResultOf(v1::Job job) {
   if (job.error().code() == 0) {
     return absl::InternalError("job " + job.id() + " has no result");
   }
-  return absl::Status(static_cast<absl::StatusCode>(job.error().code()),
-                      job.error().message());
+  return WithServerReason({static_cast<absl::StatusCode>(job.error().code()),
+                           job.error().message()},
+                          job.error().reason());
 }
 
 }  // namespace quantd

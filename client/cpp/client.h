@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/client_options.h"
@@ -45,6 +46,13 @@ class Client {
       const v1::CompareModelsRequest& request, const LocalBlobs& blobs) const;
   absl::StatusOr<v1::SplitModelResponse> Split(
       const v1::SplitModelRequest& request, const LocalBlobs& blobs) const;
+
+  // Submits, and gives the job's id to `collect`, which waits for the job and
+  // downloads its files. If that fails because the server has lost an input or
+  // the result, does both once more.
+  absl::Status SubmitAndCollect(
+      const v1::QuantizeModelRequest& request, const LocalBlobs& blobs,
+      absl::FunctionRef<absl::Status(const std::string&)> collect) const;
 
   // Gives the job once it has ended, in whatever way. Ending the wait leaves
   // the job be.

@@ -84,6 +84,11 @@ bool HasReason(const absl::Status& status, std::string_view reason) {
   return status.GetPayload(kReasonKey) == reason;
 }
 
+absl::Status WithServerReason(absl::Status status, std::string_view reason) {
+  if (!reason.empty()) status.SetPayload(kReasonKey, absl::Cord(reason));
+  return status;
+}
+
 grpc::ClientContext& Attempt::NewContext() {
   on_stop_.reset();
   grpc::ClientContext& context = context_.emplace();
@@ -103,6 +108,10 @@ std::string Attempt::Trailer(const char* key) const {
 Connection::Connection(ClientOptions options)
     : options_(std::move(options)),
       stub_(v1::Quantizer::NewStub(MakeChannel(options_))) {}
+
+void Connection::NoteRetry(const absl::Status& cause) const {
+  if (options_.on_retry) options_.on_retry(cause.message());
+}
 
 absl::Status Connection::Retry(absl::FunctionRef<grpc::Status(Attempt&)> call,
                                OnStop on_stop) const {
@@ -128,9 +137,7 @@ absl::Status Connection::Retry(absl::FunctionRef<grpc::Status(Attempt&)> call,
         (has_answered_ ? options_.patience : options_.first_patience)) {
       return status;
     }
-    if (is_first_failure && options_.on_retry) {
-      options_.on_retry(status.message());
-    }
+    if (is_first_failure) NoteRetry(status);
     Sleep(Jittered(*pause), stop);
     if (stop.stop_requested()) return absl::CancelledError("interrupted");
     backoff = std::min(2 * backoff, kLongestPause);
@@ -155,10 +162,7 @@ absl::Status Connection::ToStatus(const grpc::Status& status,
         " is unavailable: ", converted.message(),
         may_need_tls ? "; if it uses TLS, give --tls or --tls-ca" : ""));
   }
-  if (const std::string reason = attempt.Trailer(kReasonKey); !reason.empty()) {
-    converted.SetPayload(kReasonKey, absl::Cord(reason));
-  }
-  return converted;
+  return WithServerReason(std::move(converted), attempt.Trailer(kReasonKey));
 }
 
 }  // namespace quantd

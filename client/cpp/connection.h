@@ -22,6 +22,7 @@ namespace quantd {
 
 // Whether the server gave this reason for an error, such as "BLOB_MISSING".
 bool HasReason(const absl::Status& status, std::string_view reason);
+absl::Status WithServerReason(absl::Status status, std::string_view reason);
 
 // One try at an operation, which may take several calls in turn.
 class Attempt {
@@ -56,6 +57,9 @@ class Connection {
   explicit Connection(ClientOptions options);
 
   v1::Quantizer::Stub& stub() const { return *stub_; }
+
+  // Tells the user, if the options ask for that.
+  void NoteRetry(const absl::Status& cause) const;
 
   // Runs `call` until it succeeds, fails for good, or patience runs out.
   absl::Status Retry(absl::FunctionRef<grpc::Status(Attempt&)> call,

@@ -27,6 +27,7 @@ configMapGenerator:
       # Below the mount, so that quantd makes the folder and owns it.
       - QUANTD_DATA_DIR=/var/lib/quantd/data
       - QUANTD_DISK_BUDGET=100GiB
-      # Keep these in step with the resources in worker.yaml.
+      # Keep these in step with the resources in worker.yaml. Leave a tenth of
+      # the memory spare: on cgroup v2, a container that runs out is killed whole.
       - QUANTD_THREADS_PER_WORKER=4
       - QUANTD_WORKER_MEMORY_LIMIT=7GiB

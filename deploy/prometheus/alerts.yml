@@ -16,6 +16,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
+      # A container that is gone leaves DNS, and so has no `up` to be 0. An
+      # autoscaler's usual floor is the measure.
+      - alert: QuantdNodeMissing
+        expr: count(up{job="quantd"}) < quantile_over_time(0.1, count(up{job="quantd"})[1d:1m])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus finds {{ $value }} nodes, fewer than in nine tenths of the last day."
+
       - alert: QuantdQueueStalled
         expr: max(quantd_queue_depth) > 0 and sum(quantd_busy_workers) == 0
         for: 10m
@@ -51,7 +60,7 @@ groups:
         expr: sum(increase(quantd_worker_crashes_total[15m])) > 5
         labels: {severity: warning}
         annotations:
-          summary: Workers keep dying. If the kernel kills them, lower the memory budget.
+          summary: Workers keep dying. If it is for lack of memory, lower the memory budget.
 
       - alert: QuantdRefusingWork
         expr: sum by (reason) (rate(quantd_refusals_total{reason=~"queue_full|too_many_calls"}[5m])) > 0
@@ -72,6 +81,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Calls fail because the disk is full. Add space, or lower the disk budget.
+
+      # Not increase(): a server finds damaged records before its first scrape.
+      - alert: QuantdDataDamaged
+        expr: >-
+          quantd_damaged_blobs_total > (quantd_damaged_blobs_total offset 1h or 0 * quantd_damaged_blobs_total)
+          or quantd_damaged_records_total > (quantd_damaged_records_total offset 1h or 0 * quantd_damaged_records_total)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} found damage in the data folder. Its log says where. Check the disk."
 
       - alert: QuantdDiskLow
         expr: min(quantd_disk_free_bytes) < 5 * 2^30

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <fstream>
 #include <map>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -39,7 +38,7 @@ absl::StatusOr<std::vector<BlobKey>> BlobsOf(const JobRecord& record,
   };
   server::Work work;
   const absl::Status read = ReadMessage(store, tenant, record.work(), work);
-  if (absl::IsNotFound(read)) return blobs;  // The job will fail, and say so.
+  if (IsLost(read)) return blobs;  // The job will fail, and say so.
   RETURN_IF_ERROR(read);
   RETURN_IF_ERROR(add(record.work()));
   RETURN_IF_ERROR(
@@ -138,11 +137,10 @@ class Collector {
 
 absl::Status RemoveOldDrafts(const fs::path& data_folder, absl::Time cutoff) {
   ASSIGN_OR_RETURN(const std::vector<fs::path> drafts,
-                   ListFolder(DraftsFolder(data_folder)));
+                   ListNamed(DraftsFolder(data_folder), {IsId}));
   for (const fs::path& draft : drafts) {
     const std::optional<StoredFile> file = Stat(draft);
-    std::error_code ignored;
-    if (file && file->last_use < cutoff) fs::remove_all(draft, ignored);
+    if (file && file->last_use < cutoff) RemoveDraft(draft);
   }
   return absl::OkStatus();
 }

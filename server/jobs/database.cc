@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "server/errors.h"
+#include "server/store/files.h"
 
 namespace quantd {
 namespace {
@@ -23,6 +24,18 @@ int Bind(sqlite3_stmt* statement, int index,
                            SQLITE_STATIC);
 }
 
+// SQLite does not pass on the errno of a commit, but its log's file keeps it.
+int LastErrorNumber(sqlite3* connection) {
+  int number = sqlite3_system_errno(connection);
+  sqlite3_file* log = nullptr;
+  sqlite3_file_control(connection, "main", SQLITE_FCNTL_JOURNAL_POINTER,
+                       static_cast<void*>(&log));
+  if (number == 0 && log != nullptr && log->pMethods != nullptr) {
+    log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &number);
+  }
+  return number;
+}
+
 }  // namespace
 
 Database::Database(sqlite3* connection)
@@ -36,7 +49,7 @@ absl::StatusOr<Database> Database::Open(const std::filesystem::path& path) {
   return database;
 }
 
-absl::StatusOr<std::vector<std::string>> Database::Run(
+absl::StatusOr<std::vector<Database::Row>> Database::Run(
     const char* sql, std::initializer_list<Argument> arguments) {
   sqlite3_stmt* statement = nullptr;
   if (sqlite3_prepare_v2(connection_.get(), sql, -1, &statement, nullptr) !=
@@ -48,12 +61,15 @@ absl::StatusOr<std::vector<std::string>> Database::Run(
   for (const Argument& argument : arguments) {
     if (Bind(statement, ++index, argument) != SQLITE_OK) return LastError();
   }
-  std::vector<std::string> rows;
+  std::vector<Row> rows;
   int code = SQLITE_OK;
   while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
-    const auto* bytes =
-        static_cast<const char*>(sqlite3_column_blob(statement, 0));
-    rows.emplace_back(bytes, bytes + sqlite3_column_bytes(statement, 0));
+    Row& row = rows.emplace_back();
+    for (int i = 0; i < sqlite3_column_count(statement); ++i) {
+      const auto* bytes =
+          static_cast<const char*>(sqlite3_column_blob(statement, i));
+      row.emplace_back(bytes, bytes + sqlite3_column_bytes(statement, i));
+    }
   }
   if (code != SQLITE_DONE) return LastError();
   return rows;
@@ -63,7 +79,10 @@ absl::Status Database::LastError() const {
   const std::string message =
       absl::StrCat("the server cannot use its job database: ",
                    sqlite3_errmsg(connection_.get()));
-  return sqlite3_errcode(connection_.get()) == SQLITE_FULL
+  const int code = sqlite3_errcode(connection_.get());
+  return code == SQLITE_FULL ||
+                 (code == SQLITE_IOERR &&
+                  IsOutOfSpace(LastErrorNumber(connection_.get())))
              ? WithReason(kDiskFull, absl::ResourceExhaustedError(message))
              : absl::InternalError(message);
 }

@@ -23,12 +23,12 @@ class Database {
     std::string_view view;
   };
   using Argument = std::variant<int64_t, std::string_view, Bytes>;
+  using Row = std::vector<std::string>;  // Numbers are given as text.
 
   static absl::StatusOr<Database> Open(const std::filesystem::path& path);
 
-  // Runs one statement as a transaction of its own, and gives the first column
-  // of each row.
-  absl::StatusOr<std::vector<std::string>> Run(
+  // Runs one statement as a transaction of its own.
+  absl::StatusOr<std::vector<Row>> Run(
       const char* sql, std::initializer_list<Argument> arguments = {});
 
  private:

@@ -10,7 +10,9 @@
 #include "common/random_name.h"
 #include "common/sha256.h"
 #include "server/errors.h"
+#include "server/jobs/stand_ins.h"
 #include "server/store/inline_blobs.h"
+#include "server/store/input_check.h"
 #include "server/store/message_blobs.h"
 #include "server/wire_text.h"
 
@@ -54,6 +56,10 @@ absl::StatusOr<JobRecord> NewRecord(const Tenant& tenant, server::Work& work) {
   return record;
 }
 
+bool IsSameWork(const JobRecord& one, const JobRecord& other) {
+  return one.work().sha256() == other.work().sha256();
+}
+
 }  // namespace
 
 absl::StatusOr<JobRecord> Intake::Submit(const Tenant& tenant,
@@ -63,15 +69,13 @@ absl::StatusOr<JobRecord> Intake::Submit(const Tenant& tenant,
   RETURN_IF_ERROR(StoreBlobs(tenant, work));
   *record.mutable_work() = DigestOfMessage(tenant, work);
 
-  absl::StatusOr<JobRecord> stored = queue_.Get(KeyOf(record));
+  absl::StatusOr<JobRecord> stored = FindEarlier(record, still_wanted);
   if (absl::IsNotFound(stored.status())) {
     stored = AddNew(record, work, still_wanted);
   } else if (stored.ok() && stored->job().state() == v1::JOB_STATE_QUEUED) {
     stored = queue_.Add(*stored);  // The first call may have died halfway.
   }
-  if (!stored.ok() || stored->work().sha256() == record.work().sha256()) {
-    return stored;
-  }
+  if (!stored.ok() || IsSameWork(*stored, record)) return stored;
   return absl::AlreadyExistsError(
       absl::StrCat("request_id '", record.job().request_id(),
                    "' belongs to job ", record.job().id(),
@@ -82,6 +86,7 @@ absl::StatusOr<server::Outcome> Intake::RunNow(const Tenant& tenant,
                                                server::Work work,
                                                StillWanted still_wanted) {
   RETURN_IF_ERROR(StoreBlobs(tenant, work));
+  RETURN_IF_ERROR(VerifyInputs(store_, tenant, work, still_wanted));
   return light_worker_.Run(tenant, work, Worker::Mode::kPerform, still_wanted);
 }
 
@@ -94,11 +99,26 @@ absl::Status Intake::StoreBlobs(const Tenant& tenant, server::Work& work) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<JobRecord> Intake::FindEarlier(const JobRecord& record,
+                                              StillWanted still_wanted) {
+  ASSIGN_OR_RETURN(JobRecord earlier, queue_.Get(KeyOf(record)));
+  if (!IsStandIn(earlier) && !IsSameWork(earlier, record)) return earlier;
+  const std::string& reason = earlier.job().error().reason();
+  if (reason != kBlobMissing && reason != kDataDamaged) {
+    const absl::Status result = KeepResult(store_, earlier, still_wanted);
+    if (result.ok()) return earlier;
+    if (!IsLost(result)) return result;
+  }
+  RETURN_IF_ERROR(queue_.Remove(earlier));
+  return KeyOf(record).NotFound();
+}
+
 absl::StatusOr<JobRecord> Intake::AddNew(JobRecord record, server::Work& work,
                                          StillWanted still_wanted) {
   const Tenant tenant = KeyOf(record).tenant;
   *record.mutable_job()->mutable_create_time() = TimestampNow();
-  if (const std::optional<JobRecord> earlier = cache_.Find(record)) {
+  if (const std::optional<JobRecord> earlier =
+          cache_.Find(record, still_wanted)) {
     SetResult(record, *earlier);
     ASSIGN_OR_RETURN(record, lifecycle_.Accept(record));
     // The newer job is kept for longer.
@@ -108,6 +128,8 @@ absl::StatusOr<JobRecord> Intake::AddNew(JobRecord record, server::Work& work,
   RETURN_IF_ERROR(queue_.CheckRoom(tenant));
   // A private server has no queue to spare anyone.
   if (!options_.is_private) {
+    // Now, while the client is there to send them again.
+    RETURN_IF_ERROR(VerifyInputs(store_, tenant, work, still_wanted));
     ASSIGN_OR_RETURN(const uint64_t estimate,
                      Admit(tenant, work, still_wanted));
     RETURN_IF_ERROR(

@@ -36,7 +36,7 @@ class Intake {
         metrics_(metrics) {}
 
   // Gives the job: an earlier one for a request_id in use, a completed one from
-  // the cache, or a queued one.
+  // the cache, or a queued one. An earlier job that lost its data is replaced.
   absl::StatusOr<JobRecord> Submit(const Tenant& tenant, server::Work work,
                                    StillWanted still_wanted);
 
@@ -50,6 +50,9 @@ class Intake {
 
  private:
   absl::Status StoreBlobs(const Tenant& tenant, server::Work& work);
+  // The job that has the record's key. NotFound if there is none to give.
+  absl::StatusOr<JobRecord> FindEarlier(const JobRecord& record,
+                                        StillWanted still_wanted);
   absl::StatusOr<JobRecord> AddNew(JobRecord record, server::Work& work,
                                    StillWanted still_wanted);
   // Checks the work in the light worker, and gives the memory that it needs.

@@ -41,7 +41,8 @@ struct JobFilter {
 
 // Keeps the jobs' records, and hands the unfinished ones to workers. Lifecycle
 // has the rules by which a record changes. A change is on disk when its call
-// returns, and a key that names no job is NotFound. Thread-safe.
+// returns, and a key that names no job is NotFound. A record that cannot be
+// read is given as its stand-in. Thread-safe.
 class JobQueue {
  public:
   // Returns whether it changed the record.

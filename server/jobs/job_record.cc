@@ -4,16 +4,46 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/store/names.h"
 
 namespace quantd {
 
+namespace {
+
 using google::protobuf::util::TimeUtil;
+
+// Whether it is since 1970, and fits in 64 bits of nanoseconds.
+bool IsTime(const google::protobuf::Timestamp& time) {
+  return TimeUtil::IsTimestampValid(time) && time.seconds() >= 0 &&
+         time.seconds() < 9'000'000'000;
+}
+
+bool FitsItsState(const JobRecord& record) {
+  const v1::Job& job = record.job();
+  if (!IsTime(job.create_time()) || !IsTime(job.start_time()) ||
+      !IsTime(job.end_time()) || HasEnded(record) != job.has_end_time()) {
+    return false;
+  }
+  switch (job.state()) {
+    case v1::JOB_STATE_QUEUED:
+    case v1::JOB_STATE_RUNNING:
+      return true;
+    case v1::JOB_STATE_COMPLETED:
+      return record.has_outcome() && !job.has_error();
+    case v1::JOB_STATE_FAILED:
+    case v1::JOB_STATE_CANCELLED:
+      return job.error().code() != 0;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<JobKey> JobKey::Parse(const Tenant& tenant,
                                      const std::string& id) {
   JobKey key = {tenant, id};
-  if (id.size() != 32 ||
-      id.find_first_not_of("0123456789abcdef") != std::string::npos) {
+  if (!IsId(id)) {
     return key.NotFound();
   }
   return key;
@@ -23,13 +53,16 @@ absl::Status JobKey::NotFound() const {
   return absl::NotFoundError(absl::StrCat("there is no job '", id, "'"));
 }
 
-absl::StatusOr<JobRecord> ParseRecord(std::string_view bytes) {
+absl::StatusOr<JobRecord> ParseRecord(const JobKey& key,
+                                      std::string_view bytes) {
   JobRecord record;
-  if (!record.ParseFromString(bytes) || !Tenant::Named(record.tenant()).ok() ||
-      !JobKey::Parse(Tenant::Default(), record.job().id()).ok()) {
-    return absl::InternalError("the record of a job is damaged");
+  if (record.ParseFromString(bytes) && record.tenant() == key.tenant.name() &&
+      record.job().id() == key.id && IsId(record.incarnation()) &&
+      IsSha256(record.work().sha256()) && ResultBlobs(record).ok() &&
+      FitsItsState(record)) {
+    return record;
   }
-  return record;
+  return absl::DataLossError("its bytes are damaged");
 }
 
 JobKey KeyOf(const JobRecord& record) {

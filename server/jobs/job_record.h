@@ -37,8 +37,10 @@ struct JobPosition {
   std::string id;
 };
 
-// Checks what the functions below rely on.
-absl::StatusOr<JobRecord> ParseRecord(std::string_view bytes);
+// Checks that the bytes are the record of this job, and what the functions
+// below rely on.
+absl::StatusOr<JobRecord> ParseRecord(const JobKey& key,
+                                      std::string_view bytes);
 
 JobKey KeyOf(const JobRecord& record);
 JobPosition PositionOf(const JobRecord& record);

@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <set>
+#include <system_error>
 
 #include "absl/status/status_macros.h"
 #include "common/sha256.h"
@@ -17,7 +18,8 @@ std::string ResultCache::KeyFor(const JobRecord& job) const {
   return Sha256Hex(job.work().sha256() + EngineIdentity());
 }
 
-std::optional<JobRecord> ResultCache::Find(const JobRecord& job) const {
+std::optional<JobRecord> ResultCache::Find(
+    const JobRecord& job, BlobStore::KeepGoing keep_going) const {
   const std::string cache_key = KeyFor(job);
   if (cache_key.empty()) return std::nullopt;
   const auto find = [&]() -> absl::StatusOr<JobRecord> {
@@ -26,10 +28,7 @@ std::optional<JobRecord> ResultCache::Find(const JobRecord& job) const {
     ASSIGN_OR_RETURN(const JobKey key, JobKey::Parse(KeyOf(job).tenant, id));
     ASSIGN_OR_RETURN(JobRecord earlier, queue_.Get(key));
     if (earlier.cache_key() != cache_key) return key.NotFound();
-    ASSIGN_OR_RETURN(const std::vector<BlobKey> blobs, ResultBlobs(earlier));
-    for (const BlobKey& blob : blobs) {
-      if (!store_.Keep(blob)) return key.NotFound();
-    }
+    RETURN_IF_ERROR(KeepResult(store_, earlier, keep_going));
     earlier.mutable_job()->set_cached(true);
     return earlier;
   };
@@ -44,6 +43,8 @@ void ResultCache::Remember(const JobRecord& job, const std::string& key) const {
   CreateFolders(path.parent_path()).IgnoreError();
   std::ofstream(path, std::ios::app).close();
   std::fstream(path) << job.job().id();  // In place: never seen empty again.
+  std::error_code ignored;
+  fs::resize_file(path, job.job().id().size(), ignored);
 }
 
 absl::Status ResultCache::Prune(const std::vector<JobRecord>& jobs,
@@ -53,7 +54,7 @@ absl::Status ResultCache::Prune(const std::vector<JobRecord>& jobs,
     live.insert(PathOf(job.tenant(), job.cache_key()));
   }
   ASSIGN_OR_RETURN(const std::vector<fs::path> entries,
-                   ListAtDepth(data_folder_ / "cache", 2));
+                   ListNamed(data_folder_ / "cache", {IsTenantName, IsSha256}));
   for (const fs::path& entry : entries) {
     if (!live.contains(entry)) RemoveIfUnusedSince(entry, cutoff);
   }
@@ -63,6 +64,16 @@ absl::Status ResultCache::Prune(const std::vector<JobRecord>& jobs,
 fs::path ResultCache::PathOf(const std::string& tenant,
                              const std::string& key) const {
   return data_folder_ / "cache" / tenant / key;
+}
+
+absl::Status KeepResult(const BlobStore& store, const JobRecord& job,
+                        BlobStore::KeepGoing keep_going) {
+  ASSIGN_OR_RETURN(const std::vector<BlobKey> blobs, ResultBlobs(job));
+  for (const BlobKey& blob : blobs) {
+    store.Keep(blob);
+    RETURN_IF_ERROR(store.Verify(blob, keep_going));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace quantd

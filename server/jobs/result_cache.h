@@ -28,8 +28,9 @@ class ResultCache {
   // Empty if this job's result is not to be cached.
   std::string KeyFor(const JobRecord& job) const;
 
-  // The earlier job, marked as `cached`.
-  std::optional<JobRecord> Find(const JobRecord& job) const;
+  // The earlier job, marked as `cached`, if its result is sound.
+  std::optional<JobRecord> Find(const JobRecord& job,
+                                BlobStore::KeepGoing keep_going) const;
 
   // Points the key, if there is one, at a job that has it or is about to.
   void Remember(const JobRecord& job, const std::string& key) const;
@@ -47,6 +48,10 @@ class ResultCache {
   JobQueue& queue_;
   BlobStore& store_;
 };
+
+// Marks the blobs of a job's result as used, and verifies them.
+absl::Status KeepResult(const BlobStore& store, const JobRecord& job,
+                        BlobStore::KeepGoing keep_going);
 
 }  // namespace quantd
 

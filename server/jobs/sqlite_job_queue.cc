@@ -11,10 +11,13 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/synchronization/mutex.h"
 #include "server/jobs/database.h"
 #include "server/jobs/lifecycle.h"
+#include "server/jobs/stand_ins.h"
 #include "server/store/data_folder.h"
+#include "server/store/names.h"
 
 namespace quantd {
 namespace {
@@ -27,6 +30,7 @@ constexpr const char* kSchema[] = {
          PRIMARY KEY (tenant, id)) STRICT)",
     "CREATE INDEX IF NOT EXISTS jobs_in_order ON jobs (tenant, created, id)",
 };
+enum Column { kTenant, kId, kCreated, kState, kHidden, kRecord };
 
 // Unfinished jobs are in memory too, with their progress, which is not stored.
 class SqliteJobQueue final : public JobQueue {
@@ -34,14 +38,16 @@ class SqliteJobQueue final : public JobQueue {
   SqliteJobQueue(Database database, size_t max_queued_jobs, Metrics& metrics)
       : max_queued_jobs_(max_queued_jobs),
         metrics_(metrics),
+        stand_ins_(metrics),
         database_(std::move(database)) {}
 
   absl::Status Recover() {
     const absl::MutexLock lock(mutex_);
-    ASSIGN_OR_RETURN(std::vector<JobRecord> unfinished,
-                     Query("SELECT record FROM jobs WHERE state IN (?, ?)",
-                           {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING}));
-    for (JobRecord& record : unfinished) {
+    // All of them, so that any damage is known before the first call.
+    ASSIGN_OR_RETURN(std::vector<JobRecord> records,
+                     Query("SELECT * FROM jobs"));
+    for (JobRecord& record : records) {
+      if (HasEnded(record)) continue;
       NoteIfLost(record);
       // On a full disk the server still starts, and the next change stores it.
       Write(record).IgnoreError();
@@ -107,6 +113,7 @@ class SqliteJobQueue final : public JobQueue {
     const JobKey key = KeyOf(ended);
     ASSIGN_OR_RETURN(const JobRecord now, Find(key));
     if (now.incarnation() != ended.incarnation()) return key.NotFound();
+    stand_ins_.Forget(key);
     return Query("DELETE FROM jobs WHERE tenant = ? AND id = ?",
                  {key.tenant.name(), key.id})
         .status();
@@ -115,22 +122,16 @@ class SqliteJobQueue final : public JobQueue {
   absl::StatusOr<std::vector<JobRecord>> List(
       const Tenant& tenant, const JobFilter& filter) override {
     const absl::MutexLock lock(mutex_);
-    ASSIGN_OR_RETURN(
-        std::vector<JobRecord> records,
-        Query(R"(SELECT record FROM jobs
+    return Query(R"(SELECT * FROM jobs
                  WHERE tenant = ? AND (created, id) < (?, ?) AND ? IN (0, state) AND NOT hidden
                  ORDER BY created DESC, id DESC LIMIT ?)",
-              {tenant.name(), filter.before.create_nanos, filter.before.id,
-               filter.state, static_cast<int64_t>(filter.limit)}));
-    for (JobRecord& record : records) {
-      if (const auto job = FindOpen(KeyOf(record))) record = job->record;
-    }
-    return records;
+                 {tenant.name(), filter.before.create_nanos, filter.before.id,
+                  filter.state, static_cast<int64_t>(filter.limit)});
   }
 
   absl::StatusOr<std::vector<JobRecord>> All() override {
     const absl::MutexLock lock(mutex_);
-    return Query("SELECT record FROM jobs");
+    return Query("SELECT * FROM jobs");
   }
 
   size_t Depth() override { return depth_; }
@@ -217,10 +218,32 @@ class SqliteJobQueue final : public JobQueue {
       return rows.status();
     }
     std::vector<JobRecord> records;
-    for (const std::string& row : *rows) {
-      ASSIGN_OR_RETURN(records.emplace_back(), ParseRecord(row));
+    for (const Database::Row& row : *rows) {
+      const absl::StatusOr<Tenant> tenant = Tenant::Named(row[kTenant]);
+      if (tenant.ok() && IsId(row[kId])) {  // Or no call could name it.
+        records.push_back(RecordOf({*tenant, row[kId]}, row));
+      }
     }
     return records;
+  }
+
+  JobRecord RecordOf(const JobKey& key, const Database::Row& row)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (const auto job = FindOpen(key)) return job->record;
+    absl::StatusOr<JobRecord> parsed = ParseRecord(key, row[kRecord]);
+    if (parsed.ok()) return *std::move(parsed);
+    int64_t created = 0;
+    if (!absl::SimpleAtoi(row[kCreated], &created)) created = 0;
+    JobRecord stand_in = stand_ins_.For(key, created, parsed.status());
+    stand_in.set_hidden(row[kHidden] == "1");
+    // So that a list by state agrees.
+    database_
+        .Run(
+            "UPDATE jobs SET state = ?1 WHERE tenant = ?2 AND id = ?3 AND "
+            "state != ?1",
+            {stand_in.job().state(), key.tenant.name(), key.id})
+        .IgnoreError();
+    return stand_in;
   }
 
   absl::Status Write(const JobRecord& record)
@@ -243,10 +266,9 @@ class SqliteJobQueue final : public JobQueue {
   absl::StatusOr<JobRecord> Find(const JobKey& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (const auto job = FindOpen(key)) return job->record;
-    ASSIGN_OR_RETURN(
-        std::vector<JobRecord> found,
-        Query("SELECT record FROM jobs WHERE tenant = ? AND id = ?",
-              {key.tenant.name(), key.id}));
+    ASSIGN_OR_RETURN(std::vector<JobRecord> found,
+                     Query("SELECT * FROM jobs WHERE tenant = ? AND id = ?",
+                           {key.tenant.name(), key.id}));
     if (found.empty()) return key.NotFound();
     return std::move(found.front());
   }
@@ -267,6 +289,7 @@ class SqliteJobQueue final : public JobQueue {
 
   const size_t max_queued_jobs_;
   Metrics& metrics_;
+  StandIns stand_ins_;
 
   absl::Mutex mutex_;
   Database database_ ABSL_GUARDED_BY(mutex_);

@@ -28,26 +28,52 @@ absl::Status Gate::LoadTokens() {
   return absl::OkStatus();
 }
 
-absl::Status Gate::Pass(std::string_view authorization,
+absl::Status Gate::Pass(std::string_view authorization, bool is_download,
                         absl::FunctionRef<absl::Status(const Tenant&)> call) {
+  absl::ReleasableMutexLock entry(mutex_);
   ASSIGN_OR_RETURN(const Tenant tenant, Enter(authorization));
+  const bool awaited = is_download || state_ == State::kOpen;
+  if (awaited) ++awaited_calls_;
+  entry.Release();
+
   metrics_.open_calls.Increment();
   absl::Status status = call(tenant);
   const absl::MutexLock lock(mutex_);
   if (--open_calls_[tenant] == 0) open_calls_.erase(tenant);
-  last_exit_ = absl::Now();
+  if (awaited) {
+    --awaited_calls_;
+    last_awaited_ = absl::Now();
+  }
   metrics_.open_calls.Decrement();
   return status;
 }
 
-absl::Time Gate::LastActive() const {
+void Gate::BeginDrain() {
   const absl::MutexLock lock(mutex_);
-  return open_calls_.empty() ? last_exit_ : absl::Now();
+  state_ = State::kDraining;
+}
+
+absl::Time Gate::LastAwaited() const {
+  const absl::MutexLock lock(mutex_);
+  return awaited_calls_ == 0 ? last_awaited_ : absl::Now();
+}
+
+void Gate::Close() {
+  const absl::MutexLock lock(mutex_);
+  state_ = State::kClosed;
+}
+
+bool Gate::AwaitEmpty(absl::Duration timeout) const {
+  const auto empty = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return open_calls_.empty();
+  };
+  const absl::MutexLock lock(mutex_);
+  return mutex_.AwaitWithTimeout(absl::Condition(&empty), timeout);
 }
 
 absl::StatusOr<Tenant> Gate::Enter(std::string_view authorization) {
+  if (state_ == State::kClosed) return ShuttingDown();
   constexpr std::string_view kScheme = "Bearer ";
-  const absl::MutexLock lock(mutex_);
   std::optional<Tenant> tenant;
   if (options_.tokens_file.empty()) {
     tenant = Tenant::Default();

@@ -27,14 +27,25 @@ class Gate {
   absl::Status LoadTokens();
 
   // Runs `call` unless it is refused. `authorization` is that header's value.
-  absl::Status Pass(std::string_view authorization,
+  absl::Status Pass(std::string_view authorization, bool is_download,
                     absl::FunctionRef<absl::Status(const Tenant&)> call);
 
-  // When a call was last open, which may be now.
-  absl::Time LastActive() const;
+  // A drain waits for the calls that were open when it began, and for
+  // downloads. Other calls are served, but could keep it waiting for ever.
+  void BeginDrain();
+  // When a call that a drain waits for was last open, which may be now.
+  absl::Time LastAwaited() const;
+
+  // From now on every call is Unavailable.
+  void Close();
+  // Waits up to `timeout` until no call is open, and says whether none is.
+  bool AwaitEmpty(absl::Duration timeout) const;
 
  private:
-  absl::StatusOr<Tenant> Enter(std::string_view authorization);
+  enum class State { kOpen, kDraining, kClosed };
+
+  absl::StatusOr<Tenant> Enter(std::string_view authorization)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const RpcOptions& options_;
   Metrics& metrics_;
@@ -42,7 +53,9 @@ class Gate {
   mutable absl::Mutex mutex_;
   Tokens tokens_ ABSL_GUARDED_BY(mutex_);
   std::map<Tenant, int> open_calls_ ABSL_GUARDED_BY(mutex_);  // None is 0.
-  absl::Time last_exit_ ABSL_GUARDED_BY(mutex_);
+  State state_ ABSL_GUARDED_BY(mutex_) = State::kOpen;
+  int awaited_calls_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time last_awaited_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace quantd

@@ -40,12 +40,18 @@ absl::StatusOr<JobPosition> ParsePageToken(const Tenant& tenant,
 
 }  // namespace
 
+absl::Status AboutResult(const absl::Status& status) {
+  if (!IsLost(status)) return status;
+  return DataDamaged(absl::StrCat("the job's result is lost: ",
+                                  status.message(), "; submit the job again"));
+}
+
 absl::StatusOr<server::Outcome> OutcomeOf(const BlobStore& store,
                                           const JobRecord& ended) {
   if (ended.job().has_error()) return ToStatus(ended.job().error());
   server::Outcome outcome;
-  RETURN_IF_ERROR(
-      ReadMessage(store, KeyOf(ended).tenant, ended.outcome(), outcome));
+  RETURN_IF_ERROR(AboutResult(
+      ReadMessage(store, KeyOf(ended).tenant, ended.outcome(), outcome)));
   if (outcome.has_quantize()) {
     outcome.mutable_quantize()->set_job_id(ended.job().id());
   }
@@ -59,8 +65,9 @@ absl::Status DescribeJob(const BlobStore& store, const JobRecord& record,
   if (job.state() != v1::JOB_STATE_COMPLETED) return absl::OkStatus();
   ASSIGN_OR_RETURN(server::Outcome outcome, OutcomeOf(store, record));
   *job.mutable_result() = std::move(*outcome.mutable_quantize());
-  return InlineBlobs(store, KeyOf(record).tenant, InlineLimit(record), answer,
-                     *job.mutable_result());
+  return AboutResult(InlineBlobs(store, KeyOf(record).tenant,
+                                 InlineLimit(record), answer,
+                                 *job.mutable_result()));
 }
 
 absl::StatusOr<JobRecord> FindJob(JobQueue& queue, const Tenant& tenant,

@@ -29,6 +29,10 @@ uint64_t InlineLimit(const Message& message) {
 absl::StatusOr<server::Outcome> OutcomeOf(const BlobStore& store,
                                           const JobRecord& ended);
 
+// Gives the status of reading a job's result, with DataLoss for a blob that is
+// gone: NotFound would say that there is no such job.
+absl::Status AboutResult(const absl::Status& status);
+
 // Fills in `job`, a field of `answer`, with as much of its result's data as
 // fits.
 absl::Status DescribeJob(const BlobStore& store, const JobRecord& record,

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "server/errors.h"
+#include "server/jobs/stand_ins.h"
 #include "server/rpc/job_answers.h"
 #include "server/store/blob_key.h"
 #include "server/store/inline_blobs.h"
@@ -17,6 +18,7 @@
 namespace quantd {
 namespace {
 
+constexpr std::string_view kDownloadBlob = "DownloadBlob";
 constexpr size_t kDownloadChunkBytes = 1 << 20;
 // The synchronous API has no notice of a dropped call, so handlers poll.
 constexpr std::chrono::milliseconds kPollInterval(100);
@@ -48,7 +50,8 @@ Request TakeRequest(const Request* request) {
 grpc::Status QuantizerService::Handle(
     grpc::ServerContext& context, std::string_view method,
     absl::FunctionRef<absl::Status(const Tenant&)> body) {
-  const absl::Status status = backend_.gate.Pass(Authorization(context), body);
+  const absl::Status status = backend_.gate.Pass(
+      Authorization(context), /*is_download=*/method == kDownloadBlob, body);
   backend_.metrics.RpcEnded(method, status);
   const std::string reason = ReasonOf(status);
   if (!reason.empty()) context.AddTrailingMetadata("quantd-reason", reason);
@@ -88,7 +91,8 @@ absl::StatusOr<JobRecord> QuantizerService::AwaitChange(
         backend_.queue.AwaitChange(key, seen.revision(),
                                    wanted.ok() ? absl::FromChrono(kPollInterval)
                                                : absl::ZeroDuration()));
-    if (now.incarnation() != seen.incarnation()) return key.NotFound();
+    if (now.incarnation() != seen.incarnation() && !IsStandIn(now))
+      return key.NotFound();
     if (HasEnded(now)) return now;
     RETURN_IF_ERROR(wanted);
     if (now.revision() != seen.revision()) return now;
@@ -115,19 +119,19 @@ absl::StatusOr<server::Outcome> QuantizerService::RunJob(
 grpc::Status QuantizerService::QuantizeModel(
     grpc::ServerContext* context, const v1::QuantizeModelRequest* request,
     v1::QuantizeModelResponse* response) {
-  return Handle(*context, "QuantizeModel",
-                [&](const Tenant& tenant) -> absl::Status {
-                  // This call's own limit, also where it picks up an earlier
-                  // call's job.
-                  const uint64_t inline_limit = InlineLimit(*request);
-                  server::Work work;
-                  *work.mutable_quantize() = TakeRequest(request);
-                  ASSIGN_OR_RETURN(server::Outcome outcome,
-                                   RunJob(*context, tenant, std::move(work)));
-                  *response = std::move(*outcome.mutable_quantize());
-                  return InlineBlobs(backend_.store, tenant, inline_limit,
-                                     *response, *response);
-                });
+  return Handle(
+      *context, "QuantizeModel", [&](const Tenant& tenant) -> absl::Status {
+        // This call's own limit, also where it picks up an earlier
+        // call's job.
+        const uint64_t inline_limit = InlineLimit(*request);
+        server::Work work;
+        *work.mutable_quantize() = TakeRequest(request);
+        ASSIGN_OR_RETURN(server::Outcome outcome,
+                         RunJob(*context, tenant, std::move(work)));
+        *response = std::move(*outcome.mutable_quantize());
+        return AboutResult(InlineBlobs(backend_.store, tenant, inline_limit,
+                                       *response, *response));
+      });
 }
 
 grpc::Status QuantizerService::SubmitJob(grpc::ServerContext* context,
@@ -258,7 +262,8 @@ grpc::Status QuantizerService::SplitModel(grpc::ServerContext* context,
         ASSIGN_OR_RETURN(server::Outcome outcome,
                          RunJob(*context, tenant, std::move(work)));
         *response = std::move(*outcome.mutable_split());
-        return InlineBlobs(backend_.store, tenant, inline_limit, *response);
+        return AboutResult(
+            InlineBlobs(backend_.store, tenant, inline_limit, *response));
       });
 }
 
@@ -325,9 +330,13 @@ grpc::Status QuantizerService::DownloadBlob(
     grpc::ServerContext* context, const v1::DownloadBlobRequest* request,
     grpc::ServerWriter<v1::DownloadBlobResponse>* writer) {
   return Handle(
-      *context, "DownloadBlob", [&](const Tenant& tenant) -> absl::Status {
+      *context, kDownloadBlob, [&](const Tenant& tenant) -> absl::Status {
         ASSIGN_OR_RETURN(const BlobKey key,
                          BlobKey::Parse(tenant, request->digest()));
+        const absl::Status sound =
+            backend_.store.Verify(key, [&] { return !context->IsCancelled(); });
+        if (absl::IsCancelled(sound)) return CallDropped(*context);
+        RETURN_IF_ERROR(sound);
         v1::DownloadBlobResponse chunk;
         for (uint64_t offset = request->offset();;
              offset += chunk.data().size()) {

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "grpc/grpc.h"
 #include "grpc/impl/channel_arg_names.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -22,7 +23,6 @@
 namespace quantd {
 namespace {
 
-constexpr std::chrono::milliseconds kShutdownGrace(250);
 // Clients may ping every 30 s. The margin is for pings that arrive unevenly.
 constexpr int kMinPingIntervalMs = 20'000;
 // Ends the calls of a client whose machine has vanished.
@@ -103,9 +103,11 @@ absl::Status RpcServer::Listen(
 }
 
 RpcServer::~RpcServer() {
-  if (server_ == nullptr) return;
-  EndWaits();
-  server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+}
+
+void RpcServer::DropConnections() {
+  grpc_server_cancel_all_calls(server_->c_server());
 }
 
 void RpcServer::ReportNotServing() {

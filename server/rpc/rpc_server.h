@@ -28,7 +28,9 @@ class RpcServer {
   static absl::StatusOr<std::unique_ptr<RpcServer>> StartHealthOnly(
       const std::string& address);
 
-  // Gives open calls a moment to end, then cancels them.
+  // gRPC answers CANCELLED to calls that arrive while it shuts down, and
+  // clients do not retry that. So end the process instead, if there may be
+  // clients.
   ~RpcServer();
 
   // The TCP port that was bound. Meaningless for a Unix socket.
@@ -39,6 +41,9 @@ class RpcServer {
 
   // From now on, calls that would wait for a job end with Unavailable.
   void EndWaits();
+
+  // Their calls end with Unavailable.
+  void DropConnections();
 
  private:
   RpcServer();

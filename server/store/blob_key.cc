@@ -9,6 +9,7 @@
 #include "common/limits.h"
 #include "common/sha256.h"
 #include "quantd/v1/data.pb.h"
+#include "server/store/names.h"
 #include "server/tenant.h"
 
 namespace quantd {
@@ -16,8 +17,7 @@ namespace quantd {
 absl::StatusOr<BlobKey> BlobKey::Parse(const Tenant& tenant,
                                        const v1::Digest& digest) {
   const std::string& sha256 = digest.sha256();
-  if (sha256.size() != 64 ||
-      sha256.find_first_not_of("0123456789abcdef") != std::string::npos) {
+  if (!IsSha256(sha256)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "expected a sha256 of 64 lower-case hexadecimal digits, got '", sha256,
         "'"));

@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/shared_bytes.h"
@@ -18,7 +20,8 @@
 
 namespace quantd {
 
-// Flushing is wasted on a folder that ends with its server.
+// Flushing, and verifying a blob again, are wasted on a folder that ends with
+// its server.
 enum class Durability { kFlushed, kTemporary };
 
 // Content-addressed files under the data folder:
@@ -26,12 +29,22 @@ enum class Durability { kFlushed, kTemporary };
 //   blobs/TENANT/AB/SHA256       whole and verified; never changed
 //   uploads/TENANT/SHA256-SIZE   the first bytes of an unfinished upload
 //
+// A blob that is found damaged is dropped, so that it can be stored again.
 // All state is in the files, so any threads and processes may share a folder.
 class BlobStore {
  public:
-  explicit BlobStore(std::filesystem::path folder,
-                     Durability durability = Durability::kFlushed)
-      : folder_(std::move(folder)), durability_(durability) {}
+  // Is told the path of each blob that is dropped.
+  using OnDamage = std::function<void(const std::string&)>;
+  // Is asked often during long work. False ends that with Cancelled.
+  using KeepGoing = absl::FunctionRef<bool()>;
+
+  explicit BlobStore(
+      std::filesystem::path folder,
+      Durability durability = Durability::kFlushed,
+      OnDamage on_damage = [](const std::string&) {})
+      : folder_(std::move(folder)),
+        durability_(durability),
+        on_damage_(std::move(on_damage)) {}
 
   bool Contains(const BlobKey& key) const;
 
@@ -52,6 +65,14 @@ class BlobStore {
 
   absl::StatusOr<BlobKey> Put(const Tenant& tenant, std::string_view bytes);
 
+  // Hashes the blob. NotFound if it is absent, and DataLoss if it was damaged.
+  absl::Status Verify(const BlobKey& key, KeepGoing keep_going) const;
+
+  // The whole blob, verified.
+  absl::StatusOr<std::string> ReadAll(const BlobKey& key) const;
+
+  // These two trust the bytes, so call Verify first.
+
   // Up to `length` bytes. Unlike Map, it leaves nothing else resident.
   absl::StatusOr<std::string> Read(const BlobKey& key, uint64_t offset,
                                    size_t length) const;
@@ -71,10 +92,19 @@ class BlobStore {
   std::filesystem::path UploadPath(const BlobKey& key) const;
   absl::Status RequireStored(const BlobKey& key) const;
   absl::Status VerifyAndPublish(const BlobKey& key, int upload);
+  // `sha256` is what reading `file`, the blob's, gave.
+  absl::Status DropUnlessSound(const BlobKey& key, int file,
+                               const absl::StatusOr<std::string>& sha256) const;
 
   const std::filesystem::path folder_;
   const Durability durability_;
+  const OnDamage on_damage_;
 };
+
+// Whether a BlobStore's error says that the blob is not there any more.
+inline bool IsLost(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsDataLoss(status);
+}
 
 }  // namespace quantd
 

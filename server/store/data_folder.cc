@@ -4,8 +4,10 @@
 #include <sys/file.h>
 
 #include <cerrno>
+#include <optional>
 #include <string>
 #include <system_error>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
@@ -25,10 +27,39 @@ absl::Status Refuse(const fs::path& folder, std::string_view why) {
       absl::StrCat("the data folder ", folder.string(), " ", why));
 }
 
+// Something that a folder which is new to quantd would not hold. Volumes come
+// with lost+found or hidden entries, and the mark is written as a draft.
+absl::StatusOr<std::optional<fs::path>> FindStranger(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<fs::path> entries, ListFolder(folder));
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename();
+    if (name == "lost+found" || name.starts_with('.')) continue;
+    std::error_code error;
+    if (entry != DraftsFolder(folder) || !fs::is_directory(entry, error)) {
+      return entry;
+    }
+    ASSIGN_OR_RETURN(const std::vector<fs::path> drafts, ListFolder(entry));
+    for (const fs::path& draft : drafts) {
+      if (!IsId(draft.filename().native())) return draft;
+    }
+  }
+  return std::nullopt;
+}
+
 absl::Status CheckFormat(const fs::path& folder) {
+  // Before the mark is read, since another node may be making the folder.
+  const absl::StatusOr<std::optional<fs::path>> stranger = FindStranger(folder);
   const fs::path marker = folder / "format-version";
   const absl::StatusOr<std::string> text = ReadFile(marker);
   if (absl::IsNotFound(text.status())) {
+    RETURN_IF_ERROR(stranger.status());
+    if (stranger->has_value()) {
+      return Refuse(
+          folder, absl::StrCat("is not quantd's: it holds ",
+                               (*stranger)->lexically_relative(folder).string(),
+                               " and no format-version; give --data-dir a new "
+                               "or empty folder"));
+    }
     return ReplaceFile(folder, marker, absl::StrCat(kFormatVersion, "\n"));
   }
   RETURN_IF_ERROR(text.status());

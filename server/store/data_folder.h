@@ -15,8 +15,9 @@ inline constexpr char kJobFolderName[] = "jobs";
 enum class FolderUse { kOneServer, kCluster };
 
 // Creates the folder, for its owner only, and marks it with the version of its
-// layout. Refuses a folder that a newer release has marked, that has the other
-// use, or that a single server has open. The result holds the lock.
+// layout. Refuses a folder that has contents but no mark, that a newer release
+// has marked, that has the other use, or that a single server has open. The
+// result holds the lock.
 absl::StatusOr<UniqueFd> OpenDataFolder(const std::filesystem::path& folder,
                                         FolderUse use);
 

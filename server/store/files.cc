@@ -13,8 +13,12 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/random_name.h"
 #include "server/errors.h"
@@ -24,6 +28,8 @@ namespace quantd {
 namespace fs = std::filesystem;
 
 namespace {
+
+constexpr std::string_view kErrorNumberPayload = "quantd/errno";
 
 absl::Status OpenError(int error_number, const fs::path& path) {
   const absl::Status error = FileError(error_number, path);
@@ -46,13 +52,27 @@ bool LockExisting(const UniqueFd& file, int operation, struct stat& info) {
 
 }  // namespace
 
+bool IsOutOfSpace(int error_number) {
+  return error_number == ENOSPC || error_number == EDQUOT ||
+         error_number == EFBIG;
+}
+
 absl::Status FileError(int error_number, const fs::path& path) {
   const std::string message =
       absl::StrCat("the server cannot use ", path.string(), ": ",
                    std::generic_category().message(error_number));
-  return error_number == ENOSPC || error_number == EDQUOT
-             ? WithReason(kDiskFull, absl::ResourceExhaustedError(message))
-             : absl::InternalError(message);
+  absl::Status error =
+      IsOutOfSpace(error_number)
+          ? WithReason(kDiskFull, absl::ResourceExhaustedError(message))
+          : absl::InternalError(message);
+  error.SetPayload(kErrorNumberPayload, absl::Cord(absl::StrCat(error_number)));
+  return error;
+}
+
+int ErrorNumberOf(const absl::Status& status) {
+  const auto text = status.GetPayload(kErrorNumberPayload);
+  int number = 0;
+  return text && absl::SimpleAtoi(std::string(*text), &number) ? number : 0;
 }
 
 absl::Status CreateFolders(const fs::path& path) {
@@ -74,17 +94,26 @@ absl::StatusOr<std::vector<fs::path>> ListFolder(const fs::path& folder) {
   return entries;
 }
 
-absl::StatusOr<std::vector<fs::path>> ListAtDepth(const fs::path& folder,
-                                                  int depth) {
-  ASSIGN_OR_RETURN(std::vector<fs::path> entries, ListFolder(folder));
-  if (depth == 1) return entries;
-  std::vector<fs::path> all;
-  for (const fs::path& entry : entries) {
-    ASSIGN_OR_RETURN(const std::vector<fs::path> inner,
-                     ListAtDepth(entry, depth - 1));
-    all.insert(all.end(), inner.begin(), inner.end());
+absl::StatusOr<std::vector<fs::path>> ListNamed(
+    const fs::path& folder, std::initializer_list<NameTest> tests) {
+  std::vector<fs::path> found = {folder};
+  for (const NameTest passes : tests) {
+    for (const fs::path& parent : std::exchange(found, {})) {
+      ASSIGN_OR_RETURN(std::vector<fs::path> entries, ListFolder(parent));
+      for (fs::path& entry : entries) {
+        if (passes(entry.filename().native()))
+          found.push_back(std::move(entry));
+      }
+    }
   }
-  return all;
+  return found;
+}
+
+bool IsFileAt(int file, const fs::path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(file, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         named.st_ino == opened.st_ino;
 }
 
 absl::StatusOr<UniqueFd> OpenLocked(const fs::path& path, bool create) {
@@ -98,10 +127,7 @@ absl::StatusOr<UniqueFd> OpenLocked(const fs::path& path, bool create) {
       return FileError(errno, path);
     }
     // The lock's last holder may have moved, replaced or removed the file.
-    struct stat named{};
-    if (stat(path.c_str(), &named) == 0 && named.st_ino == locked.st_ino) {
-      return file;
-    }
+    if (IsFileAt(file.get(), path)) return file;
   }
 }
 
@@ -189,6 +215,14 @@ fs::path DraftsFolder(const fs::path& data_folder) {
 absl::StatusOr<fs::path> NewDraftPath(const fs::path& data_folder) {
   RETURN_IF_ERROR(CreateFolders(DraftsFolder(data_folder)));
   return DraftsFolder(data_folder) / RandomName();
+}
+
+void RemoveDraft(const fs::path& draft) {
+  std::error_code ignored;
+  if (fs::is_directory(fs::symlink_status(draft, ignored))) {
+    fs::remove(draft / kRecordName, ignored);
+  }
+  fs::remove(draft, ignored);
 }
 
 absl::Status ReplaceFile(const fs::path& data_folder, const fs::path& path,

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,13 +14,20 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/store/names.h"
 #include "server/unique_fd.h"
 
 namespace quantd {
 
-// ResourceExhausted for a full disk. Anything else is Internal: a missing or
+// A full disk, a quota or a limit on the size of files.
+bool IsOutOfSpace(int error_number);
+
+// ResourceExhausted for those. Anything else is Internal: a missing or
 // forbidden file here is the server's fault, and never the caller's.
 absl::Status FileError(int error_number, const std::filesystem::path& path);
+
+// What FileError was given, or 0.
+int ErrorNumberOf(const absl::Status& status);
 
 absl::Status CreateFolders(const std::filesystem::path& path);
 
@@ -27,9 +35,12 @@ absl::Status CreateFolders(const std::filesystem::path& path);
 absl::StatusOr<std::vector<std::filesystem::path>> ListFolder(
     const std::filesystem::path& folder);
 
-// What lies `depth` folders down: with 1, the same as ListFolder.
-absl::StatusOr<std::vector<std::filesystem::path>> ListAtDepth(
-    const std::filesystem::path& folder, int depth);
+// The paths below a folder that have one name for each test, and pass them.
+absl::StatusOr<std::vector<std::filesystem::path>> ListNamed(
+    const std::filesystem::path& folder, std::initializer_list<NameTest> tests);
+
+// Whether the path still names the open file.
+bool IsFileAt(int file, const std::filesystem::path& path);
 
 // Opens a file for writing, and locks it until it is closed. NotFound if it is
 // absent and `create` is false.
@@ -76,6 +87,9 @@ uint64_t RemoveIfUnusedSince(const std::filesystem::path& path,
 absl::StatusOr<std::filesystem::path> NewDraftPath(
     const std::filesystem::path& data_folder);
 std::filesystem::path DraftsFolder(const std::filesystem::path& data_folder);
+
+// A file, or the folder of a job. The folder stays if it holds anything else.
+void RemoveDraft(const std::filesystem::path& draft);
 
 // Readers see the old content or the new one. The file's folder must exist.
 absl::Status ReplaceFile(const std::filesystem::path& data_folder,

@@ -57,7 +57,7 @@ absl::Status InlineGroups(const BlobStore& store, const Tenant& tenant,
     for (v1::Blob* blob : blobs) {
       ASSIGN_OR_RETURN(const BlobKey key,
                        BlobKey::Parse(tenant, blob->digest()));
-      ASSIGN_OR_RETURN(*blob->mutable_data(), store.Read(key, 0, key.size()));
+      ASSIGN_OR_RETURN(*blob->mutable_data(), store.ReadAll(key));
     }
     // Tags and lengths take a few bytes more.
     if (answer.ByteSizeLong() > max_bytes) {

@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "server/errors.h"
 
 namespace quantd {
 namespace {
@@ -40,9 +41,9 @@ absl::StatusOr<BlobKey> PutMessage(BlobStore& store, const Tenant& tenant,
 absl::Status ReadMessage(const BlobStore& store, const Tenant& tenant,
                          const v1::Digest& digest, MessageLite& message) {
   ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, digest));
-  ASSIGN_OR_RETURN(const std::string bytes, store.Read(key, 0, key.size()));
+  ASSIGN_OR_RETURN(const std::string bytes, store.ReadAll(key));
   if (message.ParseFromString(bytes)) return absl::OkStatus();
-  return absl::InternalError(key.Describe() + " is damaged");
+  return DataDamaged(key.Describe() + " is not the expected message");
 }
 
 }  // namespace quantd

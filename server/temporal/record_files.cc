@@ -3,8 +3,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
+#include <optional>
 #include <string>
-#include <system_error>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
@@ -16,40 +16,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kRecordName[] = "record";
 constexpr char kQueuedFolderName[] = "queued";
 
 bool IsQueued(const JobRecord& record) {
   return record.job().state() == v1::JOB_STATE_QUEUED;
 }
 
-absl::StatusOr<JobRecord> ReadRecord(const fs::path& path) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  ASSIGN_OR_RETURN(JobRecord record, ParseRecord(bytes),
-                   _.SetPrepend() << path.string() << ": ");
-  return record;
+// Of a path that ends in TENANT/ID.
+JobKey KeyAt(const fs::path& path) {
+  return {*Tenant::Named(path.parent_path().filename().native()),
+          path.filename()};
 }
 
-absl::StatusOr<std::vector<JobRecord>> ReadRecords(const fs::path& folder,
-                                                   int depth) {
-  ASSIGN_OR_RETURN(const std::vector<fs::path> jobs,
-                   ListAtDepth(folder, depth));
-  std::vector<JobRecord> records;
-  for (const fs::path& job : jobs) {
-    absl::StatusOr<JobRecord> record = ReadRecord(job / kRecordName);
-    if (absl::IsNotFound(record.status())) continue;  // Just removed.
-    ASSIGN_OR_RETURN(records.emplace_back(), std::move(record));
-  }
-  return records;
+// A fault of one file, unlike a lack of memory or of descriptors.
+bool IsUnreadable(const absl::Status& status) {
+  const int number = ErrorNumberOf(status);
+  return absl::IsDataLoss(status) || number == EIO || number == EACCES ||
+         number == EISDIR;
 }
 
-size_t CountFiles(const fs::path& folder, int depth) {
-  return ListAtDepth(folder, depth).value_or(std::vector<fs::path>()).size();
-}
-
-void RemoveDraft(const fs::path& draft) {
-  std::error_code ignored;
-  fs::remove_all(draft, ignored);
+size_t CountNamed(const fs::path& folder,
+                  std::initializer_list<NameTest> tests) {
+  return ListNamed(folder, tests).value_or(std::vector<fs::path>()).size();
 }
 
 }  // namespace
@@ -76,9 +64,16 @@ absl::StatusOr<JobRecord> RecordFiles::Add(const JobRecord& record) const {
 }
 
 absl::StatusOr<JobRecord> RecordFiles::Get(const JobKey& key) const {
-  absl::StatusOr<JobRecord> record = ReadRecord(RecordPath(key));
-  if (absl::IsNotFound(record.status())) return key.NotFound();
-  return record;
+  const fs::path path = RecordPath(key);
+  const absl::StatusOr<std::string> bytes = ReadFile(path);
+  if (absl::IsNotFound(bytes.status())) return key.NotFound();
+  absl::StatusOr<JobRecord> record =
+      bytes.ok() ? ParseRecord(key, *bytes) : bytes.status();
+  if (!IsUnreadable(record.status())) return record;
+  const std::optional<StoredFile> folder = Stat(path.parent_path());
+  if (!folder) return record;
+  return stand_ins_.For(key, absl::ToUnixNanos(folder->last_use),
+                        record.status());
 }
 
 absl::StatusOr<JobRecord> RecordFiles::Update(const JobKey& key,
@@ -86,8 +81,9 @@ absl::StatusOr<JobRecord> RecordFiles::Update(const JobKey& key,
   const absl::StatusOr<UniqueFd> lock =
       OpenLocked(RecordPath(key), /*create=*/false);
   if (absl::IsNotFound(lock.status())) return key.NotFound();
-  RETURN_IF_ERROR(lock.status());
   ASSIGN_OR_RETURN(JobRecord record, Get(key));
+  // Nobody writes a file that cannot be opened, and it must still be removable.
+  if (!lock.ok() && !IsStandIn(record)) return lock.status();
   const bool changed = change(record);
   MarkQueued(key, IsQueued(record));  // Replacing the record ends the lock.
   if (!changed) return record;
@@ -109,35 +105,54 @@ absl::Status RecordFiles::Remove(const JobRecord& record) const {
                                  : FileError(errno, folder);
                     return false;
                   }).status());
-  if (status.ok()) MarkQueued(key, false);
+  if (status.ok()) {
+    MarkQueued(key, false);
+    stand_ins_.Forget(key);
+  }
   RemoveDraft(draft);
   return status;
 }
 
 absl::StatusOr<std::vector<JobRecord>> RecordFiles::OfTenant(
     const Tenant& tenant) const {
-  return ReadRecords(data_folder_ / kJobFolderName / tenant.name(), 1);
+  ASSIGN_OR_RETURN(
+      const std::vector<fs::path> folders,
+      ListNamed(data_folder_ / kJobFolderName / tenant.name(), {IsId}));
+  return GetEach(folders);
 }
 
 absl::StatusOr<std::vector<JobRecord>> RecordFiles::All() const {
-  return ReadRecords(data_folder_ / kJobFolderName, 2);
+  ASSIGN_OR_RETURN(
+      const std::vector<fs::path> folders,
+      ListNamed(data_folder_ / kJobFolderName, {IsTenantName, IsId}));
+  return GetEach(folders);
+}
+
+absl::StatusOr<std::vector<JobRecord>> RecordFiles::GetEach(
+    const std::vector<fs::path>& folders) const {
+  std::vector<JobRecord> records;
+  for (const fs::path& folder : folders) {
+    absl::StatusOr<JobRecord> record = Get(KeyAt(folder));
+    if (absl::IsNotFound(record.status())) continue;  // Just removed.
+    ASSIGN_OR_RETURN(records.emplace_back(), std::move(record));
+  }
+  return records;
 }
 
 size_t RecordFiles::CountQueued(const Tenant& tenant) const {
-  return CountFiles(data_folder_ / kQueuedFolderName / tenant.name(), 1);
+  return CountNamed(data_folder_ / kQueuedFolderName / tenant.name(), {IsId});
 }
 
 size_t RecordFiles::CountQueued() const {
-  return CountFiles(data_folder_ / kQueuedFolderName, 2);
+  return CountNamed(data_folder_ / kQueuedFolderName, {IsTenantName, IsId});
 }
 
 absl::Status RecordFiles::MendCounts() const {
-  ASSIGN_OR_RETURN(const std::vector<fs::path> marks,
-                   ListAtDepth(data_folder_ / kQueuedFolderName, 2));
+  ASSIGN_OR_RETURN(
+      const std::vector<fs::path> marks,
+      ListNamed(data_folder_ / kQueuedFolderName, {IsTenantName, IsId}));
   for (const fs::path& mark : marks) {
-    ASSIGN_OR_RETURN(const Tenant tenant,
-                     Tenant::Named(mark.parent_path().filename().string()));
-    const JobKey key = {tenant, mark.filename()};
+    const JobKey key = KeyAt(mark);
     if (absl::IsNotFound(
             Update(key, [](JobRecord&) { return false; }).status())) {
       MarkQueued(key, false);

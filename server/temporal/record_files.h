@@ -9,6 +9,8 @@
 #include "absl/status/statusor.h"
 #include "server/jobs/job_queue.h"
 #include "server/jobs/job_record.h"
+#include "server/jobs/stand_ins.h"
+#include "server/metrics.h"
 
 namespace quantd {
 
@@ -21,8 +23,8 @@ namespace quantd {
 // replaced. The methods are as in JobQueue. Thread-safe.
 class RecordFiles {
  public:
-  explicit RecordFiles(std::filesystem::path data_folder)
-      : data_folder_(std::move(data_folder)) {}
+  RecordFiles(std::filesystem::path data_folder, Metrics& metrics)
+      : data_folder_(std::move(data_folder)), stand_ins_(metrics) {}
 
   absl::StatusOr<JobRecord> Add(const JobRecord& record) const;
   absl::StatusOr<JobRecord> Get(const JobKey& key) const;
@@ -40,10 +42,13 @@ class RecordFiles {
   absl::Status MendCounts() const;
 
  private:
+  absl::StatusOr<std::vector<JobRecord>> GetEach(
+      const std::vector<std::filesystem::path>& folders) const;
   std::filesystem::path RecordPath(const JobKey& key) const;
   void MarkQueued(const JobKey& key, bool queued) const;
 
   const std::filesystem::path data_folder_;
+  mutable StandIns stand_ins_;
 };
 
 }  // namespace quantd

@@ -102,7 +102,7 @@ class TemporalJobQueue final : public JobQueue {
   TemporalJobQueue(const ServerOptions& options, Metrics& metrics)
       : options_(options.temporal),
         max_queued_jobs_(options.max_queued_jobs),
-        records_(options.data_folder),
+        records_(options.data_folder, metrics),
         client_(options.temporal, metrics) {}
 
   absl::StatusOr<JobRecord> Add(const JobRecord& record) override {

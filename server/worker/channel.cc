@@ -17,7 +17,8 @@
 namespace quantd {
 namespace {
 
-constexpr int kPollMilliseconds = 50;
+// Also how long a worker's memory grows unseen.
+constexpr int kPollMilliseconds = 10;
 constexpr uint32_t kMaxMessageBytes = std::numeric_limits<int32_t>::max();
 
 absl::Status Closed() { return absl::UnavailableError("the channel closed"); }

@@ -14,8 +14,8 @@ namespace quantd {
 // process starts with the first use. Thread-safe.
 class LightWorker {
  public:
-  LightWorker(WorkerOptions options, Metrics& metrics)
-      : worker_(std::move(options), metrics) {}
+  LightWorker(WorkerOptions options, MemoryGuard& memory, Metrics& metrics)
+      : worker_(std::move(options), memory, metrics) {}
 
   // Gives Cancelled once `still_wanted` is false.
   absl::StatusOr<server::Outcome> Run(const Tenant& tenant,

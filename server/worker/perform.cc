@@ -78,12 +78,14 @@ absl::StatusOr<uint64_t> Admit(const Engine& engine, const server::Work& work,
 
 absl::StatusOr<server::Outcome> Perform(
     const Engine& engine, const worker::Task& task,
-    std::function<void(const v1::Progress&)> on_progress) {
+    std::function<void(const v1::Progress&)> on_progress,
+    BlobStore::OnDamage on_damage) {
   ASSIGN_OR_RETURN(const Tenant tenant, Tenant::Named(task.tenant()));
   const Durability durability = task.folder_is_temporary()
                                     ? Durability::kTemporary
                                     : Durability::kFlushed;
-  Files files = {BlobStore(task.data_folder(), durability), tenant};
+  Files files = {
+      BlobStore(task.data_folder(), durability, std::move(on_damage)), tenant};
   const Host host = {
       .open_blob = [&files](const v1::Blob& blob) { return files.Open(blob); },
       .on_progress = std::move(on_progress),

@@ -7,6 +7,7 @@
 #include "engine/admission.h"
 #include "engine/pipeline.h"
 #include "engine/tasks/tasks.h"
+#include "server/store/blob_store.h"
 #include "server/worker/worker.pb.h"
 
 namespace quantd {
@@ -25,7 +26,8 @@ struct Engine {
 // Runs a task in this process, and stores the files that it makes.
 absl::StatusOr<server::Outcome> Perform(
     const Engine& engine, const worker::Task& task,
-    std::function<void(const v1::Progress&)> on_progress);
+    std::function<void(const v1::Progress&)> on_progress,
+    BlobStore::OnDamage on_damage);
 
 }  // namespace quantd
 

@@ -51,6 +51,7 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
     within_limits = CheckLimits(start);
     return within_limits.ok() && heartbeat(progress);
   });
+  memory_.Forget(this);
   RETURN_IF_ERROR(within_limits);
   return outcome;
 }
@@ -69,7 +70,8 @@ absl::StatusOr<server::Outcome> Worker::Exchange(
         DropProcessOnError(process_->channel().Receive(event, still_wanted)));
     if (event.has_outcome()) return std::move(*event.mutable_outcome());
     if (event.has_error()) return ToStatus(event.error());
-    progress = event.progress();
+    if (event.has_damaged_blob()) metrics_.BlobDamaged(event.damaged_blob());
+    if (event.has_progress()) progress = event.progress();
   }
 }
 
@@ -84,9 +86,18 @@ absl::Status Worker::HandOver(const worker::Task& task,
 }
 
 absl::Status Worker::CheckLimits(absl::Time start) const {
-  if (const uint64_t used = process_->MemoryBytes();
-      used > options_.memory_limit) {
+  const uint64_t used = process_->MemoryBytes();
+  if (used > options_.memory_limit) {
     return OverMemoryLimit("reached", used, options_.memory_limit);
+  }
+  if (!memory_.Allows(this, used)) {
+    metrics_.worker_crashes.Increment();
+    return WithReason(
+        kWorkerCrashed,
+        absl::InternalError(absl::StrCat(
+            "the worker process was stopped at ", used >> 20,
+            " MiB of memory, since the server and its workers together passed ",
+            memory_.ceiling() >> 20, " MiB")));
   }
   if (absl::Now() - start <= options_.time_limit) return absl::OkStatus();
   return WithReason(kTimeLimit,

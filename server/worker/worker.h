@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "server/metrics.h"
 #include "server/tenant.h"
+#include "server/worker/memory_guard.h"
 #include "server/worker/worker.pb.h"
 #include "server/worker/worker_process.h"
 
@@ -33,12 +34,13 @@ class Worker {
   // Called often while work runs. False stops it, with the status Cancelled.
   using Heartbeat = absl::FunctionRef<bool(const v1::Progress&)>;
 
-  Worker(WorkerOptions options, Metrics& metrics)
-      : options_(std::move(options)), metrics_(metrics) {}
+  Worker(WorkerOptions options, MemoryGuard& memory, Metrics& metrics)
+      : options_(std::move(options)), memory_(memory), metrics_(metrics) {}
 
   absl::Status EnsureProcess();
 
-  // An error has the reason kWorkerCrashed if the process died.
+  // An error has the reason kWorkerCrashed if the process died, or was stopped
+  // for lack of the memory that others use.
   absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
                                       const server::Work& work, Mode mode,
                                       Heartbeat heartbeat);
@@ -54,6 +56,7 @@ class Worker {
   absl::Status DropProcessOnError(const absl::Status& status);
 
   const WorkerOptions options_;
+  MemoryGuard& memory_;
   Metrics& metrics_;
   std::unique_ptr<WorkerProcess> process_;
 };

@@ -12,6 +12,7 @@
 #include <fstream>
 #include <iostream>
 #include <new>
+#include <string>
 #include <thread>
 #include <utility>
 
@@ -79,7 +80,12 @@ class ProgressSender {
 absl::StatusOr<server::Outcome> RunTask(const Engine& engine,
                                         const worker::Task& task,
                                         Channel& channel) try {
-  return Perform(engine, task, ProgressSender(channel));
+  return Perform(engine, task, ProgressSender(channel),
+                 [&channel](const std::string& path) {
+                   worker::Event event;
+                   event.set_damaged_blob(path);
+                   SendOrExit(channel, event);
+                 });
 } catch (const std::bad_alloc&) {
   return WithReason(kMemoryLimit, absl::ResourceExhaustedError(
                                       "the worker ran out of memory"));

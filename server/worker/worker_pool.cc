@@ -7,8 +7,10 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/errors.h"
 #include "server/logging.h"
 #include "server/store/blob_fields.h"
+#include "server/store/input_check.h"
 #include "server/store/message_blobs.h"
 
 namespace quantd {
@@ -53,7 +55,7 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
         WorkerOptions{options.data_folder, limits.threads_per_worker,
                       limits.worker_memory_limit, limits.job_timeout,
                       options.is_private},
-        parts.metrics);
+        parts.memory_guard, parts.metrics);
     RETURN_IF_ERROR(worker->EnsureProcess());
     pool->threads_.emplace_back(
         [pool = pool.get(), worker = std::move(worker)] {
@@ -107,7 +109,8 @@ absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
   bool wanted = true;
   const absl::StatusOr<JobRecord> result =
       Run(worker, job, [&](const v1::Progress& progress) {
-        wanted = !stop_.HasBeenNotified() && lease.Heartbeat(job, progress);
+        wanted = wanted && !stop_.HasBeenNotified() &&
+                 lease.Heartbeat(job, progress);
         return wanted;
       });
   parts_.metrics.busy_workers.Decrement();
@@ -123,22 +126,43 @@ absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
 absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
                                           Worker::Heartbeat heartbeat) {
   // An equal job may have ended meanwhile, or the API server has another CPU.
-  if (std::optional<JobRecord> earlier = parts_.cache.Find(job)) {
+  if (std::optional<JobRecord> earlier = parts_.cache.Find(
+          job, [&] { return heartbeat(job.job().progress()); })) {
     return *std::move(earlier);
   }
   RETURN_IF_ERROR(CheckMemoryEstimate(job.job().estimated_memory_bytes(),
                                       options_.worker_memory_limit));
 
-  const Tenant tenant = KeyOf(job).tenant;
-  server::Work work;
-  RETURN_IF_ERROR(ReadMessage(parts_.store, tenant, job.work(), work));
   ASSIGN_OR_RETURN(server::Outcome outcome,
-                   worker.Run(tenant, work, Worker::Mode::kPerform, heartbeat));
+                   RunVerified(worker, job, heartbeat));
   parts_.metrics.StagesRan(outcome.quantize().report());
   ASSIGN_OR_RETURN(JobRecord result,
-                   StoreOutcome(parts_.store, tenant, outcome));
+                   StoreOutcome(parts_.store, KeyOf(job).tenant, outcome));
   result.set_cache_key(parts_.cache.KeyFor(job));
   return result;
+}
+
+absl::StatusOr<server::Outcome> WorkerPool::RunVerified(
+    Worker& worker, const JobRecord& job, Worker::Heartbeat heartbeat) {
+  const Tenant tenant = KeyOf(job).tenant;
+  server::Work work;
+  const absl::Status read = ReadMessage(parts_.store, tenant, job.work(), work);
+  if (IsLost(read)) {
+    return DataDamaged(absl::StrCat("the job's request is lost: ",
+                                    read.message(), "; submit the job again"));
+  }
+  RETURN_IF_ERROR(read);
+  v1::Progress latest;
+  const auto keep_going = [&] { return heartbeat(latest); };
+  RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
+  absl::StatusOr<server::Outcome> outcome = worker.Run(
+      tenant, work, Worker::Mode::kPerform, [&](const v1::Progress& progress) {
+        latest = progress;
+        return keep_going();
+      });
+  // The worker reads its files again and again, for as long as it runs.
+  RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
+  return outcome;
 }
 
 }  // namespace quantd

@@ -28,6 +28,7 @@ class WorkerPool {
     Lifecycle& lifecycle;
     const ResultCache& cache;
     BlobStore& store;
+    MemoryGuard& memory_guard;
     Metrics& metrics;
   };
 
@@ -50,6 +51,10 @@ class WorkerPool {
   // Gives the result, as for SetResult.
   absl::StatusOr<JobRecord> Run(Worker& worker, const JobRecord& job,
                                 Worker::Heartbeat heartbeat);
+  // Runs the job's work, on inputs that are sound before and after.
+  absl::StatusOr<server::Outcome> RunVerified(Worker& worker,
+                                              const JobRecord& job,
+                                              Worker::Heartbeat heartbeat);
 
   const PoolOptions options_;
   const Parts parts_;

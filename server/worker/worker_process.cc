@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,6 +24,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/unique_fd.h"
 #include "server/worker/channel.h"
+#include "server/worker/memory_guard.h"
 
 namespace quantd {
 namespace {
@@ -108,15 +108,7 @@ WorkerProcess::~WorkerProcess() {
   if (pid_) Reap();
 }
 
-uint64_t WorkerProcess::MemoryBytes() const {
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  uint64_t of_files = 0;
-  std::ifstream(absl::StrCat("/proc/", *pid_, "/statm")) >> mapped >>
-      resident >> of_files;
-  return resident > of_files ? (resident - of_files) * sysconf(_SC_PAGESIZE)
-                             : 0;
-}
+uint64_t WorkerProcess::MemoryBytes() const { return MemoryBytesOf(*pid_); }
 
 std::string WorkerProcess::Reap() {
   CHECK(pid_.has_value());

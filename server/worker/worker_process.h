@@ -27,7 +27,6 @@ class WorkerProcess {
 
   Channel& channel() { return channel_; }
 
-  // What is resident, without mapped files, which the kernel can drop.
   uint64_t MemoryBytes() const;
 
   // Kills the process if it lives, and says how it ended, such as "exited with

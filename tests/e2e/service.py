@@ -44,6 +44,34 @@ def digest(data):
     return {"sha256": hashlib.sha256(data).hexdigest(), "size_bytes": len(data)}
 
 
+def blob_path(data_folder, sha256, tenant="default"):
+    return data_folder / "blobs" / tenant / sha256[:2] / sha256
+
+
+def damage(data_folder, content):
+    """Changes one bit in the stored copy of `content`."""
+    changed = bytearray(content)
+    changed[len(changed) // 2] ^= 0x80
+    with blob_path(data_folder, digest(content)["sha256"]).open("r+b") as file:
+        file.write(changed)
+
+
+def with_own_mounts(script, *arguments):
+    """A wrapper that runs a shell script, and then its command, in a new mount namespace."""
+    if subprocess.run(["unshare", "-Urm", "true"]).returncode != 0:
+        pytest.skip("this user may not make a mount namespace")
+    return ["unshare", "-Urm", "sh", "-ec", f'{script}; shift {len(arguments)}; exec "$@"', "sh", *arguments]
+
+
+def with_file_size_limit(size):
+    """A wrapper for a command. Python ignores SIGXFSZ, and would pass that on."""
+    script = f"""import os, resource, signal, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])"""
+    return [sys.executable, "-S", "-c", script]
+
+
 def model(script, name=""):
     return {"onnx": {"data": os.fsencode(script)}, "name": name}
 
@@ -183,8 +211,7 @@ class Node(Server):
 
     def stored(self, data, tenant="default"):
         """Unlike an RPC, this does not count as a use of the blob."""
-        name = digest(data)["sha256"]
-        return (self.data / "blobs" / tenant / name[:2] / name).exists()
+        return blob_path(self.data, digest(data)["sha256"], tenant).exists()
 
     def await_collection(self):
         """Waits until a whole garbage collection has run that began over a second from now."""

@@ -84,6 +84,18 @@ def test_kubernetes_probes_the_health_port_and_scales_workers_that_hold_no_secre
     assert served == ["quantd-api"]
 
 
+def test_a_job_may_use_at_most_nine_tenths_of_its_container():
+    (container,) = kubernetes("Deployment")["quantd-worker"]["spec"]["template"]["spec"]["containers"]
+    service = compose("docker-compose.cluster.yml")["worker"]
+    limits = {
+        "kubernetes": int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30,
+        "docker-compose.cluster.yml": int(service["deploy"]["resources"]["limits"]["memory"]),
+    }
+    for deployment, limit in limits.items():
+        allowed = nodes_of(deployment)["worker"]["QUANTD_WORKER_MEMORY_LIMIT"]
+        assert int(allowed.removesuffix("GiB")) << 30 <= 0.9 * limit
+
+
 @pytest.mark.parametrize("deployment", ["docker-compose.yml", "docker-compose.cluster.yml", "kubernetes"])
 def test_a_job_runs_with_the_settings_of_each_deployment(deployment, quantctl, tmp_path, request, monkeypatch):
     nodes = nodes_of(deployment)

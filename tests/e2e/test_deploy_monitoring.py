@@ -50,6 +50,11 @@ def test_prometheus_fills_each_panel_and_notices_a_dead_server(site, tmp_path):
 STORIES = {
     "QuantdDown": ({'up{job="quantd"}': "0x180"}, {'up{job="quantd"}': "1x180"}),
     "QuantdNodeDown": ({'up{job="quantd"}': "0x180"}, {'up{job="quantd"}': "1x177 0x2"}),
+    # One of two nodes vanishes; an autoscaler takes away the node that it added.
+    "QuantdNodeMissing": tuple(
+        {'up{job="quantd",instance="a"}': "1x180", 'up{job="quantd",instance="b"}': values}
+        for values in ("1x170 stale", "_x60 1x110 stale")
+    ),
     "QuantdQueueStalled": tuple({"quantd_queue_depth": "3x180", "quantd_busy_workers": f"{n}x180"} for n in (0, 1)),
     "QuantdQueueSlow": tuple(
         {
@@ -69,6 +74,10 @@ STORIES = {
     ),
     "QuantdBadTokens": tuple({'quantd_refusals_total{reason="unauthenticated"}': f"0+{n}x180"} for n in (10, 1)),
     "QuantdDiskFull": tuple({'quantd_refusals_total{reason="disk_full"}': values} for values in ("0x178 1 1", "1x180")),
+    "QuantdDataDamaged": tuple(
+        {"quantd_damaged_blobs_total": "0x60 2x119", "quantd_damaged_records_total": values}
+        for values in ("_x170 1x10", "1x180")
+    ),
     "QuantdDiskLow": tuple({"quantd_disk_free_bytes": f"{gib * 2**30}x180"} for gib in (4, 6)),
     "QuantdOverDiskBudget": tuple(
         {"quantd_store_bytes": values, "quantd_store_budget_bytes": "5x180"} for values in ("6x180", "4x100 6x79")

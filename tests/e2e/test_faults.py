@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import PATIENCE, children, classifier, is_running, make_model, normal, wait_until
+from service import with_file_size_limit
 
 
 @pytest.fixture
@@ -96,6 +97,14 @@ def test_a_killed_server_fails_the_client(own_server, start_long_job, monkeypatc
     own_server.process.kill()
     assert process.wait(PATIENCE) == 1
     assert f"the server at {own_server.address} is unavailable" in process.stderr.read()
+
+
+def test_a_limit_on_file_sizes_fails_quantctl_and_leaves_nothing(quantctl, server):
+    onnx.save(classifier(), "model.onnx")
+    assert "cannot write int8.onnx" in quantctl.error("random", wrapper=with_file_size_limit(10_000), expect=1)
+    quantctl.server = ""
+    assert "File too large" in quantctl.error("random", wrapper=with_file_size_limit(60_000), expect=1)
+    quantctl.run("random", wrapper=with_file_size_limit(1 << 20))
 
 
 def test_metrics_count_outcomes_and_stages(quantctl, own_server):

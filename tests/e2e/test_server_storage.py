@@ -1,14 +1,14 @@
 """Blobs, the data folder, and what happens when the disk fills."""
 
 import os
+import resource
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from harness import wait_until
-from service import COMPLETED, Code, digest, model, refusal, trailers
+from service import COMPLETED, Code, digest, model, refusal, trailers, with_file_size_limit, with_own_mounts
 
 
 def test_an_upload_resumes_after_a_restart_and_then_serves_as_a_model(site):
@@ -106,20 +106,18 @@ def test_over_the_budget_the_longest_unused_go_first_and_results_last(site):
     assert 100_000 < node.metric("quantd_store_bytes") < 150_000
 
 
+def assert_disk_full(call, *arguments, **keywords):
+    error = refusal(call, *arguments, **keywords)
+    assert (error.code(), trailers(error)) == (Code.RESOURCE_EXHAUSTED, {"quantd-reason": "DISK_FULL"})
+
+
 def test_a_full_disk_fails_requests_and_harms_nothing(site):
     """The server gets a small disk of its own, in a mount namespace."""
-    if subprocess.run(["unshare", "-Urm", "true"]).returncode != 0:
-        pytest.skip("this user may not make a mount namespace")
     data = site.folder / "data"
     data.mkdir()
-    mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', data]
-    node = site.start(wrapper=mount)
+    node = site.start(wrapper=with_own_mounts('mount -t tmpfs -o size=4m none "$1"', data))
     api = node.api
     before = api.quantize("before")
-
-    def assert_disk_full(call, *arguments, **keywords):
-        error = refusal(call, *arguments, **keywords)
-        assert (error.code(), trailers(error)) == (Code.RESOURCE_EXHAUSTED, {"quantd-reason": "DISK_FULL"})
 
     assert_disk_full(api.upload, b"u" * (5 << 20), end=10)
     sample = {"inputs": {"x": {"content": {"data": b"s" * (1 << 20)}}}}
@@ -139,6 +137,52 @@ def test_a_full_disk_fails_requests_and_harms_nothing(site):
     filler.unlink()
     assert api.wait(running).state == COMPLETED
     assert api.quantize("after").model.onnx.data == b"after"
+
+
+def test_a_limit_on_file_sizes_fails_requests_as_a_full_disk_does(site):
+    node = site.start(wrapper=with_file_size_limit(1 << 20))
+    api = node.api
+    assert api.upload(b"u" * (1 << 20)) == 1 << 20
+    assert_disk_full(api.upload, b"u" * ((1 << 20) + 1))
+    sample = {"inputs": {"x": {"content": {"data": b"s" * (1 << 19)}}}}
+    assert_disk_full(api.quantize, "the worker's result is too large", calibration=[sample] * 2)
+    assert api.quantize("after").model.onnx.data == b"after"
+    assert node.metric("quantd_worker_crashes_total") == 0
+
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (1000, 1 << 20))
+    assert_disk_full(api.submit, "after")  # From the cache, so only the database is written.
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    assert api.quantize("later").model.onnx.data == b"later"
+
+
+def test_a_folder_of_someone_elses_is_refused(site):
+    notes = site.folder / "data" / "cache" / "notes.txt"
+    notes.parent.mkdir(parents=True)
+    notes.touch()
+    assert "is not quantd's: it holds cache" in site.fail_to_start(expect=1)
+    assert list((site.folder / "data").rglob("*")) == [notes.parent, notes]
+
+
+def test_collection_removes_only_names_that_quantd_makes(any_site):
+    node = any_site.start("--gc-interval", "1s", "--lease-timeout", "3s")
+    sha256, name = "ab" * 32, "c" * 32
+    ours = [f"blobs/me/ab/{sha256}", f"uploads/me/{sha256}-5", f"cache/me/{sha256}", f"drafts/{name}"]
+    ours += [f"drafts/{'d' * 32}/record"] + [f"queued/me/{name}"] * bool(any_site.temporal)
+    theirs = ["blobs/me/ab/c.bin", f"blobs/me/cd/{sha256}", f"blobs/Me/ab/{sha256}", f"blobs/me/ab/{sha256}.old"]
+    theirs += [f"uploads/me/{sha256}", f"uploads/me/{sha256}-5.zip", "cache/run/a.pt", f"cache/my files/{sha256}"]
+    theirs += ["drafts/paper.tex", "drafts/book/record", f"drafts/{'e' * 32}/paper.tex", "queued/me/a", "queued/Me/a"]
+    theirs += ["jobs/me/thesis/record"] * bool(any_site.temporal)
+    node.kill()
+    for path in (node.data / each for each in ours + theirs):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+        for old in (path, path.parent):
+            os.utime(old, (1e9, 1e9))
+    node.start()
+    wait_until(lambda: not any((node.data / each).exists() for each in ours))
+    node.await_collection()
+    assert [each for each in theirs if not (node.data / each).exists()] == []
+    assert node.metric("quantd_queue_depth") == node.metric("quantd_damaged_records_total") == 0
 
 
 def test_a_data_folder_serves_one_kind_of_server(site):

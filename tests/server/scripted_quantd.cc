@@ -12,8 +12,9 @@
 //
 // A success returns the model with every calibration input appended, the same
 // side files and plan, and with dump_stages the model again as a stage. Its
-// report has the options, and the process id as sizes.float_bytes. A model
-// whose name is a number is estimated to need so many MiB.
+// report has the options, the process id as sizes.float_bytes, and its threads
+// as sizes.quantized_bytes. A model whose name is a number is estimated to need
+// so many MiB.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -98,6 +99,7 @@ absl::StatusOr<QuantizeResult> ScriptedQuantize(
   QuantizeResult result;
   *result.report.mutable_options() = request.options();
   result.report.mutable_sizes()->set_float_bytes(getpid());
+  result.report.mutable_sizes()->set_quantized_bytes(host.threads);
   result.report.add_layers()->set_name("conv\xff");
   v1::StageTime& time = *result.report.add_stages();
   time.set_stage(v1::STAGE_CALIBRATE);

@@ -83,6 +83,40 @@ TEST(DataFolderTest, RefusesANewerOrUnreadableFormat) {
       FailsWith(StatusCode::kFailedPrecondition, HasSubstr("version number")));
 }
 
+TEST(DataFolderTest, RefusesAFolderThatHoldsSomethingElseAndLeavesItBe) {
+  for (const char* name :
+       {"notes.txt", "cache/a.pt", "drafts/paper.tex", "drafts"}) {
+    const ScratchFolder scratch;
+    scratch.Write(name);
+    EXPECT_THAT(OpenDataFolder(scratch.path(), FolderUse::kCluster),
+                FailsWith(StatusCode::kFailedPrecondition,
+                          HasSubstr("is not quantd's")));
+    EXPECT_THAT(scratch.Files(), ElementsAre(name));
+  }
+}
+
+TEST(DataFolderTest, TakesAFreshVolumeAndAStartThatWasCutShort) {
+  const ScratchFolder scratch;
+  scratch.Write("lost+found/#12");
+  scratch.Write(".snapshot/hourly");
+  scratch.Write("drafts/" + std::string(32, 'a'));
+  EXPECT_EQ(OpenDataFolder(scratch.path(), FolderUse::kOneServer).status(),
+            absl::OkStatus());
+}
+
+TEST(DataFolderTest, NodesMayMakeItAtOnce) {
+  for (int round = 0; round < 10; ++round) {
+    const ScratchFolder scratch;
+    std::vector<std::jthread> nodes(4);
+    for (std::jthread& node : nodes) {
+      node = std::jthread([&] {
+        EXPECT_EQ(OpenDataFolder(scratch.path(), FolderUse::kCluster).status(),
+                  absl::OkStatus());
+      });
+    }
+  }
+}
+
 TEST(FileErrorTest, OnlyAFullDiskIsNotInternal) {
   EXPECT_EQ(FileError(ENOSPC, "f").code(), StatusCode::kResourceExhausted);
   EXPECT_EQ(FileError(ENOENT, "f").code(), StatusCode::kInternal);
@@ -92,7 +126,9 @@ class StoreTest : public testing::Test {
  protected:
   const ScratchFolder folder_;
   const Tenant tenant_ = Tenant::Default();
-  BlobStore store_{folder_.path()};
+  int damaged_ = 0;
+  BlobStore store_{folder_.path(), Durability::kFlushed,
+                   [this](const std::string&) { ++damaged_; }};
   const BlobKey hello_ = BlobKey::Of(tenant_, "hello");
 };
 
@@ -177,6 +213,53 @@ TEST_F(StoreTest, AStoredBlobNeverChanges) {
   EXPECT_EQ(Must(store_.Map(hello_)).view(), "hello");
 }
 
+TEST_F(StoreTest, ADamagedBlobIsDroppedByWhoeverReadsIt) {
+  const auto verify = [&] {
+    return store_.Verify(hello_, [] { return true; });
+  };
+  for (const char* damage : {"jello", "hell", "hello!", ""}) {
+    for (const bool reads : {false, true}) {
+      Must(store_.Put(tenant_, "hello"));
+      EXPECT_EQ(verify(), absl::OkStatus());
+      std::ofstream(store_.BlobPath(hello_)) << damage;
+      EXPECT_EQ((reads ? store_.ReadAll(hello_).status() : verify()).code(),
+                StatusCode::kDataLoss);
+      EXPECT_EQ(verify().code(), StatusCode::kNotFound);
+    }
+  }
+  EXPECT_EQ(damaged_, 8);
+}
+
+TEST_F(StoreTest, AWrongSizeOrAnEndedWaitDropsNothing) {
+  Must(store_.Put(tenant_, "hello"));
+  v1::Digest shorter = hello_.ToDigest();
+  shorter.set_size_bytes(4);
+  EXPECT_EQ(
+      store_.ReadAll(Must(BlobKey::Parse(tenant_, shorter))).status().code(),
+      StatusCode::kNotFound);
+  EXPECT_EQ(store_.Verify(hello_, [] { return false; }).code(),
+            StatusCode::kCancelled);
+  EXPECT_EQ(Must(store_.ReadAll(hello_)), "hello");
+  EXPECT_EQ(damaged_, 0);
+}
+
+TEST_F(StoreTest, StoringABlobAgainMendsIt) {
+  Must(store_.Put(tenant_, "hello"));
+  for (const char* damage : {"jello", "hell"}) {
+    std::ofstream(store_.BlobPath(hello_)) << damage;
+    Must(store_.Put(tenant_, "hello"));
+    EXPECT_EQ(Must(store_.Map(hello_)).view(), "hello");
+  }
+  EXPECT_EQ(damaged_, 2);
+}
+
+TEST_F(StoreTest, AnUploadThatHasGrownTooLongStartsAgain) {
+  Must(store_.Write(hello_, 0, "hel"));
+  std::ofstream(folder_.path() / folder_.Files().front()) << "hello there";
+  EXPECT_EQ(store_.UploadedBytes(hello_), 0);
+  EXPECT_EQ(Must(store_.Write(hello_, 0, "hello")), 5);
+}
+
 TEST_F(StoreTest, AFailedWriteLeavesNothing) {
   rlimit original{};
   getrlimit(RLIMIT_FSIZE, &original);
@@ -185,7 +268,8 @@ TEST_F(StoreTest, AFailedWriteLeavesNothing) {
   setrlimit(RLIMIT_FSIZE, &tiny);
   const absl::Status status = store_.Put(tenant_, "hello").status();
   setrlimit(RLIMIT_FSIZE, &original);
-  EXPECT_THAT(status, FailsWith(StatusCode::kInternal, HasSubstr("too large")));
+  EXPECT_THAT(status, FailsWith(StatusCode::kResourceExhausted,
+                                HasSubstr("too large")));
   EXPECT_THAT(folder_.Files(), IsEmpty());
 }
 

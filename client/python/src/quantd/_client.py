@@ -104,8 +104,8 @@ class Client:
         self._check_access()
         try:
             with Progress(self._shows_progress) as progress:
-                job_id = submission.send(self._connection, to_model(model, submission.examples, progress), progress)
-            return self.job(job_id).result()
+                exported = to_model(model, submission.examples, progress)
+            return submission.run(self._connection, exported, self._shows_progress)
         except KeyboardInterrupt:
             if self._cancels_on_interrupt(request_id):
                 submission.withdraw(self._connection)
@@ -141,9 +141,7 @@ class Client:
 
     def job(self, job_id: str) -> Job:
         """A job that was submitted earlier, by any client of the same tenant. Ctrl-C does not cancel it."""
-        job = Job(self._connection, self._shows_progress, cancels_on_interrupt=False)
-        job._id.set_result(job_id)
-        return job
+        return Job._with_id(self._connection, self._shows_progress, job_id)
 
     def jobs(self, state: JobState | None = None) -> Iterator[service_pb2.Job]:
         """The tenant's jobs, the newest first, with their verdicts and without their results."""

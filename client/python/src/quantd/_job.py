@@ -39,6 +39,12 @@ class Job:
         self._sending = Progress()
         self._result: Result | None = None
 
+    @classmethod
+    def _with_id(cls, connection: Connection, shows_progress: bool, job_id: str) -> Job:
+        job = cls(connection, shows_progress, cancels_on_interrupt=False)
+        job._id.set_result(job_id)
+        return job
+
     def __repr__(self) -> str:
         if not self._id.done():
             return "<quantd.Job, being sent>"

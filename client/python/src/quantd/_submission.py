@@ -1,5 +1,6 @@
 """Builds the request for a job, and sends it."""
 
+import logging
 import numbers
 import os
 import uuid
@@ -9,16 +10,17 @@ from typing import Any
 from quantd._batches import spool_batches
 from quantd._blobs import BlobSet, Spool
 from quantd._connection import Connection
-from quantd._errors import InvalidInputError
-from quantd._job import CANCEL_SECONDS, cancel_job, logging_failure_to_cancel
+from quantd._errors import InvalidInputError, QuantdError
+from quantd._job import CANCEL_SECONDS, Job, cancel_job, logging_failure_to_cancel
 from quantd._model import Model, model_message, model_outline
 from quantd._options import options_message
 from quantd._output import StrPath
 from quantd._plan import Plan
 from quantd._progress import Progress
+from quantd._result import Result
 from quantd._samples import Samples
 from quantd._text import printable
-from quantd._transfer import with_blobs
+from quantd._transfer import is_loss, with_blobs
 from quantd.v1 import options_pb2, service_pb2, tasks_pb2
 
 _RANDOM_BATCHES = 5
@@ -85,7 +87,30 @@ class Submission:
         """Gives the job's id."""
         blobs = BlobSet()
         self._complete(model, blobs, progress)
+        return self._submit(connection, blobs, progress)
 
+    def run(self, connection: Connection, model: Model, shows_progress: bool) -> Result:
+        """Sends the job and waits for its result. Does both once more if the server loses an input or the result."""
+        blobs = BlobSet()
+        with Progress(shows_progress) as progress:
+            self._complete(model, blobs, progress)
+
+        def attempt() -> Result:
+            with Progress(shows_progress) as progress:
+                job_id = self._submit(connection, blobs, progress)
+            if connection.is_private:
+                blobs.clear()  # The server's copies share the disk with the temporary files.
+            return Job._with_id(connection, shows_progress, job_id).result()
+
+        try:
+            return attempt()
+        except QuantdError as error:
+            if connection.is_private or not is_loss(error):
+                raise
+            logging.getLogger("quantd").warning("trying again: %s", error)
+        return attempt()
+
+    def _submit(self, connection: Connection, blobs: BlobSet, progress: Progress) -> str:
         def submit() -> None:
             progress.show("submit")
             self._sent = service_pb2.SubmitJobRequest(request=self._request)

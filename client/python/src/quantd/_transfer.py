@@ -7,7 +7,7 @@ import grpc
 
 from quantd._blobs import Blob, BlobSet, Spool
 from quantd._connection import Attempt, Connection
-from quantd._errors import ConflictError, ServerError
+from quantd._errors import QuantdError, ServerError
 from quantd._model import Model
 from quantd._progress import Progress
 from quantd._relay import CallFailed
@@ -18,14 +18,19 @@ _DIGESTS_PER_QUERY = 1000
 _MOST_UPLOADS = 3  # A server that is short of disk may drop blobs as fast as they arrive.
 
 
+def is_loss(error: QuantdError) -> bool:
+    """Whether the server lacks something that sending the request again restores."""
+    return error.reason in ("BLOB_MISSING", "DATA_DAMAGED")
+
+
 def with_blobs(connection: Connection, blobs: BlobSet, progress: Progress, call: Callable[[], Any]) -> Any:
     """Uploads what the server lacks and makes the call, again if the server loses a blob in between."""
     for _ in range(_MOST_UPLOADS - 1):
         _upload(connection, blobs, progress)
         try:
             return call()
-        except ConflictError as error:
-            if error.reason != "BLOB_MISSING":
+        except QuantdError as error:
+            if not is_loss(error):
                 raise
     _upload(connection, blobs, progress)
     return call()
@@ -71,7 +76,9 @@ class _Upload:
         try:
             committed = attempt.call("UploadBlob", self._messages(start)).committed_bytes
         except CallFailed as failure:
-            if failure.code != grpc.StatusCode.OUT_OF_RANGE:
+            # A wrong hash may be the fault of what the server had kept.
+            discarded = start > 0 and failure.code == grpc.StatusCode.INVALID_ARGUMENT
+            if not discarded and failure.code != grpc.StatusCode.OUT_OF_RANGE:
                 raise
             committed = None  # The server has less than it said.
         if committed != self._blob.size:
