@@ -77,12 +77,30 @@ class ConvKernel : public DnnlLayer {
         {geometry.output, TypeOf(output_type()), channels_last},
         geometry.strides, geometry.gaps, geometry.pads_before,
         geometry.pads_after, Attributes(groups_ > 1 ? 0b11 : 0b1));
-    // For odd paddings oneDNN offers a general product, which would saturate.
-    while (needs_depthwise_kernel_ &&
-           absl::StrContains(description.impl_info_str(), "gemm") &&
-           description.next_impl()) {
+    const auto is_wrong = [&](std::string_view kernel) {
+      // For odd paddings oneDNN offers a general product, which would saturate.
+      if (needs_depthwise_kernel_ && absl::StrContains(kernel, "gemm")) {
+        return true;
+      }
+      // These can give wrong sums where a window holds only padding.
+      return layer().input_grid && kernel.starts_with("brg") &&
+             PadsWholeWindow(geometry);
+    };
+    while (is_wrong(description.impl_info_str()) && description.next_impl()) {
     }
     return description;
+  }
+
+  bool PadsWholeWindow(const Geometry& geometry) const {
+    for (size_t axis = 0; axis < geometry.gaps.size(); ++axis) {
+      const int64_t reach =
+          (split_.weights.shape()[axis + 2] - 1) * (geometry.gaps[axis] + 1);
+      if (std::max(geometry.pads_before[axis], geometry.pads_after[axis]) >
+          reach) {
+        return true;
+      }
+    }
+    return false;
   }
 
   const int64_t groups_;
