@@ -10,6 +10,8 @@
 namespace quantd {
 namespace {
 
+constexpr absl::Duration kHandOverLimit = absl::Seconds(10);
+
 absl::Status OverMemoryLimit(std::string_view verb, uint64_t bytes,
                              uint64_t limit) {
   return WithReason(kMemoryLimit,
@@ -59,9 +61,15 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
 absl::StatusOr<server::Outcome> Worker::Exchange(
     const worker::Task& task, v1::Progress& progress,
     Channel::KeepWaiting still_wanted) {
-  absl::Status accepted = HandOver(task, still_wanted);
-  // A process that died while idle is not this work's fault.
-  if (absl::IsInternal(accepted)) accepted = HandOver(task, still_wanted);
+  const absl::Time deadline = absl::Now() + kHandOverLimit;
+  bool is_frozen = false;
+  absl::Status accepted = HandOver(task, [&] {
+    is_frozen = absl::Now() > deadline;
+    return !is_frozen && still_wanted();
+  });
+  // A process that died or froze while idle is not this work's fault.
+  if (is_frozen || absl::IsInternal(accepted))
+    accepted = HandOver(task, still_wanted);
   RETURN_IF_ERROR(accepted);
 
   while (true) {

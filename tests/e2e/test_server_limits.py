@@ -67,7 +67,11 @@ def test_idle_workers_that_die_or_freeze_cost_no_job(site):
     stuck = api.submit("never read", options={"exclude": {"values": ["n" * (2 << 20)]}})
     wait_until(lambda: api.job(stuck).state == RUNNING)
     api.CancelJob(job_id=stuck)
-    api.quantize("fourth")
+    fourth = api.quantize("fourth").report.sizes.float_bytes
+
+    os.kill(fourth, signal.SIGSTOP)
+    job = api.wait(api.submit("fifth"))
+    assert (job.state, job.attempts) == (COMPLETED, 1)
 
 
 def test_the_light_worker_survives_what_it_inspects(site):
