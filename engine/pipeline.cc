@@ -125,7 +125,11 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
   *report.mutable_verdict() =
       Judge(report, drop, RecallCheck(*result.model, report, realized.plan));
-  SetFormatVersion(rewrites, realized.plan);
+  if (asked.plan) {
+    realized.plan.set_format_version(asked.plan->format_version());
+  } else {
+    SetFormatVersion(rewrites, realized.plan);
+  }
   FitToLimit(asked.plan ? &*asked.plan : nullptr, realized.plan);
   ASSIGN_OR_RETURN(result.plan.json, PlanToJson(realized.plan));
   if (result.plan.json.size() > kMaxPlanBytes) {

@@ -22,6 +22,10 @@ bool IsListedNumber(std::string_view text) {
   return !text.empty() && (absl::ascii_isdigit(text[0]) || text[0] == '-');
 }
 
+bool HasBlocks(const v1::LayerPlan& layer) {
+  return !layer.weights().empty() && layer.weights(0).block_size() > 0;
+}
+
 std::string JoinNumberLines(std::string_view indented) {
   std::string joined;
   bool in_numbers = false;
@@ -51,10 +55,8 @@ SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
 void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
   const bool has_new_layers =
       std::ranges::any_of(plan.layers(), [](const v1::LayerPlan& layer) {
-        const bool has_table_in_blocks = layer.op_type() == "Gather" &&
-                                         !layer.weights().empty() &&
-                                         layer.weights(0).block_size() > 0;
-        return layer.float_input() || has_table_in_blocks;
+        return layer.float_input() ||
+               (layer.op_type() != "MatMul" && HasBlocks(layer));
       });
   plan.set_format_version(std::max(rewrites, has_new_layers ? 2U : 1U));
 }
@@ -99,6 +101,13 @@ absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text) {
   if (!strict.ok()) return Invalid("it is not a plan: ", strict.message());
   if (plan.format_version() == 0) {
     return Invalid("it is not a plan: it has no format_version");
+  }
+  // In format 1, runtimes rounded the input of a MatMul, but not of a Gemm.
+  for (v1::LayerPlan& layer : *plan.mutable_layers()) {
+    if (plan.format_version() == 1 && layer.op_type() == "Gemm" &&
+        HasBlocks(layer) && layer.weights(0).max() <= 7) {
+      layer.set_float_input(true);
+    }
   }
   return plan;
 }

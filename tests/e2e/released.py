@@ -1,6 +1,7 @@
 """Finds and judges the fixtures that tests/released/make.py made."""
 
 import numpy as np
+import onnx
 import onnxruntime
 from harness import REPOSITORY, normal
 
@@ -9,9 +10,12 @@ RELEASED = REPOSITORY / "tests" / "released" / "cfd9766"
 
 def outputs(path):
     """By the specification's arithmetic, which no release of ONNX Runtime and no CPU changes."""
+    model = onnx.load(path)
+    for attribute in (each for node in model.graph.node for each in node.attribute if each.name == "accuracy_level"):
+        attribute.i = 1  # The release left this rounding of an input to the runtime's fusions.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     return session.run(None, {"x": normal(256, 3, 4, 4, seed=1)})[0]
 
 

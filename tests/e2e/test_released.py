@@ -5,6 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import onnx
 from harness import BIN, sqnr_db
 from released import RELEASED, as_released, is_equivalent, outputs
 from service import CANCELLED, COMPLETED, FAILED, Code
@@ -54,6 +55,9 @@ def test_the_plan_gives_an_equivalent_model(quantctl):
     shutil.copy(RELEASED / "model.onnx", ".")
     quantctl.run(None, "--plan", RELEASED / "plan.json")
     assert is_equivalent("int8.onnx")
+    packed = [node for node in onnx.load("int8.onnx").graph.node if node.op_type == "MatMulNBits"]
+    levels = {node.name: onnx.helper.get_node_attr_value(node, "accuracy_level") for node in packed}
+    assert levels == {"MatMul_p": 4, "Gemm_y": 1}  # As ONNX Runtime ran the release's model.
 
     del plan["refined_weights_sha256"]
     Path("unrefined.json").write_text(json.dumps(plan))

@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests/e2e python tests/released/make.py RELEASE/bin tests/released/NAME
 
-`cfd9766` came from the archive that `./dev package` makes at that commit.
+`cfd9766` came from the programs of that commit.
 """
 
 import json
