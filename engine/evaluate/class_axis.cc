@@ -10,14 +10,17 @@ namespace {
 
 constexpr int kMaxDistance = 32;
 constexpr auto kKeepingAxes = std::to_array<std::string_view>(
-    {"Add",      "AveragePool", "BatchNormalization",
-     "Cast",     "Clip",        "DequantizeLinear",
-     "Div",      "Dropout",     "Exp",
-     "Identity", "Log",         "MaxPool",
-     "Mul",      "Pad",         "QuantizeLinear",
-     "Relu",     "Resize",      "Sigmoid",
-     "Slice",    "Sub",         "Sum",
-     "Tanh"});
+    {"Add",       "AveragePool", "BatchNormalization",
+     "Cast",      "Clip",        "DequantizeLinear",
+     "Div",       "Dropout",     "Exp",
+     "Identity",  "Log",         "MaxPool",
+     "Mul",       "Pad",         "QuantizeLinear",
+     "Relu",      "Resize",      "Sigmoid",
+     "Slice",     "Sub",         "Sum",
+     "Tanh",      "Abs",         "Elu",
+     "Gelu",      "HardSigmoid", "HardSwish",
+     "LeakyRelu", "Neg",         "PRelu",
+     "Softplus"});
 
 ClassAxis Trace(const GraphIndex& index, const std::string& value,
                 int distance) {

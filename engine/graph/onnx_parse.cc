@@ -133,8 +133,13 @@ absl::Status LowerOpset(onnx::ModelProto& model) {
                    ", and the newest supported is ", kMaxLoweredOpset);
   }
   absl::Status status;
+  int64_t lowered = kMaxOpset;
   ForEachNode(model, [&](onnx::NodeProto& node) {
     if (!node.domain().empty()) return;
+    // The linked runtime has these two, which came next.
+    if (node.op_type() == "BitCast" || node.op_type() == "CumProd") {
+      lowered = kMaxOpset + 1;
+    }
     if (node.op_type() == "Range") RemoveAttribute(node, "stash_type");
     if (node.op_type() != "SpaceToDepth") return;
     if (const auto* mode = FindAttribute(node, "mode");
@@ -146,9 +151,9 @@ absl::Status LowerOpset(onnx::ModelProto& model) {
     }
     RemoveAttribute(node, "mode");
   });
-  const auto lower = [](auto& body) {
+  const auto lower = [&](auto& body) {
     for (onnx::OperatorSetIdProto& entry : *body.mutable_opset_import()) {
-      if (entry.domain().empty()) entry.set_version(kMaxOpset);
+      if (entry.domain().empty()) entry.set_version(lowered);
     }
   };
   lower(model);

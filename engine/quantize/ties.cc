@@ -35,13 +35,18 @@ void AgreeOnGrids(const Tie& tie, std::span<const Layer> layers,
     return plan.layers(i).precision() == v1::PRECISION_FLOAT;
   });
   // By the bits that were asked for: only the target's own limit is passed on.
-  std::map<std::optional<int>, int> limits;
+  // Other operators that only store weights lay them out in their own way.
+  const auto kind = [&](size_t i) {
+    return std::pair(
+        layers[i].scheme.weight_bits,
+        layers[i].role == Role::kStorage && !layers[i].node->Is("Gather"));
+  };
+  std::map<std::pair<std::optional<int>, bool>, int> limits;
   uint32_t block_size = 0;
   for (const size_t i : tie) {
     for (const v1::TensorPlan& grid : plan.layers(i).weights()) {
       const int limit = grid.max() - grid.zero_point();
-      int& least =
-          limits.try_emplace(layers[i].scheme.weight_bits, limit).first->second;
+      int& least = limits.try_emplace(kind(i), limit).first->second;
       least = std::min(least, limit);
       block_size = std::max(block_size, grid.block_size());
     }
@@ -55,7 +60,7 @@ void AgreeOnGrids(const Tie& tie, std::span<const Layer> layers,
       decided.clear_weights();
     }
     for (v1::TensorPlan& grid : *decided.mutable_weights()) {
-      SpanSymmetric(grid.type(), limits.at(layers[i].scheme.weight_bits), grid);
+      SpanSymmetric(grid.type(), limits.at(kind(i)), grid);
       if (is_lookup && layers[i].scheme.block_size == block_size)
         grid.set_block_size(block_size);
     }

@@ -11,6 +11,7 @@
 #include "engine/refine/effort.h"
 #include "engine/refine/patches.h"
 #include "engine/refine/refined_weights.h"
+#include "engine/runtime/conv_geometry.h"
 
 namespace quantd {
 namespace {
@@ -63,11 +64,14 @@ absl::StatusOr<TwinPatches> Gather(const Node& node, const Linear& linear,
 
 bool CanRefine(const Network& network, const Layer& layer,
                const v1::LayerPlan& plan) {
+  const std::optional<Linear> linear =
+      Linear::Match(network.index, *layer.node);
   // Narrow sums have no room for weights that grow.
-  return IsQuantized(plan) && layer.role == Role::kProduct &&
+  return linear && IsQuantized(plan) && layer.role == Role::kProduct &&
          layer.obstacle.empty() && !layer.node->Is("ConvTranspose") &&
          layer.scheme.sum_bits >= 32 &&
-         Linear::Match(network.index, *layer.node);
+         !HasDisputedPadding(*layer.node,
+                             std::span(linear->weights->shape()).subspan(2));
 }
 
 absl::StatusOr<std::optional<v1::RefinedLayer>> RefineLayer(

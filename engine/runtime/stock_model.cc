@@ -79,14 +79,17 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
                                                     const Model& imported) {
   ASSIGN_OR_RETURN(const SelfContainedModel contained,
                    MakeSelfContained(files));
-  // Fusing a model's own Q/DQ changes its results, at times wrongly.
-  bool quantized = false;
+  // Fusing a model's own Q/DQ changes its results, at times wrongly. So does
+  // changing the layout of a FusedConv that has an addend.
+  bool as_written = false;
   ForEachNode(imported.graph, [&](const Node& node) {
-    quantized |= node.Is("DequantizeLinear");
+    as_written |=
+        node.Is("DequantizeLinear") ||
+        (node.IsRuntimeOperator("FusedConv") && !node.Input(3).empty());
   });
   absl::StatusOr<StockModel> model =
       Load(contained.files, imported,
-           quantized ? Mode::kAsWritten : Mode::kStock, /*list_nodes=*/false);
+           as_written ? Mode::kAsWritten : Mode::kStock, /*list_nodes=*/false);
   // The runtime's optimizer fails on some valid models, such as those with a
   // batch norm in a subgraph. Unoptimized, they are as good a reference.
   if (!model.ok()) {
@@ -97,7 +100,7 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
     return ExplainLoadFailure(model.status().message(), imported);
   }
   model->Feed(contained);
-  if (IsOptimized(imported) && (quantized || !contained.weights.empty()))
+  if (IsOptimized(imported) && (as_written || !contained.weights.empty()))
     model->files_to_time_ = files;
   return model;
 }

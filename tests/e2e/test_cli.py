@@ -99,7 +99,7 @@ def test_the_report_has_default_values_and_plain_numbers(quantctl, recorder):
     recorder.result.report.sizes.float_bytes = 12
     quantctl.run("x.npy", "--report", "report.json", expect=3)
     report = json.loads(Path("report.json").read_text())
-    assert report["verdict"] == {"passed": False, "summary": "", "advice": []}
+    assert report["verdict"] == {"passed": False, "summary": "", "advice": [], "suggestions": []}
     assert report["sizes"] == {"float_bytes": 12, "quantized_bytes": 0}
     assert not Path("int8.onnx").exists()
 

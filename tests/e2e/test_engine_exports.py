@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import FLOAT, INT8, PREQUANTIZED, WEIGHTS, build, draw, quantize, read_plan, refusal, save_batches, weights
+from graphs import FLOAT, INT8, PREQUANTIZED, WEIGHTS, build, quantize, read_plan, refusal, weights
 from harness import normal
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -64,7 +64,11 @@ def test_an_einsum_that_is_no_matrix_product_stays(quantctl, case):
 
 def test_weights_out_of_reach_are_named(quantctl):
     def warnings(equation):
-        model = build("(float[N,T,128] x) => (float[?,?] y)", f'e = Einsum<equation = "{equation}">(x, w)  y = Flatten(e)', w=(128, 128))
+        model = build(
+            "(float[N,T,128] x) => (float[?,?] y)",
+            f'e = Einsum<equation = "{equation}">(x, w)  y = Flatten(e)',
+            w=(128, 128),
+        )
         return " ".join(quantize(quantctl, model).report.get("warnings", []))
 
     assert "100% of the weights stay float, since operators such as Einsum" in warnings("bsd,dk->bk")
@@ -190,7 +194,9 @@ def tied(head, width=64, change=0.0):
     constants = {"table": table, "copy": copy, "rows": np.int64([-1, width]), "back": np.int64([1, -1, WORDS])}
     signature = f"(int64[1,T] ids, bool first) => (float[1,T,{WORDS}] y)"
     body = f"e = Gather(table, ids)  h = MatMul(e, w)  {HEADS[head]}"
-    return build(signature, body, w=(width, width), **{name: value for name, value in constants.items() if name in body})
+    return build(
+        signature, body, w=(width, width), **{name: value for name, value in constants.items() if name in body}
+    )
 
 
 def tables_in(result):

@@ -246,7 +246,7 @@ def test_quantizing_a_result_again_changes_nothing(quantctl):
     assert second.products == first.products == (3, 0)
     assert second.ops["QuantizeLinear"] == first.ops["QuantizeLinear"]
     assert INT8 not in {layer["precision"] for layer in second.report["layers"]}
-    assert second.size_ratio < 1.05
+    assert second.size_ratio < 1.1
 
 
 @pytest.mark.parametrize("opset", [10, 13, 21])

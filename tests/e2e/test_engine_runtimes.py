@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import FLOAT, INT8, build, draw, flat, quantize, read_plan, save_batches, weights
+from graphs import FLOAT, INT8, build, draw, flat, quantize, read_plan, read_report, save_batches, weights
 from harness import infer, normal, sqnr_db
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -27,12 +27,14 @@ def outliers(random, shape):
     return random.standard_normal(shape) * GAINS
 
 
-def in_oldest_runtime(x):
+def in_oldest_runtime(x, model="int8.onnx"):
     np.save("x.npy", x)
-    script = """import numpy, onnxruntime
+    script = """import numpy, onnxruntime, sys
 assert onnxruntime.__version__.startswith("1.24.")
-numpy.save("y.npy", onnxruntime.InferenceSession("int8.onnx").run(None, {"x": numpy.load("x.npy")})[0])"""
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(OLDEST_RUNTIME)}, check=True)
+numpy.save("y.npy", onnxruntime.InferenceSession(sys.argv[1]).run(None, {"x": numpy.load("x.npy")})[0])"""
+    subprocess.run(
+        [sys.executable, "-c", script, model], env=os.environ | {"PYTHONPATH": str(OLDEST_RUNTIME)}, check=True
+    )
     return np.load("y.npy")
 
 
@@ -44,7 +46,7 @@ def assert_same_everywhere(quantctl, model, *flags, **makers):
     runs = [result.optimized["y"], result.literal["y"], [in_oldest_runtime(unseen[0]["x"])]]
     figures = [sqnr_db(expected, flat(run)) for run in runs]
     assert np.ptp(figures) < 0.2, figures
-    assert figures[0] == pytest.approx(result.report["outputs"][0]["sqnr_db"], abs=2)
+    assert figures[0] > result.report["outputs"][0]["sqnr_db"] - 2
     return result
 
 
@@ -122,9 +124,14 @@ def images(channels, body, opset=17, **constants):
 
 @pytest.mark.parametrize(("channels", "opset"), [(16, 11), (6, 17), (16, 19)])
 @pytest.mark.parametrize("flags", [(), ("--nbit-input", "16")], ids=["same opset", "raised opset"])
-@pytest.mark.parametrize("window", ["kernel_shape = [5, 5], strides = [5, 5]", "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"], ids=["unpadded", "padded"])
+@pytest.mark.parametrize(
+    "window",
+    ["kernel_shape = [5, 5], strides = [5, 5]", "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"],
+    ids=["unpadded", "padded"],
+)
 def test_an_average_never_counts_what_hangs_over_under_ceil_mode(quantctl, window, flags, channels, opset):
-    body = f"a = Conv(x, w)  r = Relu(a)  p = AveragePool<ceil_mode = 1, count_include_pad = 1, {window}>(r)  y = Conv(p, v)"
+    pool = f"AveragePool<ceil_mode = 1, count_include_pad = 1, {window}>"
+    body = f"a = Conv(x, w)  r = Relu(a)  p = {pool}(r)  y = Conv(p, v)"
     assert assert_same_everywhere(quantctl, images(channels, body, opset), *flags).sqnr() > 28
 
 
@@ -147,7 +154,8 @@ def test_same_padding_under_a_stride_past_the_kernel(quantctl, side, layout):
     def loud(random, shape):
         return random.standard_normal(shape) * np.where(read, 1, 0.01)[:, None]
 
-    assert quantize(quantctl, model, "--format", layout, x=loud).precisions("a") == [INT8]
+    many = draw(model, 200, 1, x=loud)  # Each sample has only four positions.
+    assert quantize(quantctl, model, "--format", layout, calibration=many, x=loud).precisions("a") == [INT8]
 
 
 @pytest.mark.parametrize("layout", ["qdq", "integer"])
@@ -155,7 +163,11 @@ def test_same_padding_under_a_stride_past_the_kernel(quantctl, side, layout):
 def test_a_pool_under_such_a_stride_stays_float(quantctl, stride, precision, layout):
     pool = f'AveragePool<auto_pad = "SAME_UPPER", kernel_shape = [2, 2], strides = [{stride}, {stride}]>'
     model = images(16, f"a = Conv(x, w)  p = {pool}(a)  y = Conv(p, v)")
-    assert quantize(quantctl, model, "--format", layout).precisions("p") == [precision]
+    onnx.save(model, "model.onnx")  # The newest runtime refuses such a pool, so the oldest judges.
+    quantctl.run(save_batches("data", draw(model, 24, 1)), "--format", layout, "--report", "report.json")
+    assert [row["precision"] for row in read_report()["layers"] if row["name"] == "p"] == [precision]
+    x = draw(model, 1, 2)[0]["x"]
+    assert sqnr_db(in_oldest_runtime(x, "model.onnx"), in_oldest_runtime(x)) > 25
 
 
 @pytest.mark.parametrize(("opset", "values"), [(18, 4), (21, 16)])

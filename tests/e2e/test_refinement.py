@@ -365,11 +365,10 @@ def test_blocks_follow_weights_that_vary_along_a_sum(quantctl, server, op):
     steps = np.abs(blocks).max(2, keepdims=True) / 7
     rounded = (np.round(blocks / steps) * steps).reshape(96, -1)[:, :200]
     x = draw(model, 6, 2)[0]["x"]
-    np.testing.assert_allclose(
-        result.literal["y"][0], x @ rounded.T + result.constants[result.model.graph.node[-1].input[-1]], atol=1e-4
-    )
+    expected = x @ rounded.T + result.constants[result.model.graph.node[-1].input[-1]]
+    assert sqnr_db(expected, result.literal["y"][0]) > 40  # The kernel rounds its input.
     assert result.report["layers"][0]["precision"] == WEIGHTS
-    assert op == "Gemm" or result.kernels["MatMulNBits"] == 1
+    assert result.kernels["MatMulNBits"] == 1
     assert (
         quantize(quantctl, model, *stored, "--weight-block-size", "32", "--adaptive-rounding").sqnr()
         > result.sqnr() - 1

@@ -145,7 +145,7 @@ TEST(ImportTest, RefusesWhatIsNoModel) {
   EXPECT_THAT(ImportModel({}), IsRefusedFor("expected an ONNX model"));
   EXPECT_THAT(ImportModel({Dense().onnx.Slice(0, 2000)}),
               IsRefusedFor("truncated"));
-  EXPECT_THAT(ImportModel(Dense(26)), IsRefusedFor("opset 26"));
+  EXPECT_THAT(ImportModel(Dense(29)), IsRefusedFor("opset 29"));
 }
 
 TEST(ImportTest, RefusesABrokenGraphByItsNode) {
