@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests/e2e python tests/released/make.py RELEASE/bin tests/released/NAME
 
-`cfd9766` came from the programs of that commit.
+`cfd9766` came from the programs of that commit, linked with ONNX Runtime 1.26.
 """
 
 import json
@@ -29,8 +29,9 @@ FLAGS = ["--preset", "best", "--repeat", "0", *(word for pair in OVERRIDES.items
 def save_inputs():
     """Integer layers, and then each kind of product with weights only."""
     body = """a = Conv(x, w, b)  r = Relu(a)  f = Flatten(r)  g = Gemm<transB = 1>(f, u, c)  h = Relu(g)
-              m = MatMul(h, v)  i = Tanh(m)  n = Gemm<transB = 1>(i, s, c)  j = Tanh(n)
-              p = MatMul(j, q)  k = Tanh(p)  y = Gemm<transB = 1>(k, t, b)"""
+              one = Constant<value_ints = [1]>()  tokens = Unsqueeze(h, one)
+              m = MatMul(tokens, v)  i = Tanh(m)  p = MatMul(i, q)  j = Tanh(p)  rows = Flatten(j)
+              n = Gemm<transB = 1>(rows, s, c)  k = Tanh(n)  y = Gemm<transB = 1>(k, t, b)"""
     shapes = {"w": (8, 3, 3, 3), "b": (8,), "c": (32,), "t": (8, 32)} | dict.fromkeys("uvsq", (32, 32))
     weights = {name: normal(*shape, seed=ord(name)) / 6 for name, shape in shapes.items()}
     onnx.save(make_model("(float[N,3,4,4] x) => (float[N,8] y)", body, **weights), "model.onnx")
@@ -41,7 +42,7 @@ def fill(site, programs):
     """Leaves a job in each state, each named by its request id, and kills the server. Gives their ids."""
     node = site.start(program=programs / "quantd")
     (worker,) = node.workers()
-    np.save(site.folder / "nan.npy", np.full((4, 3, 4, 4), np.nan, np.float32))
+    np.save("nan.npy", np.full((4, 3, 4, 4), np.nan, np.float32))
 
     def submit(name, *flags, calib="x.npy"):
         words = ["quantize", "model.onnx", "--calib", calib, "--detach", "--request-id", name, *flags]
@@ -50,8 +51,9 @@ def fill(site, programs):
     jobs = {
         "completed": submit("completed", *FLAGS),
         "missed": submit("missed", "--preset", "fast", "--fallback=false", "--min-sqnr", "99", "--repeat", "0"),
-        "failed": submit("failed", calib=site.folder / "nan.npy"),
+        "failed": submit("failed", calib="nan.npy"),
     }
+    os.remove("nan.npy")
     for job_id in jobs.values():
         node.api.wait(job_id)
     if not Path("plan.json").exists():
@@ -74,7 +76,7 @@ def fill(site, programs):
 
 
 def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="")
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main(programs, output):
