@@ -1,5 +1,5 @@
-add_library(quantd_common address.cc random_name.cc sha256.cc shared_bytes.cc
-                          version.cc)
+add_library(quantd_common address.cc lines.cc random_name.cc sha256.cc
+                          shared_bytes.cc version.cc)
 target_include_directories(quantd_common
                            PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 set_source_files_properties(

@@ -1,5 +1,5 @@
-#include "engine/admission.h"
-#include "engine/pipeline.h"
+#include "engine/tasks/admission.h"
+#include "engine/tasks/quantize.h"
 #include "engine/tasks/tasks.h"
 #include "server/command_line.h"
 

@@ -58,7 +58,7 @@ std::string Describe(const v1::InspectModelResponse& model) {
               {"Operators", Operators(model)},
               {"Parameters", {absl::StrCat(model.parameters())}},
               {"Composites", Composites(model)}}) +
-         PrecisionSections(model.layers());
+         FormatRows(model.summary());
 }
 
 }  // namespace

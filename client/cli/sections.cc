@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cpp/data/text.h"
 
@@ -18,27 +17,6 @@ std::string FormatSections(std::initializer_list<Section> sections) {
     }
   }
   return text;
-}
-
-void Shorten(Lines& lines, size_t most) {
-  if (lines.size() <= most) return;
-  const size_t rest = lines.size() - most + 1;
-  lines.resize(most);
-  lines.back() = absl::StrCat("and ", rest, " more");
-}
-
-Lines Wrap(const Lines& items) {
-  constexpr size_t kWidth = 84;
-  Lines lines;
-  for (const std::string& item : items) {
-    if (!lines.empty()) lines.back() += ',';
-    if (lines.empty() || lines.back().size() + item.size() >= kWidth) {
-      lines.push_back(item);
-    } else {
-      absl::StrAppend(&lines.back(), " ", item);
-    }
-  }
-  return lines;
 }
 
 }  // namespace quantd

@@ -13,9 +13,9 @@ std::string StageName(v1::Stage stage);
 // A report for people, safe to print on a terminal.
 std::string Summary(const v1::Report& report);
 
-// The part of that which counts layers by precision, and gives the reasons.
-std::string PrecisionSections(
-    const google::protobuf::RepeatedPtrField<v1::LayerReport>& layers);
+// Likewise for rows that the server made.
+std::string FormatRows(
+    const google::protobuf::RepeatedPtrField<v1::SummaryRow>& rows);
 
 }  // namespace quantd
 

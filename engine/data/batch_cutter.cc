@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "engine/runtime/difference.h"
+#include "engine/metrics/difference.h"
 #include "engine/runtime/slices.h"
 
 namespace quantd {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "engine/base/host.h"
 #include "engine/data/sample_set.h"
 #include "engine/runtime/stock_model.h"
 

@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "common/sha256.h"
+#include "engine/base/invalid.h"
 #include "engine/data/batch_cutter.h"
 #include "engine/data/value_checks.h"
-#include "engine/invalid.h"
 
 namespace quantd {
 namespace {

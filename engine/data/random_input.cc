@@ -5,8 +5,8 @@
 #include <random>
 
 #include "absl/status/status_macros.h"
+#include "engine/base/invalid.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/invalid.h"
 
 namespace quantd {
 

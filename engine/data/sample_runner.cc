@@ -85,4 +85,23 @@ absl::Status SampleRunner::RunInOrder(
   return status;
 }
 
+absl::StatusOr<Scores> ScoreSamples(const Criteria& criteria,
+                                    const SampleSet& samples,
+                                    const SampleRunner& runner,
+                                    const RunSample& reference,
+                                    const RunSample& candidate) {
+  Scores total(criteria);
+  RETURN_IF_ERROR(runner.MapReduce(
+      samples,
+      [&](const Sample& sample) -> absl::StatusOr<Scores> {
+        ASSIGN_OR_RETURN(const Outputs expected, reference(sample));
+        ASSIGN_OR_RETURN(const Outputs actual, candidate(sample));
+        Scores scores(criteria);
+        scores.Add({expected, actual, sample.labels});
+        return scores;
+      },
+      [&](const Scores& scores) { total.Merge(scores); }));
+  return total;
+}
+
 }  // namespace quantd

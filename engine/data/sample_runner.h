@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "engine/data/sample_set.h"
+#include "engine/metrics/metric.h"
 
 namespace quantd {
 
@@ -55,6 +56,14 @@ class SampleRunner {
   int threads_;
   OnProgress on_progress_;
 };
+
+// Compares two ways of getting a sample's outputs, by all the job's metrics.
+using RunSample = std::function<absl::StatusOr<Outputs>(const Sample&)>;
+absl::StatusOr<Scores> ScoreSamples(const Criteria& criteria,
+                                    const SampleSet& samples,
+                                    const SampleRunner& runner,
+                                    const RunSample& reference,
+                                    const RunSample& candidate);
 
 }  // namespace quantd
 

@@ -7,9 +7,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "engine/base/invalid.h"
 #include "engine/data/random_input.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/invalid.h"
 
 namespace quantd {
 namespace {
@@ -165,6 +165,7 @@ absl::StatusOr<std::vector<int64_t>> SampleSet::ReadLabels(
 absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
   const SampleLocation& location = locations_[index];
   ASSIGN_OR_RETURN(Sample sample, LoadAlone(location));
+  sample.index = index;
   if (location.more_rows.empty()) return sample;
   std::vector<std::string> joined;
   joined.reserve(sample.inputs.size());

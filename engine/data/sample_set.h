@@ -7,12 +7,13 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/blob_opener.h"
 #include "engine/graph/match.h"
 #include "engine/graph/model.h"
+#include "engine/onnx/source.h"
 #include "engine/runtime/value.h"
 #include "quantd/v1/data.pb.h"
 
@@ -22,6 +23,7 @@ namespace quantd {
 struct Sample {
   std::vector<Value> inputs;  // In the model's order and types.
   std::vector<int64_t> labels;
+  size_t index = 0;  // In its set.
 };
 
 // How inputs are drawn at random.

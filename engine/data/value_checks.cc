@@ -7,9 +7,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "engine/base/invalid.h"
+#include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/invalid.h"
-#include "engine/quantize/rules.h"
 
 namespace quantd {
 namespace {
@@ -41,7 +41,7 @@ bool IsMask(const GraphIndex& index, const std::string& input) {
       if (is_in(kEndsMask) || is_attention || !seen.insert(reader).second) {
         continue;
       }
-      if (!is_in(kCarriesMask) && Rules().RoleOf(*reader) != Role::kMovement) {
+      if (!is_in(kCarriesMask) && !Has(*reader, Trait::kMovesElements)) {
         return false;
       }
       pending.insert(pending.end(), reader->outputs.begin(),

@@ -22,10 +22,6 @@ const Node* PrivateProducer(const GraphIndex& index, std::string_view value,
 // Whether an input comes from a DequantizeLinear, at most rearranged once.
 bool ReadsDequantized(const GraphIndex& index, const Node& node);
 
-inline bool IsMatrixProduct(const Node& node) {
-  return node.Is("Gemm") || node.Is("MatMul");
-}
-
 // The input of a two-input node that is not `input`.
 const std::string& OtherInput(const Node& node, std::string_view input);
 

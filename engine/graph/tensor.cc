@@ -3,13 +3,12 @@
 #include <array>
 #include <cstring>
 #include <functional>
-#include <memory>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/limits.h"
-#include "engine/invalid.h"
+#include "engine/base/invalid.h"
 
 namespace quantd {
 namespace {

@@ -50,25 +50,11 @@ std::optional<std::vector<float>> AsChannelVector(const Tensor* constant,
   return constant->ToVector<float>();
 }
 
-std::optional<LinearWeights> LinearWeights::Match(const GraphIndex& index,
-                                                  const Node& node) {
-  const bool is_gemm = node.Is("Gemm");
-  const Tensor* weights = index.Constant(node.Input(1), DType::kFloat32);
-  if ((!is_gemm && !node.Is("Conv") && !node.Is("ConvTranspose")) || !weights ||
-      weights->rank() < 2 || weights->size() == 0 ||
-      node.Get<int64_t>("transA", 0) != 0 || node.Get("alpha", 1.0F) != 1 ||
-      node.Get("beta", 1.0F) != 1) {
-    return std::nullopt;
-  }
-  LinearWeights layer;
-  layer.weights_ = *weights;
-  layer.groups_ = node.Get<int64_t>("group", 1);
-  layer.outputs_first_ =
-      is_gemm ? node.Get<int64_t>("transB", 0) != 0 : node.Is("Conv");
-  if (layer.groups_ < 1 || weights->shape()[0] % layer.groups_ != 0) {
-    return std::nullopt;
-  }
-  layer.bias_.resize(layer.groups_ * layer.Extent(layer.outputs_first_));
+std::optional<FoldingLayer> FoldingLayer::Match(const GraphIndex& index,
+                                                const Node& node) {
+  const std::optional<Linear> linear = Linear::Of(index, node);
+  if (!linear || node.Is("MatMul")) return std::nullopt;
+  FoldingLayer layer(*linear);
   if (node.Input(2).empty()) return layer;
   const Tensor* bias = index.Constant(node.Input(2), DType::kFloat32);
   if (!bias || bias->shape() != Shape{layer.output_channels()}) {
@@ -78,57 +64,41 @@ std::optional<LinearWeights> LinearWeights::Match(const GraphIndex& index,
   return layer;
 }
 
-template <typename Visitor>
-void LinearWeights::Rewrite(Visitor visit) {
-  Tensor copy = Tensor::Allocate(DType::kFloat32, weights_.shape());
-  std::span<float> rest = copy.mutable_values<float>();
-  std::ranges::copy(weights_.values<float>(), rest.begin());
-  const AxisView view(weights_.shape(), 1);
-  for (int64_t first = 0; first < view.outer; ++first) {
-    const int64_t group_start = first / Extent(true) * view.length;
-    for (int64_t second = group_start; second < group_start + view.length;
-         ++second) {
-      visit(outputs_first_ ? first : second, outputs_first_ ? second : first,
-            rest.first(view.inner));
-      rest = rest.subspan(view.inner);
-    }
-  }
-  weights_ = copy;
-  weights_changed_ = true;
+void FoldingLayer::SetWeights(Tensor weights) {
+  changed_weights_ = std::make_unique<Tensor>(std::move(weights));
+  linear_.weights = changed_weights_.get();
 }
 
-void LinearWeights::ApplyAfter(const ChannelAffine& affine) {
+void FoldingLayer::ApplyAfter(const ChannelAffine& affine) {
   if (std::ranges::any_of(affine.scale,
                           [](float scale) { return scale != 1; })) {
-    Rewrite([&](int64_t output, int64_t, std::span<float> weights) {
-      for (float& weight : weights) weight *= affine.scale[output];
-    });
+    SetWeights(linear_.Changed([&](int64_t output, int64_t, float weight) {
+      return weight * affine.scale[output];
+    }));
   }
   for (size_t c = 0; c < bias_.size(); ++c) {
     bias_[c] = (bias_[c] * affine.scale[c]) + affine.shift[c];
   }
 }
 
-void LinearWeights::ApplyBefore(const ChannelAffine& affine) {
+void FoldingLayer::ApplyBefore(const ChannelAffine& affine) {
   std::vector<double> sums(bias_.begin(), bias_.end());
-  Rewrite([&](int64_t output, int64_t input, std::span<float> weights) {
-    for (float& weight : weights) {
-      sums[output] += static_cast<double>(weight) * affine.shift[input];
-      weight *= affine.scale[input];
-    }
-  });
+  SetWeights(linear_.Changed([&](int64_t output, int64_t input, float weight) {
+    sums[output] += static_cast<double>(weight) * affine.shift[input];
+    return weight * affine.scale[input];
+  }));
   bias_.assign(sums.begin(), sums.end());
 }
 
-bool LinearWeights::Store(Editor& editor, const Node& node) const {
+bool FoldingLayer::Store(Editor& editor, const Node& node) const {
   const Tensor bias = Tensor::Vector(bias_);
-  if (!AllFinite(bias) || (weights_changed_ && !AllFinite(weights_))) {
+  if (!AllFinite(bias) || (changed_weights_ && !AllFinite(*changed_weights_))) {
     return false;
   }
-  if (weights_changed_) {
-    editor.SetInput(
-        node, 1,
-        editor.AddConstant(absl::StrCat(node.name, "_weights"), weights_));
+  if (changed_weights_) {
+    editor.SetInput(node, 1,
+                    editor.AddConstant(absl::StrCat(node.name, "_weights"),
+                                       *changed_weights_));
   }
   editor.SetInput(node, 2,
                   editor.AddConstant(absl::StrCat(node.name, "_bias"), bias));

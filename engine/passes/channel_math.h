@@ -3,11 +3,12 @@
 #define QUANTD_ENGINE_PASSES_CHANNEL_MATH_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "engine/graph/editor.h"
+#include "engine/graph/linear.h"
 
 namespace quantd {
 
@@ -26,16 +27,16 @@ std::optional<ChannelAffine> MatchBatchNorm(const GraphIndex& index,
 std::optional<std::vector<float>> AsChannelVector(const Tensor* constant,
                                                   int rank, int64_t channels);
 
-// The constant weights and bias of a Conv, a ConvTranspose or a normalized
-// Gemm.
-class LinearWeights {
+// A Conv, a ConvTranspose or a normalized Gemm, which can take an affine into
+// its constants.
+class FoldingLayer {
  public:
-  static std::optional<LinearWeights> Match(const GraphIndex& index,
-                                            const Node& node);
+  static std::optional<FoldingLayer> Match(const GraphIndex& index,
+                                           const Node& node);
 
-  int64_t input_channels() const { return groups_ * Extent(!outputs_first_); }
-  int64_t output_channels() const { return std::ssize(bias_); }
-  int rank() const { return weights_.rank(); }
+  int64_t input_channels() const { return linear_.inputs(); }
+  int64_t output_channels() const { return linear_.outputs; }
+  int rank() const { return linear_.weights->rank(); }
 
   // Each makes the layer also do `affine`, after or before its own work.
   void ApplyAfter(const ChannelAffine& affine);
@@ -45,21 +46,13 @@ class LinearWeights {
   bool Store(Editor& editor, const Node& node) const;
 
  private:
-  LinearWeights() = default;
+  explicit FoldingLayer(const Linear& linear)
+      : linear_(linear), bias_(linear.outputs) {}
+  void SetWeights(Tensor weights);
 
-  // The size within one group of the first axis, or of the second.
-  int64_t Extent(bool first) const {
-    return first ? weights_.shape()[0] / groups_ : weights_.shape()[1];
-  }
-  // Calls visit(output channel, input channel, weights) on a new copy.
-  template <typename Visitor>
-  void Rewrite(Visitor visit);
-
-  Tensor weights_;
-  bool weights_changed_ = false;
+  Linear linear_;
+  std::unique_ptr<Tensor> changed_weights_;
   std::vector<float> bias_;
-  int64_t groups_ = 1;
-  bool outputs_first_ = true;
 };
 
 }  // namespace quantd

@@ -20,7 +20,7 @@ constexpr float kMaskShift = -1e4F;
 
 std::optional<ChannelAffine> MatchAffine(const GraphIndex& index,
                                          const Node& node, const std::string& x,
-                                         const LinearWeights& layer) {
+                                         const FoldingLayer& layer) {
   const int64_t channels = layer.output_channels();
   if (auto affine = MatchBatchNorm(index, node)) {
     return std::ssize(affine->scale) == channels ? affine : std::nullopt;
@@ -48,7 +48,7 @@ std::optional<ChannelAffine> MatchAffine(const GraphIndex& index,
 
 void FoldAffineBackward(Editor& editor) {
   editor.ForEach([&](const Node& node) {
-    std::optional<LinearWeights> layer = LinearWeights::Match(editor, node);
+    std::optional<FoldingLayer> layer = FoldingLayer::Match(editor, node);
     if (!layer || ReadsDequantized(editor, node)) return;
     std::vector<const Node*> folded;
     std::string value = node.outputs[0];

@@ -57,7 +57,7 @@ void Fold(Editor& editor, const Node& norm) {
       next->Is("ConvTranspose")) {
     return;
   }
-  std::optional<LinearWeights> layer = LinearWeights::Match(editor, *next);
+  std::optional<FoldingLayer> layer = FoldingLayer::Match(editor, *next);
   if (!layer || layer->input_channels() != std::ssize(affine->scale)) return;
 
   std::optional<std::vector<float>> kept_shift;

@@ -2,15 +2,13 @@
 #ifndef QUANTD_ENGINE_PLAN_IDENTITY_H_
 #define QUANTD_ENGINE_PLAN_IDENTITY_H_
 
-#include <map>
 #include <optional>
 #include <string>
 
-#include "engine/data/sample_runner.h"
-#include "engine/model_files.h"
-#include "engine/quantize/network.h"
+#include "common/sha256.h"
+#include "engine/base/model_files.h"
+#include "engine/plan/plan.h"
 #include "quantd/v1/plan.pb.h"
-#include "quantd/v1/report.pb.h"
 
 namespace quantd {
 
@@ -18,23 +16,15 @@ namespace quantd {
 // name or value of a constant, so training does not change it.
 std::string SignatureOf(const GraphIndex& index, const Layer& layer);
 
-// The digest of one of the layer's float weights.
-std::string WeightsSha256(const GraphIndex& index, const Layer& layer,
-                          int which);
+// The digest of the float weights that a grid is for.
+std::string WeightsSha256(const GraphIndex& index, const Grid& grid);
 
-// WeightsSha256 of every layer, by the name of the weights.
-using WeightDigests = std::map<std::string, std::string>;
-absl::StatusOr<WeightDigests> HashWeights(const Network& network,
-                                          const SampleRunner& runner);
-
-// Adds the version, the signatures and the digests to a new plan.
-void Sign(const Network& network, const WeightDigests& digests, v1::Plan& plan);
-
-// With figures from real samples, notes in the plan how its model did. With
-// figures from random ones, gives the SQNR that the same model had on real
-// ones.
+// The SQNR that the model which the plan gave had on real samples, if it has
+// these same bytes.
 std::optional<double> RecallCheck(const ModelFiles& delivered,
-                                  const v1::Report& report, v1::Plan& plan);
+                                  const v1::Plan& plan);
+// Notes in the plan how its model did.
+void NoteCheck(const ModelFiles& delivered, double sqnr_db, v1::Plan& plan);
 
 }  // namespace quantd
 

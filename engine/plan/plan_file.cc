@@ -1,12 +1,12 @@
 #include "engine/plan/plan_file.h"
 
 #include <algorithm>
+#include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "common/sha256.h"
-#include "engine/invalid.h"
+#include "engine/base/invalid.h"
 #include "google/protobuf/json/json.h"
 
 namespace quantd {
@@ -42,15 +42,6 @@ std::string JoinNumberLines(std::string_view indented) {
 }
 
 }  // namespace
-
-SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
-                               v1::Plan& plan) {
-  plan.clear_refined_weights_sha256();
-  if (weights.layers().empty()) return {};
-  SharedBytes file(weights.SerializeAsString());
-  plan.set_refined_weights_sha256(Sha256Hex(file.view()));
-  return file;
-}
 
 void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
   const bool has_new_layers =

@@ -21,10 +21,6 @@ struct PlanFiles {
   SharedBytes weights;  // Empty if there are none.
 };
 
-// Gives the side file, which is empty without layers, and ties the plan to it.
-SharedBytes SaveRefinedWeights(const v1::RefinedWeights& weights,
-                               v1::Plan& plan);
-
 // `rewrites` is what Prepare returned.
 void SetFormatVersion(uint32_t rewrites, v1::Plan& plan);
 

@@ -4,6 +4,7 @@
 // only. So weights that could take a sum beyond that are written in digits of
 // a smaller base. Each digit is a product of its own, and they are added here.
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -15,6 +16,7 @@
 #include "engine/graph/tensor_cast.h"
 #include "engine/runtime/conv_geometry.h"
 #include "engine/runtime/dnnl_kernels.h"
+#include "engine/runtime/split_weights.h"
 
 namespace quantd {
 namespace {

@@ -1,7 +1,6 @@
 #include "engine/runtime/ort_kernel.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <string_view>
 #include <utility>
@@ -9,26 +8,18 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "engine/graph/export.h"
+#include "engine/graph/operators.h"
+#include "engine/onnx/export.h"
 
 namespace quantd {
 namespace {
-
-// Operators that treat every element alike, so that layout means nothing to
-// them. The second kind does so only while its other inputs are scalars.
-constexpr auto kBroadcasting = std::to_array<std::string_view>(
-    {"Abs",       "Add",       "Div",  "Erf", "Exp", "Gelu", "HardSigmoid",
-     "HardSwish", "LeakyRelu", "Max",  "Min", "Mul", "Neg",  "PRelu",
-     "Relu",      "Sigmoid",   "Sqrt", "Sub", "Sum", "Tanh"});
-constexpr auto kTakingScalars = std::to_array<std::string_view>(
-    {"Clip", "DequantizeLinear", "QuantizeLinear"});
 
 // The rank at which the node can run on channels-last data as it is, or 0.
 int ChannelsLastRank(const Node& node, std::span<const Value> inputs) {
   const auto first = std::ranges::find(inputs, true, &Value::channels_last);
   if (first == inputs.end()) return 0;
   const int rank = first->tensor.rank();
-  if (node.IsOneOf(kBroadcasting)) {
+  if (Has(node, Trait::kBroadcasts)) {
     const bool fits = std::ranges::all_of(inputs, [&](const Value& input) {
       return input.channels_last ? input.tensor.rank() == rank
                                  : input.tensor.rank() <= rank;
@@ -37,7 +28,7 @@ int ChannelsLastRank(const Node& node, std::span<const Value> inputs) {
   }
   // With all three inputs, the type of each is plain to see.
   const bool fits =
-      node.IsOneOf(kTakingScalars) && inputs.size() == 3 &&
+      Has(node, Trait::kTakesScalars) && inputs.size() == 3 &&
       std::ranges::all_of(inputs.subspan(1), [](const Value& input) {
         const int bits = BitWidth(input.tensor.type());
         return !input.channels_last && input.tensor.size() == 1 &&

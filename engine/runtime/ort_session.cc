@@ -115,7 +115,7 @@ Ort::SessionOptions OptionsFor(const ModelFiles& files, OrtSession::Mode mode) {
   if (mode == OrtSession::Mode::kAsWritten) {
     options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   }
-  if (mode == OrtSession::Mode::kStockOnArm) {
+  if (mode == OrtSession::Mode::kStockSigned) {
     options.AddConfigEntry("session.qdqisint8allowed", "1");
   }
   for (const auto& [location, bytes] : files.external_data) {

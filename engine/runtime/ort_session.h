@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model_files.h"
+#include "engine/base/model_files.h"
 #include "engine/runtime/value.h"
 
 namespace Ort {  // NOLINT(readability-identifier-naming)
@@ -22,9 +22,9 @@ namespace quantd {
 class OrtSession {
  public:
   enum class Mode {
-    kStock,       // The default settings: what users get.
-    kStockOnArm,  // The same, but keeping int8 activations, as on Arm.
-    kAsWritten,   // No fusions.
+    kStock,        // The default settings: what users get.
+    kStockSigned,  // The same, but keeping activations as int8.
+    kAsWritten,    // No fusions.
   };
 
   // Any external tensor must be in `files`. `optimized`, if given, receives the

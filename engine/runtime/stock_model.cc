@@ -3,7 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "engine/graph/node_list.h"
+#include "engine/onnx/node_list.h"
 
 namespace quantd {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/base/model_files.h"
 #include "engine/graph/model.h"
-#include "engine/graph/self_contained.h"
-#include "engine/model_files.h"
+#include "engine/onnx/self_contained.h"
 #include "engine/runtime/ort_session.h"
 
 namespace quantd {

@@ -4,16 +4,15 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
-#include "engine/evaluate/final_check.h"
-#include "engine/evaluate/foreign_layers.h"
-#include "engine/evaluate/fusion.h"
-#include "engine/evaluate/job_facts.h"
-#include "engine/evaluate/latency.h"
-#include "engine/evaluate/verdict.h"
-#include "engine/invalid.h"
-#include "engine/options.h"
-#include "engine/source.h"
-#include "engine/stage_clock.h"
+#include "engine/base/invalid.h"
+#include "engine/base/stage_clock.h"
+#include "engine/config/options.h"
+#include "engine/measure/foreign_layers.h"
+#include "engine/measure/latency.h"
+#include "engine/onnx/source.h"
+#include "engine/report/delivery_check.h"
+#include "engine/report/fusion.h"
+#include "engine/report/job_facts.h"
 #include "engine/tasks/tasks.h"
 
 namespace quantd {
@@ -103,12 +102,12 @@ absl::StatusOr<v1::Report> CompareModels(
   ForEachNode(second.model.graph, [&](const Node& node) {
     has_dynamic_ranges |= node.op.starts_with("DynamicQuantize");
   });
-  ASSIGN_OR_RETURN(
-      const std::optional<Drop> drop,
-      CheckOutputs(
-          reference, candidate, graph.outputs, FindClassAxes(first.model),
-          has_dynamic_ranges ? data.evaluation.Rebatched() : data.evaluation,
-          runner, report));
+  RETURN_IF_ERROR(CheckOutputs(reference, candidate,
+                               Criteria::Of(first.model, report.options()),
+                               has_dynamic_ranges ? data.evaluation.Rebatched()
+                                                  : data.evaluation,
+                               runner, report)
+                      .status());
   RETURN_IF_ERROR(
       MeasureLatency(reference, candidate, data.evaluation, report));
   AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
@@ -119,7 +118,7 @@ absl::StatusOr<v1::Report> CompareModels(
   report.set_model_name(request.candidate().name());
   report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
   report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
-  *report.mutable_verdict() = Judge(report, drop);
+
   return report;
 }
 

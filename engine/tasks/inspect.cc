@@ -1,15 +1,17 @@
 #include <algorithm>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
-#include "engine/graph/census.h"
-#include "engine/graph/composites.h"
-#include "engine/graph/ports.h"
-#include "engine/preview.h"
-#include "engine/source.h"
+#include "engine/config/options.h"
+#include "engine/measure/layer_rows.h"
+#include "engine/network/composites.h"
+#include "engine/onnx/census.h"
+#include "engine/onnx/ports.h"
+#include "engine/onnx/source.h"
+#include "engine/passes/passes.h"
+#include "engine/plan/outline.h"
 #include "engine/tasks/layouts.h"
 #include "engine/tasks/tasks.h"
 
@@ -87,9 +89,18 @@ absl::StatusOr<v1::InspectModelResponse> InspectModel(
   ForEachNode(source.model.graph, [&](const Node& node) {
     positions.emplace(node.name, positions.size());
   });
-  ASSIGN_OR_RETURN(const std::vector<v1::LayerReport> layers,
-                   PreviewLayers(source.model, request.options()));
-  response.mutable_layers()->Assign(layers.begin(), layers.end());
+  ASSIGN_OR_RETURN(const v1::Options options,
+                   ResolveOptions(request.options()));
+  ASSIGN_OR_RETURN(const Selection selection,
+                   Selection::Match(options, source.model));
+  Prepare(source.model);
+  ASSIGN_OR_RETURN(const Network network,
+                   Network::Of(source.model, selection, options));
+  // The precisions that hold unless calibration speaks against them.
+  for (LayerRow& row :
+       DescribeLayers(network, Outline(network, network.requested))) {
+    *response.add_layers() = std::move(row.report);
+  }
   DescribeComposites(source.model, positions, response);
   return response;
 }

@@ -5,71 +5,23 @@
 #include <cstdint>
 #include <numeric>
 #include <queue>
-#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/graph/operators.h"
 
 namespace quantd {
 namespace {
-
-constexpr auto kChannelsFirst = std::to_array<std::string_view>(
-    {"AveragePool", "BatchNormalization", "Conv", "ConvInteger",
-     "ConvTranspose", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool",
-     "InstanceNormalization", "LRN", "MaxPool", "QLinearConv", "SpaceToDepth"});
-constexpr auto kRowsOfFeatures = std::to_array<std::string_view>(
-    {"Flatten", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"});
-// Each axis of the output is the same axis of an input of that rank.
-constexpr auto kKeepingAxes =
-    std::to_array<std::string_view>({"Abs",
-                                     "Add",
-                                     "Cast",
-                                     "Clip",
-                                     "Concat",
-                                     "DequantizeLinear",
-                                     "Div",
-                                     "Dropout",
-                                     "Elu",
-                                     "Erf",
-                                     "Exp",
-                                     "Gelu",
-                                     "HardSigmoid",
-                                     "HardSwish",
-                                     "Identity",
-                                     "LayerNormalization",
-                                     "LeakyRelu",
-                                     "Log",
-                                     "LogSoftmax",
-                                     "Max",
-                                     "Min",
-                                     "Mul",
-                                     "Neg",
-                                     "PRelu",
-                                     "Pad",
-                                     "Pow",
-                                     "QuantizeLinear",
-                                     "Relu",
-                                     "Resize",
-                                     "Round",
-                                     "Sigmoid",
-                                     "Slice",
-                                     "Softmax",
-                                     "Softplus",
-                                     "Split",
-                                     "Sqrt",
-                                     "Sub",
-                                     "Sum",
-                                     "Tanh"});
 
 // The layout that a node gives to its data or its result, if any.
 std::string_view LayoutAt(const Node& node, const std::string& value,
                           size_t rank) {
   constexpr auto kByRank =
       std::to_array<std::string_view>({"", "", "NC", "NCW", "NCHW", "NCDHW"});
-  const bool tells = node.IsOneOf(kChannelsFirst) ||
-                     (rank == 2 && node.IsOneOf(kRowsOfFeatures) &&
+  const bool tells = Has(node, Trait::kChannelsFirst) ||
+                     (rank == 2 && Has(node, Trait::kRowsOfFeatures) &&
                       node.Get<int64_t>("transA", 0) == 0);
   const bool is_data = value == node.Input(0) || value == node.outputs[0];
   return tells && is_data && rank < kByRank.size() ? kByRank[rank] : "";
@@ -99,7 +51,7 @@ std::vector<Relative> Across(const GraphIndex& index, const Node& node,
     return {to};
   }
   std::vector<Relative> relatives;
-  if (!node.IsOneOf(kKeepingAxes)) return relatives;
+  if (!Has(node, Trait::kKeepsAxes)) return relatives;
   for (const auto* values : {&node.outputs, &node.inputs}) {
     for (const std::string& value : *values) {
       if (!index.Constant(value) && index.RankOf(value) == rank) {

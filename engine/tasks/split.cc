@@ -7,13 +7,13 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "engine/graph/cut.h"
+#include "engine/base/invalid.h"
 #include "engine/graph/editor.h"
-#include "engine/graph/export.h"
 #include "engine/graph/operator_names.h"
-#include "engine/invalid.h"
+#include "engine/onnx/cut.h"
+#include "engine/onnx/export.h"
+#include "engine/onnx/source.h"
 #include "engine/runtime/stock_model.h"
-#include "engine/source.h"
 #include "engine/tasks/tasks.h"
 
 namespace quantd {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/host.h"
-#include "engine/model_files.h"
+#include "engine/base/host.h"
+#include "engine/base/model_files.h"
 #include "quantd/v1/tasks.pb.h"
 
 namespace quantd {

@@ -12,6 +12,7 @@
 #include "server/errors.h"
 #include "server/store/inline_blobs.h"
 #include "server/store/message_blobs.h"
+#include "server/summary.h"
 
 namespace quantd {
 namespace {
@@ -54,6 +55,9 @@ absl::StatusOr<server::Outcome> OutcomeOf(const BlobStore& store,
       ReadMessage(store, KeyOf(ended).tenant, ended.outcome(), outcome)));
   if (outcome.has_quantize()) {
     outcome.mutable_quantize()->set_job_id(ended.job().id());
+    AddSummary(*outcome.mutable_quantize()->mutable_report());
+  } else if (outcome.has_compare()) {
+    AddSummary(*outcome.mutable_compare()->mutable_report());
   }
   return outcome;
 }

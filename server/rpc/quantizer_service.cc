@@ -13,6 +13,7 @@
 #include "server/rpc/job_answers.h"
 #include "server/store/blob_key.h"
 #include "server/store/inline_blobs.h"
+#include "server/summary.h"
 #include "server/wire_text.h"
 
 namespace quantd {
@@ -233,6 +234,7 @@ grpc::Status QuantizerService::InspectModel(
         RETURN_IF_ERROR(CheckWanted(*context));
         RETURN_IF_ERROR(outcome.status());
         *response = std::move(*outcome->mutable_inspect());
+        AddSummary(*response);
         return absl::OkStatus();
       });
 }

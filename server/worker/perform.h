@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
-#include "engine/admission.h"
-#include "engine/pipeline.h"
+#include "engine/tasks/admission.h"
+#include "engine/tasks/quantize.h"
 #include "engine/tasks/tasks.h"
 #include "server/store/blob_store.h"
 #include "server/worker/worker.pb.h"

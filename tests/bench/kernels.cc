@@ -15,12 +15,12 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "engine/calibrate/kl_threshold.h"
-#include "engine/calibrate/mse_range.h"
-#include "engine/calibrate/statistics.h"
-#include "engine/graph/import.h"
+#include "engine/encoding/kl_threshold.h"
+#include "engine/encoding/mse_range.h"
+#include "engine/encoding/statistics.h"
+#include "engine/metrics/difference.h"
+#include "engine/onnx/import.h"
 #include "engine/passes/passes.h"
-#include "engine/runtime/difference.h"
 #include "engine/runtime/executor.h"
 #include "engine/runtime/stock_model.h"
 

@@ -1,7 +1,5 @@
 #include "client/cli/summary.h"
 
-#include <string>
-
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
@@ -10,92 +8,28 @@ namespace quantd {
 namespace {
 
 using ::testing::HasSubstr;
-using ::testing::Not;
 
-TEST(SummaryTest, ShowsEachPartOfAReport) {
-  v1::Report report;
-  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
-      R"(verdict { passed: true summary: "Good." }
-         outputs { name: "y" sqnr_db: 31.26 cosine: 0.9996 max_abs_error: 0.25 }
-         accuracy { labelled_samples: 8 float_top1: 0.75 quantized_top1: 0.625 }
-         sizes { float_bytes: 4000000 quantized_bytes: 999000 }
-         layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
-                  own_sqnr_db: 40 input_bits: 8 weight_bits: 8 }
-         layers { name: "b" op_type: "Gemm" precision: PRECISION_INTEGER
-                  own_sqnr_db: 33 input_bits: 8 weight_bits: 4 }
-         layers { name: "c" op_type: "Conv" precision: PRECISION_FLOAT
-                  reason: "excluded" }
-         layers { op_type: "Erf" precision: PRECISION_FLOAT reason: "no kernel" }
-         layers { op_type: "Exp" precision: PRECISION_FLOAT reason: "no kernel" }
-         samples { calibration: 56 evaluation: 8
-                   evaluation_source: EVALUATION_SOURCE_HELD_OUT }
-         stages { stage: STAGE_IMPORT seconds: 0.01 }
-         stages { stage: STAGE_CALIBRATE seconds: 2 }
-         warnings: "Mind the gap.")",
-      &report));
-  EXPECT_EQ(Summary(report), R"(Passed        Good.
-Outputs       y: SQNR 31.3 dB, cosine 0.9996, largest error 0.25
-Top-1         75.0% -> 62.5% (-12.5 points) on 8 labelled samples
-Size          4.0 MB -> 999.0 kB (25%)
-Layers        1 int8, 1 int8 with 4-bit weights, 3 float
-Float         1 Erf, 1 Exp: no kernel
-              c (Conv): excluded
-Worst layers  b (Gemm): 33.0 dB on its own
-              a (Conv): 40.0 dB on its own
-Samples       56 to calibrate, 8 to evaluate (held out)
-Time          2.0 s: calibrate 2.0
-Warnings      Mind the gap.
-)");
-}
-
-TEST(SummaryTest, SaysWhatIsWrongAndWhatToTry) {
+TEST(PrintedSummaryTest, PutsTheServersRowsBetweenAdviceAndWarnings) {
   v1::Report report;
   ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
       R"(verdict { summary: "Bad." advice: "Do this." advice: "Or that." }
-         tolerance { atol: 0.01 rtol: 0.5 tensors: 8 passed_tensors: 6 }
-         options { rtol: 0.5 }
-         latency { float_ms: 2 quantized_ms: 3 }
-         environment { cpu_name: "Some CPU" }
-         layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
-                  input_bits: 16 runtime_fused: false own_sqnr_db: 4
-                  clipped_share: 0.25 sqnr_db_if_alone: 3 sqnr_db_if_float: 30 }
-         layers { name: "b" op_type: "Add" precision: PRECISION_INTEGER
-                  input_bits: 16 runtime_fused: true }
-         samples { evaluation: 5 evaluation_source: EVALUATION_SOURCE_RANDOM }
-         exact_evaluation: "This CPU would saturate.")",
+         summary { heading: "Size" lines: "One" lines: "Two" }
+         warnings: "Mind the gap.")",
       &report));
   EXPECT_EQ(Summary(report), R"(FAILED        Bad.
 Try next      Do this.
               Or that.
-Tolerance     6 of 8 output tensors within atol 0.01 and rtol 0.5
-Latency       2 ms -> 3 ms (1.50x SLOWER) on one thread of Some CPU
-Layers        2 int16
-Not fused     ONNX Runtime computes 1 of the integer layers in float:
-              a (Conv)
-Worst layers  a (Conv): 4.0 dB on its own, 25.0% clipped
-Sensitivity   a (Conv): the output has 3.0 dB if only it is quantized, 30.0 dB if only it is not
-Samples       5 to evaluate (random: they show that the model runs, not how well)
-              This CPU would saturate.
+Size          One
+              Two
+Warnings      Mind the gap.
 )");
 }
 
-TEST(SummaryTest, OfManyOutputsShowsTheWorst) {
+TEST(PrintedSummaryTest, NamesCannotSteerTheTerminal) {
   v1::Report report;
-  for (int index = 0; index < 20; ++index) {
-    v1::OutputReport& output = *report.add_outputs();
-    output.set_name("out" + std::to_string(index));
-    output.set_sqnr_db(50 - index);
-  }
-  EXPECT_THAT(Summary(report), HasSubstr("Outputs       out19:"));
-  EXPECT_THAT(Summary(report), HasSubstr("and 13 more"));
-  EXPECT_THAT(Summary(report), Not(HasSubstr("out12")));
-}
-
-TEST(SummaryTest, NamesCannotSteerTheTerminal) {
-  v1::Report report;
-  report.add_outputs()->set_name("\x1b[2J\n\u009b\u200b\u00e9\xff");
+  report.add_summary()->add_lines("\x1b[2J\n\u009b\u200b\u00e9\xff");
   EXPECT_THAT(Summary(report),
-              HasSubstr("\\u001b[2J\\u000a\\u009b\\u200b\u00e9\ufffd:"));
+              HasSubstr("\\u001b[2J\\u000a\\u009b\\u200b\u00e9\ufffd\n"));
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ def test_the_data_folder_gives_its_results_and_runs_its_unfinished_jobs(any_site
     for name in ("int8.onnx", "plan.json", "plan.json.weights"):
         assert Path(name).read_bytes() == (RELEASED / name).read_bytes(), name
     now, then = (json.loads((folder / "report.json").read_text()) for folder in (Path(), RELEASED))
+    assert {"Outputs", "Layers"} <= {row["heading"] for row in now["summary"]}
     assert as_released(now, then)["layers"] == then["layers"]
     assert as_released(now, then) | {"stages": []} == then | {"stages": []}  # Each queue's run had its own times.
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/base/model_files.h"
 #include "engine/graph/model.h"
-#include "engine/model_files.h"
 #include "engine/runtime/value.h"
 
 namespace quantd {

@@ -24,5 +24,5 @@ quantd_add_fuzzer(labels FuzzLabels quantd_reader_fuzzers)
 quantd_add_fuzzer(model_outline FuzzModelOutline quantd_reader_fuzzers)
 
 add_library(quantd_import_fuzzer EXCLUDE_FROM_ALL import.cc)
-target_link_libraries(quantd_import_fuzzer PUBLIC quantd_graph)
+target_link_libraries(quantd_import_fuzzer PUBLIC quantd_onnx)
 quantd_add_fuzzer(import FuzzImport quantd_import_fuzzer)

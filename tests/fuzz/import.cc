@@ -1,10 +1,10 @@
-#include "engine/graph/import.h"
+#include "engine/onnx/import.h"
 
 #include <string>
 #include <string_view>
 
 #include "common/shared_bytes.h"
-#include "engine/model_files.h"
+#include "engine/base/model_files.h"
 #include "tests/fuzz/fuzzers.h"
 
 namespace quantd {

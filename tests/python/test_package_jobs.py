@@ -12,7 +12,7 @@ import pytest
 import quantd
 from harness import BIN, PATIENCE, classifier, make_certificate, make_model, normal, running_server, wait_until
 from package_fixtures import ENDLESS, slow_model
-from quantd._connection import Attempt
+from quantd._rpc.connection import Attempt
 from service import CANCELLED, RUNNING, Site, free_port
 
 X = normal(16, 3, 8, 8)

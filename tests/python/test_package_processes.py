@@ -15,7 +15,7 @@ import pytest
 import quantd
 from harness import PATIENCE, REPOSITORY, children, classifier, is_running, normal, wait_until
 from package_fixtures import ENDLESS, slow_model
-from quantd._relay import shared_relay
+from quantd._rpc.relay import shared_relay
 
 PRELUDE = """
 import multiprocessing, os, sys, threading, time

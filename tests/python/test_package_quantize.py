@@ -227,6 +227,14 @@ def test_plans_pass_to_and_from_quantctl(client, cli):
     assert quantd.Plan.load("wide.json").json == plan.json
 
 
+def as_flags(text):
+    def flag(found):
+        name = (found[1] or found[2]).replace("overrides", "override").replace("_", "-")
+        return f"--{name} {found[3]}" if found[3] else f"--{name}"
+
+    return re.sub(r'`(\w+)`|(\w+)=(?:True|"(\w+)")', flag, text)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -242,9 +250,9 @@ def test_the_report_prints_as_quantctl_prints_it(client, cli, options):
     except quantd.AccuracyError as error:
         report = error.report
     flags = ["-o", "int8.onnx", "--html", "theirs.html", "--report", "theirs.json"]
-    assert (
-        cli.command("jobs", "fetch", job.id, *flags, expect=0 if report.verdict.passed else 3).stdout == f"{report}\n"
-    )
+    theirs = cli.command("jobs", "fetch", job.id, *flags, expect=0 if report.verdict.passed else 3).stdout
+    assert "--" not in repr(report)
+    assert as_flags(f"{report}\n") == theirs
     report.save("ours.json")
     assert json.loads(Path("ours.json").read_text()) == json.loads(Path("theirs.json").read_text())
     report.save("ours.html")

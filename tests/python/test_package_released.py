@@ -13,6 +13,7 @@ def test_the_report_parses_strictly_and_loses_nothing():
     report = quantd.Report(json_format.ParseDict(then, report_pb2.Report()))
     assert as_released(report.to_dict(), then) == then
     assert f"{report.sqnr_db:.1f} dB" in repr(report)
+    assert "An older release" in repr(report)
 
 
 def test_the_plan_parses_strictly_and_gives_an_equivalent_model(server):

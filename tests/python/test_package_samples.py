@@ -10,11 +10,11 @@ import pytest
 import quantd
 import tokenizers
 from harness import normal
-from quantd._batches import spool_batches
-from quantd._blobs import BlobSet
-from quantd._onnx_outline import Input
-from quantd._progress import Progress
-from quantd._samples import Samples
+from quantd._data.batches import spool_batches
+from quantd._data.blobs import BlobSet
+from quantd._data.onnx_outline import Input
+from quantd._data.samples import Samples
+from quantd._support.progress import Progress
 from quantd.v1 import data_pb2
 
 X, MASK, CLASSES = normal(10, 3), np.arange(20).reshape(10, 2), np.arange(10)

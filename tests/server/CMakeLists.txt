@@ -6,5 +6,6 @@ set_target_properties(scripted_quantd PROPERTIES RUNTIME_OUTPUT_DIRECTORY
 
 quantd_add_test(
   server_test
-  SOURCES cgroup_test.cc record_test.cc store_test.cc wire_text_test.cc
+  SOURCES cgroup_test.cc record_test.cc store_test.cc summary_test.cc
+          wire_text_test.cc
   LIBRARIES quantd_server)

@@ -37,7 +37,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "common/shared_bytes.h"
-#include "engine/pipeline.h"
+#include "engine/tasks/quantize.h"
 #include "server/command_line.h"
 
 namespace quantd {

@@ -10,7 +10,7 @@ import pytest
 import quantd
 import tensorflow as tf
 from harness import normal, sqnr_db
-from quantd._tensorflow_export import convert
+from quantd._export.tensorflow_export import convert
 
 FAST = {"preset": "fast", "repeat": 0}
 IMAGES, CLASSES = normal(70, 8, 8, 3), np.arange(70) % 10

@@ -13,9 +13,9 @@ import pytest
 import quantd
 import torch
 from harness import PATIENCE, sqnr_db, wait_until
-from quantd._arrays import to_numpy
-from quantd._samples import Samples
-from quantd._torch_call import bind, flatten_outputs
+from quantd._data.arrays import to_numpy
+from quantd._data.samples import Samples
+from quantd._export.torch_call import bind, flatten_outputs
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from quantd._client import Client, quantize
 from quantd._errors import (
-    AccuracyError,
     AuthenticationError,
     CancelledError,
     ConflictError,
@@ -21,13 +20,13 @@ from quantd._errors import (
     ServerError,
     UnavailableError,
 )
-from quantd._export import export
+from quantd._export.dispatch import export
 from quantd._job import Job
 from quantd._model import Model
 from quantd._options import CompareOptions, LayerOptions, Options
 from quantd._plan import Plan
 from quantd._report import Report
-from quantd._result import Result
+from quantd._result import AccuracyError, Result
 
 __version__ = "0.1.0"
 __all__ = [

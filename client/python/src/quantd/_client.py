@@ -10,23 +10,23 @@ from typing import Any, Literal, Unpack
 
 from google.protobuf.message import Message
 
-from quantd._batches import spool_batches
-from quantd._blobs import BlobSet, Spool
-from quantd._connection import Connection
-from quantd._endpoint import Endpoint, check_exposure, read_tls, read_token
-from quantd._errors import AccuracyError, InvalidInputError
-from quantd._export import ModelLike, snapshot, to_model
+from quantd._data.batches import spool_batches
+from quantd._data.blobs import BlobSet, Spool
+from quantd._data.samples import Samples
+from quantd._errors import InvalidInputError
+from quantd._export.dispatch import ModelLike, snapshot, to_model
 from quantd._job import Job
 from quantd._model import Model, model_message, model_outline
 from quantd._options import CompareOptions, Options, options_message
-from quantd._output import StrPath
 from quantd._plan import Plan
-from quantd._progress import Progress
 from quantd._report import Report
-from quantd._result import Result
-from quantd._samples import Samples
+from quantd._result import AccuracyError, Result
+from quantd._rpc.connection import Connection
+from quantd._rpc.endpoint import Endpoint, check_exposure, read_tls, read_token
+from quantd._rpc.transfer import download_model, with_blobs
 from quantd._submission import Submission, check_max_samples, open_samples
-from quantd._transfer import download_model, with_blobs
+from quantd._support.output import StrPath
+from quantd._support.progress import Progress
 from quantd.v1 import service_pb2, tasks_pb2
 
 JobState = Literal["queued", "running", "completed", "failed", "cancelled"]

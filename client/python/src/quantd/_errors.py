@@ -1,14 +1,6 @@
 """The package's errors, and which status of the server becomes which."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import grpc
-
-if TYPE_CHECKING:
-    from quantd._plan import Plan
-    from quantd._report import Report
 
 
 class QuantdError(Exception):
@@ -54,18 +46,6 @@ class CancelledError(QuantdError):
 
 class ServerError(QuantdError):
     """The server failed."""
-
-
-class AccuracyError(QuantdError):
-    """A requirement was missed, so there is no model. The report says why, and the plan can be mended."""
-
-    def __init__(self, report: Report, plan: Plan | None = None) -> None:
-        super().__init__(report, plan)
-        self.report = report
-        self.plan = plan
-
-    def __str__(self) -> str:
-        return "\n".join([self.report.verdict.summary, *self.report.verdict.advice])
 
 
 _ERROR_TYPES: dict[grpc.StatusCode, type[QuantdError]] = {

@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from quantd._blobs import Spool
-from quantd._connection import Attempt, Connection
-from quantd._errors import AccuracyError, QuantdError, ServerError, UnavailableError, status_error
+from quantd._data.blobs import Spool
+from quantd._errors import QuantdError, ServerError, UnavailableError, status_error
 from quantd._plan import Plan
-from quantd._progress import Progress
-from quantd._relay import CallFailed
 from quantd._report import Report
-from quantd._result import Result
-from quantd._summary import stage_name
-from quantd._transfer import download, download_model
+from quantd._result import AccuracyError, Result
+from quantd._rpc.connection import Attempt, Connection
+from quantd._rpc.relay import CallFailed
+from quantd._rpc.transfer import download, download_model
+from quantd._support.progress import Progress
+from quantd._support.summary import stage_name
 from quantd.v1 import service_pb2, tasks_pb2
 
 CANCEL_SECONDS = 10

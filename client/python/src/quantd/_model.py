@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from google.protobuf.message import EncodeError
 
-from quantd._blobs import Blob, BlobSet, Spool, file_chunks
+from quantd._data.blobs import Blob, BlobSet, Spool, file_chunks
+from quantd._data.onnx_outline import Bytes, Outline, read_outline
 from quantd._errors import InvalidInputError
-from quantd._onnx_outline import Bytes, Outline, read_outline
-from quantd._output import StrPath, write_files
-from quantd._text import printable
+from quantd._support.output import StrPath, write_files
+from quantd._support.text import printable
 from quantd.v1 import data_pb2
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from quantd._errors import InvalidInputError
-from quantd._text import enum_word
+from quantd._support.text import enum_word
 from quantd.v1 import options_pb2
 
 IntegerType = Literal["int8", "uint8", "int16", "uint16", "int32"]

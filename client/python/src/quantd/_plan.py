@@ -9,7 +9,7 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from quantd._errors import InvalidInputError
-from quantd._output import StrPath, write_files
+from quantd._support.output import StrPath, write_files
 from quantd.v1 import plan_pb2
 
 

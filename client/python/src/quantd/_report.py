@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import Message
 
 from quantd._errors import InvalidInputError
-from quantd._output import StrPath, write_files
-from quantd._summary import summary
+from quantd._support.output import StrPath, write_files
+from quantd._support.summary import summary
 from quantd.v1 import options_pb2, report_pb2
 
 
@@ -37,6 +37,7 @@ class Report:
     stages: Sequence[report_pb2.StageTime]
     warnings: Sequence[str]
     exact_evaluation: str
+    summary: Sequence[report_pb2.SummaryRow]
     options: options_pb2.Options
     environment: report_pb2.Environment
 

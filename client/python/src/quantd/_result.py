@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from quantd._errors import QuantdError
 from quantd._model import Model, model_files
-from quantd._output import StrPath, write_files
 from quantd._plan import Plan
 from quantd._report import Report
+from quantd._support.output import StrPath, write_files
+from quantd._support.summary import advice
 
 _PART_NAMES = ("quantize_inputs", "quantized_main", "dequantize_outputs")
 
@@ -38,3 +40,15 @@ class Result:
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
+
+
+class AccuracyError(QuantdError):
+    """A requirement was missed, so there is no model. The report says why, and the plan can be mended."""
+
+    def __init__(self, report: Report, plan: Plan | None = None) -> None:
+        super().__init__(report, plan)
+        self.report = report
+        self.plan = plan
+
+    def __str__(self) -> str:
+        return "\n".join([self.report.verdict.summary, *advice(self.report.verdict)])

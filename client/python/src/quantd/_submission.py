@@ -7,20 +7,20 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from quantd._batches import spool_batches
-from quantd._blobs import BlobSet, Spool
-from quantd._connection import Connection
+from quantd._data.batches import spool_batches
+from quantd._data.blobs import BlobSet, Spool
+from quantd._data.samples import Samples
 from quantd._errors import InvalidInputError, QuantdError
 from quantd._job import CANCEL_SECONDS, Job, cancel_job, logging_failure_to_cancel
 from quantd._model import Model, model_message, model_outline
 from quantd._options import options_message
-from quantd._output import StrPath
 from quantd._plan import Plan
-from quantd._progress import Progress
 from quantd._result import Result
-from quantd._samples import Samples
-from quantd._text import printable
-from quantd._transfer import is_loss, with_blobs
+from quantd._rpc.connection import Connection
+from quantd._rpc.transfer import is_loss, with_blobs
+from quantd._support.output import StrPath
+from quantd._support.progress import Progress
+from quantd._support.text import printable
 from quantd.v1 import options_pb2, service_pb2, tasks_pb2
 
 _RANDOM_BATCHES = 5

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from quantd._errors import ExportError, InvalidInputError
-from quantd._torch_call import flatten_outputs
+from quantd._export.torch_call import flatten_outputs
 from quantd.v1 import options_pb2, plan_pb2
 
 # Two runs of one plan differ where a value falls on the other side of a tie, and in a deep network such flips spread.

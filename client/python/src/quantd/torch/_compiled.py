@@ -11,12 +11,12 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from quantd._arrays import to_numpy
+from quantd._data.arrays import to_numpy
 from quantd._errors import InvalidInputError
+from quantd._export.torch_call import Call, flatten_outputs, output_leaves
+from quantd._export.torch_check import cpu_session
 from quantd._result import Result
-from quantd._text import name_list
-from quantd._torch_call import Call, flatten_outputs, output_leaves
-from quantd._torch_check import cpu_session
+from quantd._support.text import name_list
 from quantd.v1 import options_pb2
 
 

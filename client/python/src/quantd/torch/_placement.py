@@ -14,6 +14,8 @@ from quantd.torch._sites import Site
 from quantd.torch._trace import Trace
 from quantd.v1 import data_pb2, options_pb2, plan_pb2
 
+_ROUNDING_BIASES = (options_pb2.TARGET_X86, options_pb2.TARGET_X86_VNNI, options_pb2.TARGET_ARM64)
+
 # The server removes these.
 _NO_OPS = {"Cast", "Dropout", "Identity"}
 # Rounding before one of these is the same as rounding after it.
@@ -135,10 +137,7 @@ class _Placer:
         elif planned.HasField("axis"):
             rank = len(_shape(node.inputs[1])) if layer.op_type.startswith("Conv") else 2
             scale = along_axis(channels, product.channel_axis, rank)
-        rounds_bias = layer.inputs and self._options.target not in (
-            options_pb2.TARGET_OPENVINO,
-            options_pb2.TARGET_TENSORRT,
-        )
+        rounds_bias = layer.inputs and self._options.target in _ROUNDING_BIASES
         return Weights(
             position,
             Grid(scale, planned.min - planned.zero_point, planned.max - planned.zero_point),

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 from torch import nn
 
 from quantd._client import Client, quantize
+from quantd._data.samples import Samples
 from quantd._export import DynamicAxes
+from quantd._export.torch_call import Call, bind
 from quantd._model import Model
-from quantd._output import StrPath
 from quantd._plan import Plan
 from quantd._result import Result
-from quantd._samples import Samples
-from quantd._torch_call import Call, bind
+from quantd._support.output import StrPath
 
 
 @dataclass

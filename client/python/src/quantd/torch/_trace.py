@@ -17,11 +17,11 @@ from torch import fx, nn
 from torch.export.graph_signature import InputKind
 from torch.fx import traceback
 
-from quantd._arrays import to_numpy
+from quantd._data.arrays import to_numpy
 from quantd._export import DynamicAxes
+from quantd._export.torch_call import Call
+from quantd._export.torch_export import export_program
 from quantd._model import Model, model_from_proto
-from quantd._torch_call import Call
-from quantd._torch_export import export_program
 from quantd.torch._constants import State
 from quantd.torch._sites import Callee, Site, SiteMode
 

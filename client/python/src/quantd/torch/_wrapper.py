@@ -8,15 +8,16 @@ import torch
 from torch import nn
 
 from quantd._client import Client
-from quantd._errors import AccuracyError, InvalidInputError
+from quantd._errors import InvalidInputError
 from quantd._export import DynamicAxes
+from quantd._export.torch_call import unwrap
+from quantd._export.torch_export import as_input, evaluating, export_module
 from quantd._options import CompareOptions, Options, options_message
-from quantd._output import StrPath
 from quantd._plan import Plan
 from quantd._report import Report
+from quantd._result import AccuracyError
 from quantd._submission import check_max_samples
-from quantd._torch_call import unwrap
-from quantd._torch_export import as_input, evaluating, export_module
+from quantd._support.output import StrPath
 from quantd.torch._checks import check_match, check_same_scales, check_trainable
 from quantd.torch._compiled import Compiled
 from quantd.torch._placement import place

@@ -1,0 +1,1 @@
+"""Reads the user's samples and models into what the API takes."""

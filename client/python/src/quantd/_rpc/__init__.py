@@ -1,0 +1,1 @@
+"""Reaches a server, or starts a private one, and moves blobs to and from it."""

@@ -1,0 +1,1 @@
+"""Files, text, progress and helper processes: what the other parts all use."""

@@ -1,0 +1,53 @@
+#ifndef QUANTD_ENGINE_BASE_STAGE_CLOCK_H_
+#define QUANTD_ENGINE_BASE_STAGE_CLOCK_H_
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <utility>
+
+#include "quantd/v1/report.pb.h"
+
+namespace quantd {
+
+// Times the stages into a report, and tells the host where the job is.
+class StageClock {
+ public:
+  StageClock(std::function<void(const v1::Progress&)> on_progress,
+             v1::Report& report)
+      : on_progress_(std::move(on_progress)), report_(report) {}
+
+  // Ends the stage before it.
+  void Begin(v1::Stage stage) {
+    End();
+    stage_ = stage;
+    Advance(0, 0);
+  }
+
+  void Advance(size_t done, size_t total) const {
+    v1::Progress progress;
+    progress.set_stage(stage_);
+    progress.set_done(done);
+    progress.set_total(total);
+    if (on_progress_) on_progress_(progress);
+  }
+
+  void End() {
+    const auto started =
+        std::exchange(started_, std::chrono::steady_clock::now());
+    if (stage_ == v1::STAGE_UNSPECIFIED) return;
+    v1::StageTime& time = *report_.add_stages();
+    time.set_stage(std::exchange(stage_, v1::STAGE_UNSPECIFIED));
+    time.set_seconds(std::chrono::duration<double>(started_ - started).count());
+  }
+
+ private:
+  std::function<void(const v1::Progress&)> on_progress_;
+  v1::Report& report_;
+  v1::Stage stage_ = v1::STAGE_UNSPECIFIED;
+  std::chrono::steady_clock::time_point started_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_BASE_STAGE_CLOCK_H_

@@ -1,0 +1,50 @@
+#ifndef QUANTD_ENGINE_CONFIG_EFFORT_H_
+#define QUANTD_ENGINE_CONFIG_EFFORT_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "quantd/v1/options.pb.h"
+
+namespace quantd {
+
+// How much a preset spends on refinement. None of it grows with the samples.
+struct Effort {
+  size_t channel_samples = 64;
+  // For refining weights: samples side by side. They take no more memory than
+  // `widest_samples` do where activations are largest, nor than `walk_bytes`.
+  size_t walk_samples = 64;
+  size_t widest_samples = 20;
+  size_t walk_bytes = 128 << 20;
+  // The patches that one layer is fitted to, and their elements.
+  int64_t rows = 4096;
+  int64_t patch_elements = 4 << 20;
+  // How many weights of a sum make up for each other's errors together.
+  int64_t block = 256;
+  // For trying whole plans.
+  size_t probe_samples = 64;
+  // For measuring the noise of each grid: samples, and multiplications in all.
+  size_t noise_samples = 16;
+  double noise_multiplications = 2e11;
+  // Refinement copies the weights, which is not worth it past this size.
+  uint64_t max_model_bytes = uint64_t{1} << 30;
+};
+
+inline Effort EffortFor(const v1::Options& options) {
+  if (options.preset() != v1::PRESET_BEST) return {};
+  return {.channel_samples = 512,
+          .walk_samples = 256,
+          .widest_samples = 256,
+          .walk_bytes = 1024 << 20,
+          .rows = 16384,
+          .patch_elements = 48 << 20,
+          .block = 1024,
+          .probe_samples = 256,
+          .noise_samples = 64,
+          .noise_multiplications = 4e12,
+          .max_model_bytes = uint64_t{3} << 30};
+}
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_CONFIG_EFFORT_H_

@@ -1,0 +1,26 @@
+#ifndef QUANTD_ENGINE_MEASURE_LATENCY_H_
+#define QUANTD_ENGINE_MEASURE_LATENCY_H_
+
+#include "absl/status/status.h"
+#include "engine/data/sample_set.h"
+#include "engine/runtime/stock_model.h"
+#include "quantd/v1/report.pb.h"
+
+namespace quantd {
+
+// Unless `repeat` is set, models that would have to load more again are not
+// timed.
+inline constexpr uint64_t kMaxBytesToTime = uint64_t{1} << 30;
+
+// Times both models in turns on the first sample, as the report's options say.
+absl::Status MeasureLatency(const StockModel& reference,
+                            const StockModel& candidate,
+                            const SampleSet& samples, v1::Report& report);
+
+// How many times as fast `second` is, by the median of many turns.
+absl::StatusOr<double> Speedup(const StockModel& first,
+                               const StockModel& second, const Sample& sample);
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_MEASURE_LATENCY_H_

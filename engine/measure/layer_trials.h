@@ -1,0 +1,45 @@
+// Runs quantized layers alone, each on the float model's values, which shows
+// the error that a layer adds itself.
+#ifndef QUANTD_ENGINE_MEASURE_LAYER_TRIALS_H_
+#define QUANTD_ENGINE_MEASURE_LAYER_TRIALS_H_
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "engine/metrics/difference.h"
+#include "engine/network/network.h"
+#include "engine/plan/plan.h"
+#include "engine/runtime/kernel.h"
+
+namespace quantd {
+
+class LayerTrials {
+ public:
+  using Differences = std::map<const Layer*, Difference>;
+
+  LayerTrials();
+  ~LayerTrials();
+
+  // The plan must be one for the executor: see ForExecutor.
+  absl::Status Add(const Network& network, const Layer& layer,
+                   const Plan& plan);
+
+  // For one run of the float model, whose executor must watch the layers'
+  // operands and outputs. `differences` must outlive the run.
+  Observer Observe(Differences& differences) const;
+
+ private:
+  struct Trial;
+
+  absl::flat_hash_map<std::string, std::unique_ptr<Trial>>
+      trials_;  // By output.
+  absl::flat_hash_set<std::string> operands_;
+};
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_MEASURE_LAYER_TRIALS_H_

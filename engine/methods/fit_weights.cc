@@ -1,0 +1,150 @@
+// Rounds each product's weights adaptively and corrects its bias, as the
+// options say.
+#include <algorithm>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "engine/config/effort.h"
+#include "engine/encoding/encoding.h"
+#include "engine/graph/tensor_cast.h"
+#include "engine/measure/block_runner.h"
+#include "engine/methods/adaptive_rounding.h"
+#include "engine/methods/bias_correction.h"
+#include "engine/methods/method.h"
+#include "engine/methods/patches.h"
+#include "engine/runtime/conv_geometry.h"
+
+namespace quantd {
+namespace {
+
+// With fewer patches, a mean is mostly noise.
+constexpr int64_t kMinRows = 16;
+
+Matrix AsMatrix(Tensor& tensor) {
+  return {tensor.mutable_values<float>().data(), tensor.shape()[0],
+          tensor.shape()[1], tensor.shape()[1]};
+}
+
+struct TwinPatches {
+  Tensor floats;
+  Tensor quantized;
+};
+
+// The same number from each sample, where it has that many.
+absl::StatusOr<TwinPatches> Gather(const Node& node, const Linear& linear,
+                                   std::span<const TwinInput> inputs,
+                                   const Effort& effort,
+                                   const SampleRunner& runner) {
+  const int64_t columns = linear.inputs() * linear.taps;
+  const int64_t wanted = std::min(effort.rows, effort.patch_elements / columns);
+  std::vector<int64_t> starts = {0};
+  starts.reserve(inputs.size() + 1);
+  for (const TwinInput& input : inputs) {
+    ASSIGN_OR_RETURN(const int64_t count,
+                     CountPatches(node, linear, input.floats));
+    starts.push_back(
+        starts.back() +
+        std::min(count, std::max<int64_t>(1, wanted / std::ssize(inputs))));
+  }
+  TwinPatches patches{
+      Tensor::Allocate(DType::kFloat32, {starts.back(), columns}),
+      Tensor::Allocate(DType::kFloat32, {starts.back(), columns})};
+  RETURN_IF_ERROR(
+      runner.ForEachIndex(inputs.size(), [&](size_t i) -> absl::Status {
+        const int64_t rows = starts[i + 1] - starts[i];
+        RETURN_IF_ERROR(
+            CopyPatches(node, linear, inputs[i].floats, i,
+                        AsMatrix(patches.floats).Rows(starts[i], rows)));
+        return CopyPatches(node, linear, inputs[i].quantized, i,
+                           AsMatrix(patches.quantized).Rows(starts[i], rows));
+      }));
+  return patches;
+}
+
+bool CanFit(const Network& network, const Layer& layer,
+            const LayerChoice& choice) {
+  const std::optional<Linear> linear =
+      Linear::Match(network.index, *layer.node);
+  // Narrow sums have no room for weights that grow.
+  return linear && choice.IsQuantized() && layer.role == Role::kProduct &&
+         layer.obstacle.empty() && !layer.node->Is("ConvTranspose") &&
+         layer.scheme.sum_bits >= 32 &&
+         !HasDisputedPadding(*layer.node,
+                             std::span(linear->weights->shape()).subspan(2));
+}
+
+// Gives nothing where the inputs are too few, or not finite.
+absl::StatusOr<std::optional<FittedLayer>> FitLayer(
+    const Network& network, const Layer& layer, const Plan& plan,
+    std::span<const TwinInput> inputs, const SampleRunner& runner) {
+  const Node& node = *layer.node;
+  const LayerChoice& choice = plan[layer];
+  const Linear linear = *Linear::Match(network.index, node);
+  const Effort effort = EffortFor(network.options);
+  // Each layer would need its own copy of shared weights.
+  const bool rounds =
+      network.options.adaptive_rounding() && !layer.shares_weights;
+  const bool corrects = network.options.bias_correction() &&
+                        (layer.bias_add || !node.Is("MatMul"));
+  if (!rounds && !corrects) return std::nullopt;
+  ASSIGN_OR_RETURN(TwinPatches patches,
+                   Gather(node, linear, inputs, effort, runner));
+  if (patches.floats.shape()[0] < kMinRows) return std::nullopt;
+  const std::span<float> floats = patches.floats.mutable_values<float>();
+  const std::span<float> quantized = patches.quantized.mutable_values<float>();
+  if (const Grid* input = plan.InputOf(choice)) input->Round(quantized);
+
+  std::vector<double> float_mean;
+  std::vector<double> quantized_mean;
+  if (corrects) {
+    float_mean = Centre(AsMatrix(patches.floats));
+    quantized_mean = Centre(AsMatrix(patches.quantized));
+  }
+  const Encoding grid =
+      choice.weights[0].Unlevelled(choice.output_channel_factors);
+  Tensor weights = *linear.weights;
+  if (rounds) {
+#pragma omp simd
+    for (size_t i = 0; i < floats.size(); ++i) floats[i] -= quantized[i];
+    ASSIGN_OR_RETURN(
+        weights,
+        RoundAdaptively(linear, grid, AsMatrix(patches.quantized),
+                        AsMatrix(patches.floats), effort.block, runner));
+    if (!AllFinite(weights)) return std::nullopt;
+  }
+  const Tensor integers = grid.Quantize(weights);
+
+  FittedLayer fitted;
+  if (rounds) fitted.weights = integers.shared_bytes();
+  if (corrects) {
+    const Tensor* before = network.index.Constant(layer.Bias());
+    fitted.bias = CorrectBias(
+        linear, before ? before->values<float>() : std::span<const float>(),
+        rounds ? weights : grid.Dequantize(integers), float_mean,
+        quantized_mean);
+    if (!AllFinite(Tensor::Vector(fitted.bias))) return std::nullopt;
+  }
+  return fitted;
+}
+
+}  // namespace
+
+Proposal FitWeights(Candidate candidate, Evaluator& evaluator) {
+  const Network& network = evaluator.network();
+  if (!network.options.adaptive_rounding() &&
+      !network.options.bias_correction())
+    return std::nullopt;
+  Plan& plan = candidate.plan;
+  const Fitter fitter = {
+      [&](const Layer& layer) { return CanFit(network, layer, plan[layer]); },
+      [&](const Layer& layer, std::span<const TwinInput> inputs) {
+        return FitLayer(network, layer, plan, inputs, evaluator.runner());
+      }};
+  ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
+  ASSIGN_OR_RETURN(plan.fitted,
+                   RunBlocks(*steps, plan, evaluator.FittingSamples(),
+                             evaluator.runner(), fitter));
+  return candidate;
+}
+
+}  // namespace quantd

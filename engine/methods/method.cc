@@ -1,0 +1,28 @@
+#include "engine/methods/method.h"
+
+#include <array>
+
+#include "engine/plan/outline.h"
+
+namespace quantd {
+
+std::span<const Method> Methods() {
+  static constexpr auto kMethods = std::to_array<Method>({
+      {"rescale channels", Phase::kRescale, RescaleChannels},
+      {"screen integer layers", Phase::kChoose, ScreenIntegerLayers, false},
+      {"screen stored weights", Phase::kChoose, ScreenStoredWeights, false},
+      {"spare block inputs", Phase::kChoose, SpareBlockInputs, false},
+      {"search ranges", Phase::kChoose, SearchRanges},
+      {"fit weights", Phase::kFit, FitWeights},
+  });
+  return kMethods;
+}
+
+void Candidate::Replan() {
+  Rescalings rescalings = std::move(plan.rescalings);
+  plan = Outline(*network, vetoes);
+  plan.rescalings = std::move(rescalings);
+  ChooseScales(*network, *statistics, range_factors, plan);
+}
+
+}  // namespace quantd

@@ -1,0 +1,167 @@
+#include "engine/report/advice.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "engine/targets/target.h"
+
+namespace quantd {
+namespace {
+
+// Under this, a model's answers change often enough to notice.
+constexpr double kComfortableSqnrDb = 20;
+constexpr double kHeavyClipping = 0.01;
+constexpr uint64_t kEnoughSamples = 32;
+
+// As v1::Setting.
+struct Setting {
+  std::string option;
+  std::string value;
+};
+
+// Adds one sentence, whose pieces are texts with a setting between each two.
+void Suggest(v1::Verdict& verdict,
+             std::initializer_list<std::variant<std::string, Setting>> pieces) {
+  v1::Suggestion& suggestion = *verdict.add_suggestions();
+  std::string& sentence = *verdict.add_advice();
+  for (const auto& piece : pieces) {
+    if (const auto* text = std::get_if<std::string>(&piece)) {
+      suggestion.add_texts(*text);
+      sentence += *text;
+      continue;
+    }
+    const auto& [option, value] = std::get<Setting>(piece);
+    v1::Setting& setting = *suggestion.add_settings();
+    setting.set_option(option);
+    setting.set_value(value);
+    absl::StrAppend(
+        &sentence, "--",
+        absl::StrReplaceAll(option, {{"_", "-"}, {"overrides", "override"}}));
+    if (!value.empty() && value != "true")
+      absl::StrAppend(&sentence, " ", value);
+  }
+}
+
+// The layer that has a figure and the least `key`, or null.
+template <typename Key>
+const v1::LayerReport* Least(const v1::Report& report,
+                             bool (v1::LayerReport::*has)() const, Key key) {
+  const v1::LayerReport* least = nullptr;
+  for (const v1::LayerReport& layer : report.layers()) {
+    if ((layer.*has)() && (!least || key(layer) < key(*least))) least = &layer;
+  }
+  return least;
+}
+
+void AdviseOnLayers(const v1::Report& report, v1::Verdict& verdict) {
+  using Row = v1::LayerReport;
+  if (const Row* best =
+          Least(report, &Row::has_sqnr_db_if_float,
+                [](const Row& row) { return -row.sqnr_db_if_float(); })) {
+    Suggest(verdict, {absl::StrCat("Leave '", best->name(), "' in float with "),
+                      Setting{"exclude"},
+                      absl::StrFormat(": that alone gives about %.1f dB.",
+                                      best->sqnr_db_if_float())});
+  } else if (const Row* worst =
+                 Least(report, &Row::has_own_sqnr_db,
+                       [](const Row& row) { return row.own_sqnr_db(); })) {
+    Suggest(verdict,
+            {absl::StrCat("Leave '", worst->name(), "' in float with "),
+             Setting{"exclude"}, ", or give it more bits with ",
+             Setting{"overrides"},
+             absl::StrFormat(": its own error is the largest, at %.1f dB.",
+                             worst->own_sqnr_db())});
+    Suggest(verdict, {"Add ", Setting{"sensitivity", "true"},
+                      " to see what each layer does to the outputs."});
+  }
+  const auto clipped = std::ranges::max_element(
+      report.ranges(), {}, &v1::RangeReport::clipped_share);
+  if (clipped != report.ranges().end() &&
+      clipped->clipped_share() > kHeavyClipping) {
+    Suggest(verdict,
+            {absl::StrFormat(
+                 "Widen the range of '%s', which clips %.1f%% of its values: "
+                 "calibrate on data like the real inputs, or try ",
+                 clipped->tensor(), 100 * clipped->clipped_share()),
+             Setting{"calibrate_mode", "minmax"}, "."});
+  }
+}
+
+bool HasIntegerLayer(const v1::Report& report) {
+  return std::ranges::count(report.layers(), v1::PRECISION_INTEGER,
+                            &v1::LayerReport::precision) > 0;
+}
+
+void AdviseOnAccuracy(const v1::Report& report, v1::Verdict& verdict) {
+  const v1::Options& options = report.options();
+  if (options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+    Suggest(verdict,
+            {"Take the ranges from data, with ", Setting{"calib"}, " and ",
+             Setting{"calibrate_mode", "mse"}, " or kl_divergence."});
+  }
+  AdviseOnLayers(report, verdict);
+  if (const uint64_t samples = report.samples().calibration();
+      samples > 0 && samples < kEnoughSamples) {
+    Suggest(verdict, {absl::StrCat("Calibrate on more than ", samples,
+                                   " samples; a hundred is usual.")});
+  }
+  if (!options.per_channel()) {
+    Suggest(verdict, {"Give each channel's weights a scale, with ",
+                      Setting{"per_channel", "true"}, "."});
+  }
+  if (!report.verdict().passed() && options.format() == v1::FORMAT_QDQ &&
+      HasIntegerLayer(report)) {
+    Suggest(verdict,
+            {"If only size matters, ", Setting{"precision", "weights_only"},
+             " rounds no activation."});
+  }
+}
+
+void AdviseOnSpeed(const v1::Report& report, v1::Verdict& verdict) {
+  const auto unfused =
+      std::ranges::count_if(report.layers(), [](const v1::LayerReport& row) {
+        return row.has_runtime_fused() && !row.runtime_fused();
+      });
+  if (unfused > 0) {
+    Suggest(verdict,
+            {absl::StrCat("ONNX Runtime has no integer kernel for ", unfused,
+                          " quantized layer(s), so they round but compute in "
+                          "float. If that is not what you want, "),
+             Setting{"exclude"}, " them or give them 8 bits."});
+  }
+  if (report.latency().quantized_ms() <= report.latency().float_ms()) return;
+  if (report.options().format() != v1::FORMAT_QDQ) {
+    Suggest(verdict, {"This format is not made for speed in ONNX Runtime; ",
+                      Setting{"format", "qdq"}, " is."});
+  } else if (HasIntegerLayer(report)) {
+    Suggest(verdict, {absl::StrCat("The quantized model is slower than the "
+                                   "float one on this CPU. For ",
+                                   kTimedTargets, ", "),
+                      Setting{"tune_latency", "true"},
+                      " keeps only the integer layers that pay; ",
+                      Setting{"precision", "weights_only"},
+                      " keeps float's speed on any."});
+  }
+}
+
+}  // namespace
+
+void Advise(v1::Report& report) {
+  v1::Verdict& verdict = *report.mutable_verdict();
+  if (report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM) {
+    Suggest(verdict, {"Measure on real inputs, with ", Setting{"eval"}, " or ",
+                      Setting{"calib"}, "."});
+  }
+  if (!report.verdict().passed() || report.options().sensitivity() ||
+      std::ranges::any_of(report.outputs(), [](const v1::OutputReport& output) {
+        return output.sqnr_db() < kComfortableSqnrDb;
+      })) {
+    AdviseOnAccuracy(report, verdict);
+  }
+  AdviseOnSpeed(report, verdict);
+}
+
+}  // namespace quantd

@@ -1,0 +1,110 @@
+#include "engine/report/job_facts.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "common/version.h"
+#include "engine/plan/outline.h"
+#include "engine/runtime/cpu.h"
+#include "engine/runtime/dnnl_kernels.h"
+
+namespace quantd {
+namespace {
+
+constexpr uint32_t kReportFormatVersion = 1;
+constexpr uint64_t kNoteworthyBytes = 16 << 10;
+
+// Warns if most float constants are read by operators that nothing here
+// quantizes.
+void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
+  std::map<std::string, std::string> readers;  // By constant.
+  for (const Layer& layer : network.layers) {
+    if (!layer.weights.empty() || layer.prequantized) continue;
+    for (const std::string& input : layer.node->inputs) {
+      if (network.index.Constant(input, DType::kFloat32))
+        readers[input] = layer.node->op;
+    }
+  }
+  std::map<std::string, uint64_t> bytes;  // By operator.
+  uint64_t unreached = 0;
+  for (const auto& [constant, op] : readers) {
+    const uint64_t size = network.index.Constant(constant)->bytes().size();
+    bytes[op] += size;
+    unreached += size;
+  }
+  const uint64_t all = ConstantBytes(network.model());
+  if (unreached < kNoteworthyBytes || 2 * unreached < all) return;
+  report.add_warnings(absl::StrCat(
+      100 * unreached / all,
+      "% of the weights stay float, since operators such as ",
+      std::ranges::max_element(bytes, {},
+                               [](const auto& entry) { return entry.second; })
+          ->first,
+      " read them, which are not quantized."));
+}
+
+}  // namespace
+
+void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
+  report.set_format_version(kReportFormatVersion);
+  v1::SampleCounts& samples = *report.mutable_samples();
+  samples.set_calibration(calibrated ? data.calibration.size() : 0);
+  samples.set_evaluation(data.evaluation.size());
+  samples.set_evaluation_source(data.evaluation_source);
+  report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
+
+  v1::Environment& environment = *report.mutable_environment();
+  environment.set_quantd_version(Version());
+  environment.set_onnxruntime_version(OnnxRuntimeVersion());
+  environment.set_onednn_version(OneDnnVersion());
+  environment.set_cpu_isa(OneDnnIsa());
+  environment.set_cpu_name(CpuName());
+}
+
+void DescribePlan(const Network& network, const Plan& plan,
+                  v1::Report& report) {
+  v1::RefinementReport& done = *report.mutable_refinement();
+  done.set_rescaled_nodes(plan.rescalings.size());
+  for (const auto& [id, layer] : plan.fitted) {
+    done.set_adaptively_rounded_layers(done.adaptively_rounded_layers() +
+                                       (layer.weights.size() == 0 ? 0 : 1));
+    done.set_corrected_biases(done.corrected_biases() +
+                              (layer.bias.empty() ? 0 : 1));
+  }
+  if (done.raised_layers() > 0) {
+    report.add_warnings(absl::StrCat(done.raised_layers(),
+                                     " product(s) were moved toward float for "
+                                     "accuracy. Their rows give the reason."));
+  }
+  if (std::ranges::none_of(std::views::values(plan.layers),
+                           &LayerChoice::IsQuantized)) {
+    report.add_warnings(
+        "Nothing was quantized. Each layer's row gives its reason.");
+  }
+  WarnOfUnreachedWeights(network, report);
+  const std::vector<const Node*> nodes = network.index.Nodes();
+  const auto random = std::ranges::find_if(
+      nodes, [](const Node* node) { return DrawsRandomNumbers(*node); });
+  if (random != nodes.end()) {
+    report.add_warnings(absl::StrCat(
+        "Node '", (*random)->name,
+        "' draws random numbers, so the figures count its noise as error. Make "
+        "the noise an input to measure the quantization alone."));
+  }
+  if (plan.options.nbit_activation() < 32) {
+    report.add_warnings(absl::StrCat(
+        "So that no sum can overflow ", plan.options.nbit_activation(),
+        " bits, the weights of all but the smallest layers use only a few of "
+        "their integers."));
+  }
+  if (plan.options.format() == v1::FORMAT_QDQ &&
+      network.target().may_saturate && CanSaturate(network, plan)) {
+    report.add_warnings(absl::StrCat(
+        "Some int8 operands go past 64, so the model can saturate on ",
+        kSaturatingCpus, "."));
+  }
+}
+
+}  // namespace quantd

@@ -1,0 +1,115 @@
+#ifndef QUANTD_ENGINE_TARGETS_TARGET_H_
+#define QUANTD_ENGINE_TARGETS_TARGET_H_
+
+#include <map>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "engine/graph/model.h"
+#include "engine/graph/operators.h"
+#include "engine/runtime/ort_session.h"
+#include "quantd/v1/options.pb.h"
+
+namespace quantd {
+
+// What quantization can do for an operator.
+enum class Role {
+  kProduct,     // Conv, Gemm, MatMul: worth quantizing for its own sake.
+  kStorage,     // Has weights worth storing as integers, but no integer kernel.
+  kArithmetic,  // Has an integer kernel, of use next to integer layers.
+  kMovement,    // Its output keeps its input's grid.
+  kResidual,    // An Add that fuses into a convolution if its skip is rounded.
+  kFloat,
+};
+
+// Whether an integer layer rounds its output to a grid.
+enum class Output {
+  kFloat,
+  kOnDemand,  // If an integer layer reads it.
+  kRounded,
+};
+
+// Operators that integers must not reach, since they would come out wrong.
+struct Hazard {
+  bool (*is_at)(const Node& node);
+  // Whether integers would get there through a layer that starts so.
+  bool (*passes)(const Node& node, Role role);
+  // The operator that stays float on the way. If it is empty, all do, and
+  // products give floats.
+  std::string_view op;
+  std::string_view reason;
+};
+
+// What one runtime demands, and how a model for it is checked.
+struct Target {
+  // The role that the operator has by its type alone.
+  Role RoleOf(const Node& node) const;
+
+  v1::Target id;
+  std::string_view name;  // For messages.
+
+  // Operators. Softmax is left out of all on purpose: its input is where
+  // attention masks arrive, and they must never set a range.
+  std::map<Role, OperatorSet> operators;
+  std::optional<Hazard> hazard;
+
+  // Placement.
+  Output conv_output = Output::kRounded;
+  Output matmul_output = Output::kFloat;
+  // Whether values stay integers for as long as they can. Else they are so only
+  // on the way from one product to the next.
+  bool stays_in_integers = false;
+
+  // Encodings.
+  bool signed_activations = false;
+  bool symmetric_only = false;  // No zero points. Needs signed activations.
+  // Whether it takes no other integers, and those only from Q, DQ and
+  // initializers.
+  bool int8_only = false;
+  // Whether the CPU may lack VNNI, and so add two u8 x s8 products in a
+  // saturating int16.
+  bool may_saturate = false;
+  // Whether there is a rung between integer and float: weights alone.
+  bool stores_weights = true;
+  bool rounds_biases = false;  // To int32. Else the runtime does so itself.
+  // Whether ONNX Runtime's CPU kernels run its Q and DQ. They also take blocks,
+  // dynamic ranges, uint8 and int4 weights and levelled channels. The model is
+  // laid out for their fusions, and checked on them.
+  bool in_onnx_runtime = false;
+
+  // Costs, in multiplications: of converting an element between integers and
+  // floats, and of keeping a weight in float.
+  double conversion_cost = 30;
+  double float_weight_cost = 30;
+
+  // The check.
+  OrtSession::Mode session_mode = OrtSession::Mode::kStock;
+  // Whether times on this server are the target's. Null if they never are.
+  bool (*runs_here)() = nullptr;
+};
+
+Target X86();
+Target X86Vnni();
+Target Arm64();
+Target OpenVino();
+Target TensorRt();
+Target IntegerFormat();
+
+// The one that the option `target` names.
+const Target& NamedTarget(const v1::Options& options);
+
+// The one whose rules hold under resolved options. The integer format has its
+// own, and the simulated format those of the one that it stands for.
+const Target& TargetFor(const v1::Options& options);
+
+// The operators that have a role for some target.
+std::vector<std::string_view> QuantizableOperators();
+
+// For reports: the targets with `runs_here`, and the CPUs that may saturate.
+inline constexpr char kTimedTargets[] = "an x86 target";
+inline constexpr char kSaturatingCpus[] = "x86 CPUs without VNNI";
+
+}  // namespace quantd
+
+#endif  // QUANTD_ENGINE_TARGETS_TARGET_H_

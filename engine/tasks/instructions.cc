@@ -1,0 +1,73 @@
+#include "engine/tasks/instructions.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "engine/config/options.h"
+#include "engine/graph/graph_index.h"
+#include "engine/plan/plan_file.h"
+#include "engine/plan/saved_form.h"
+
+namespace quantd {
+namespace {
+
+// The range of an input's grid, which may come after a change of layout.
+std::optional<Bounds> PlannedRange(const v1::Plan& plan,
+                                   const GraphIndex& index,
+                                   const std::string& value) {
+  const auto grid =
+      std::ranges::find(plan.activations(), value, &v1::TensorPlan::name);
+  if (grid != plan.activations().end() && grid->scales_size() > 0) {
+    return FromMessage(*grid).Ends();
+  }
+  const std::vector<const Node*> readers = index.Consumers(value);
+  if (readers.size() != 1 || !readers[0]->Is("Transpose")) return std::nullopt;
+  return PlannedRange(plan, index, readers[0]->outputs[0]);
+}
+
+}  // namespace
+
+absl::StatusOr<Instructions> Instructions::Read(
+    const v1::QuantizeModelRequest& request, const BlobOpener& open_blob) {
+  Instructions read;
+  if (!request.has_plan()) {
+    ASSIGN_OR_RETURN(read.options, ResolveOptions(request.options()));
+    return read;
+  }
+  read.plan_name =
+      request.plan().name().empty() ? "the plan" : request.plan().name();
+  ASSIGN_OR_RETURN(const SharedBytes json, open_blob(request.plan().json()));
+  if (request.plan().has_weights()) {
+    ASSIGN_OR_RETURN(read.refined_weights, open_blob(request.plan().weights()));
+  }
+  ASSIGN_OR_RETURN(read.plan, PlanFromJson(json.view()),
+                   _.SetPrepend() << read.plan_name << ": ");
+  ASSIGN_OR_RETURN(read.options,
+                   ResolveOptions(request.options(), read.plan->options()));
+  return read;
+}
+
+bool Instructions::calibrates() const {
+  return !plan && NeedsCalibration(options);
+}
+
+DataSources Instructions::SourcesOf(const v1::QuantizeModelRequest& request,
+                                    const Model& prepared) const {
+  DataSources sources{request.calibration(), request.evaluation(), std::nullopt,
+                      calibrates()};
+  if (options.has_random_batches()) {
+    sources.random_batches = options.random_batches();
+  }
+  // Ranges from real data tell whether pixels go up to 1 or to 255.
+  if (plan && NeedsCalibration(options)) {
+    const GraphIndex index(prepared);
+    for (const Port& input : prepared.graph.inputs) {
+      if (const auto range = PlannedRange(*plan, index, input.name)) {
+        sources.random_ranges[input.name] = *range;
+      }
+    }
+  }
+  return sources;
+}
+
+}  // namespace quantd

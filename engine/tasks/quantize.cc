@@ -1,0 +1,202 @@
+#include "engine/tasks/quantize.h"
+
+#include <functional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "engine/config/options.h"
+#include "engine/lower/integer/parts.h"
+#include "engine/lower/realize.h"
+#include "engine/measure/layer_analysis.h"
+#include "engine/onnx/export.h"
+#include "engine/onnx/source.h"
+#include "engine/passes/passes.h"
+#include "engine/plan/adopt.h"
+#include "engine/plan/identity.h"
+#include "engine/plan/outline.h"
+#include "engine/plan/plan_file.h"
+#include "engine/plan/saved_form.h"
+#include "engine/report/advice.h"
+#include "engine/report/delivery_check.h"
+#include "engine/report/job_facts.h"
+#include "engine/tasks/instructions.h"
+
+namespace quantd {
+namespace {
+
+struct Realized {
+  Plan plan;
+  v1::Plan saved;
+  Model model;
+  Delivery delivery;
+};
+
+// A user's plan, in place of the search.
+absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
+                                 const Instructions& asked, const Job& job) {
+  job.clock.Begin(v1::STAGE_ANNOTATE);
+  // For another graph, the first layer that differs is the better message.
+  const absl::Status rescaled = Rescale(RescalingsOf(*asked.plan), model);
+  ASSIGN_OR_RETURN(Network network,
+                   Network::Of(model, selection, asked.options));
+  int retrained = 0;
+  ASSIGN_OR_RETURN(Plan plan, AdoptPlan(network, *asked.plan, retrained));
+  RETURN_IF_ERROR(rescaled);
+  const std::string& sha256 = asked.plan->refined_weights_sha256();
+  if (retrained > 0) {
+    job.report.add_warnings(absl::StrCat(
+        retrained,
+        " weight tensor(s) got new scales, since they have changed or their "
+        "biases no longer fit",
+        sha256.empty() ? ""
+                       : "; the plan's refined weights and biases were dropped",
+        ". Activations keep the plan's ranges: see the clipped shares."));
+  } else if (!sha256.empty()) {
+    ASSIGN_OR_RETURN(const bool dropped,
+                     AdoptFittedWeights(network, asked.refined_weights.view(),
+                                        sha256, plan));
+    if (dropped) {
+      job.report.add_warnings(
+          "Some layers are no longer as the plan refined them, so their "
+          "refined weights and biases were dropped.");
+    }
+  }
+  return Planned{
+      std::make_unique<Evaluator>(std::move(network), plan, asked.options,
+                                  job.data, job.runner),
+      std::move(plan)};
+}
+
+// The stages from partition to the analysis of layers: all that need the float
+// model in the executor.
+absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
+                                        const Selection& selection,
+                                        const Instructions& asked,
+                                        const Job& job, PlanFiles& files) {
+  Planned planned;
+  if (asked.plan) {
+    ASSIGN_OR_RETURN(planned, TakePlan(prepared, selection, asked, job),
+                     _.SetPrepend() << asked.plan_name << ": ");
+  } else {
+    ASSIGN_OR_RETURN(planned, SearchForPlan(prepared, selection, job));
+  }
+  auto& [evaluator, plan] = planned;
+  const Network& network = evaluator->network();
+  DescribePlan(network, plan, job.report);
+
+  job.clock.Begin(v1::STAGE_REALIZE);
+  const Model fitted = WithFittedWeights(prepared, plan, plan.fitted);
+  ASSIGN_OR_RETURN(v1::Plan saved,
+                   SavePlan(network, job.runner, plan, files.weights));
+  if (!asked.plan) {
+    RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REFINE, fitted, plan));
+  }
+  ASSIGN_OR_RETURN(Model model, Realize(fitted, plan));
+
+  job.clock.Begin(v1::STAGE_EVALUATE);
+  RETURN_IF_ERROR(AnalyseLayers(*evaluator, plan, fitted, model, job.report));
+  Delivery delivery{evaluator->criteria(), CanSaturate(network, plan),
+                    plan.HasDynamicRanges()};
+  return Realized{std::move(plan), std::move(saved), std::move(model),
+                  std::move(delivery)};
+}
+
+// Leaves the model without its weights, to make room for a runtime session.
+absl::Status Deliver(Realized& realized, const Job& job,
+                     QuantizeResult& result) {
+  FinishForDelivery(job.report.options(), realized.model);
+  RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, realized.model));
+  ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));
+  ASSIGN_OR_RETURN(result.parts,
+                   ExportParts(realized.model, *result.model, realized.plan,
+                               job.data.evaluation));
+  realized.model.constants.clear();
+  realized.plan = {};
+  return absl::OkStatus();
+}
+
+// Random inputs say little, so with those the plan's record of the same bytes
+// counts. With real ones, the plan gets a new record.
+absl::Status Check(const StockModel& original, const ModelFiles& delivered,
+                   const Instructions& asked, const Job& job,
+                   Realized& realized) {
+  const bool is_random =
+      job.data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM;
+  std::optional<double>& known = realized.delivery.criteria.known_sqnr_db;
+  if (is_random && asked.plan) known = RecallCheck(delivered, *asked.plan);
+  ASSIGN_OR_RETURN(const double sqnr_db,
+                   CheckDelivery(original, delivered, realized.model,
+                                 realized.delivery, job));
+  if (known || !is_random)
+    NoteCheck(delivered, known.value_or(sqnr_db), realized.saved);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
+                                        const Host& host) {
+  QuantizeResult result;
+  v1::Report& report = result.report;
+  StageClock clock(host.on_progress, report);
+  StageDumps dumps(request.dump_stages());
+  const SampleRunner runner(host.threads,
+                            std::bind_front(&StageClock::Advance, &clock));
+
+  clock.Begin(v1::STAGE_IMPORT);
+  ASSIGN_OR_RETURN(const Instructions asked,
+                   Instructions::Read(request, host.open_blob));
+  *report.mutable_options() = asked.options;
+  report.set_model_name(request.model().name());
+  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob,
+                                             OpsetFor(asked.options)));
+  ASSIGN_OR_RETURN(const Selection selection,
+                   Selection::Match(asked.options, source.model));
+  ASSIGN_OR_RETURN(const StockModel original,
+                   StockModel::LoadOriginal(source.files, source.model),
+                   _.SetPrepend() << NameOf(request.model()) << ": ");
+  RETURN_IF_ERROR(dumps.Add(v1::STAGE_IMPORT, source.model));
+
+  clock.Begin(v1::STAGE_PREPARE);
+  const uint32_t rewrites =
+      Prepare(source.model,
+              asked.plan ? asked.plan->format_version() : kLatestRewrites);
+  RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
+  ASSIGN_OR_RETURN(
+      const Datasets data,
+      LoadDatasets(asked.SourcesOf(request, source.model), host.open_blob,
+                   source.model, original, runner));
+  DescribeJob(data,
+              asked.calibrates() || (!asked.plan && data.has_real_calibration),
+              report);
+
+  const Job job{data, runner, clock, dumps, report};
+  ASSIGN_OR_RETURN(Realized realized, QuantizeLayers(source.model, selection,
+                                                     asked, job, result.plan));
+  source.model.constants.clear();
+  RETURN_IF_ERROR(Deliver(realized, job, result));
+  RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
+  clock.End();
+
+  report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
+  report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
+
+  SetFormatVersion(rewrites, realized.saved);
+  if (asked.plan)
+    realized.saved.set_format_version(asked.plan->format_version());
+  FitToLimit(asked.plan ? &*asked.plan : nullptr, realized.saved);
+  ASSIGN_OR_RETURN(result.plan.json, PlanToJson(realized.saved));
+  if (result.plan.json.size() > kMaxPlanBytes) {
+    report.add_warnings(
+        "The plan has so many layers that it is too large to be used again.");
+  }
+  Advise(report);
+  if (!report.verdict().passed()) {
+    result.model.reset();
+    result.parts.clear();
+  }
+  result.stages = dumps.Take();
+  return result;
+}
+
+}  // namespace quantd
