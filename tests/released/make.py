@@ -53,7 +53,7 @@ def fill(site, programs):
         "missed": submit("missed", "--preset", "fast", "--fallback=false", "--min-sqnr", "99", "--repeat", "0"),
         "failed": submit("failed", calib="nan.npy"),
     }
-    os.remove("nan.npy")
+    Path("nan.npy").unlink()
     for job_id in jobs.values():
         node.api.wait(job_id)
     if not Path("plan.json").exists():

@@ -3,7 +3,6 @@
 from quantd._support.text import enum_word, printable
 from quantd.v1 import report_pb2
 
-
 _NO_ROWS = "An older release made this report, so they are only in its fields and on its page."
 
 
