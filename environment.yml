@@ -23,6 +23,7 @@ dependencies:
   - cli11=2.*
   - libsqlite=3.*
   - libhwy=1.*
+  - eigen=5.*
   - gtest=1.18.*
   - benchmark=1.9.*
   # Build

@@ -1,5 +1,6 @@
 find_package(ONNX CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(onnxruntime CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -21,6 +22,7 @@ add_library(quantd_engine ALIAS ${before})
 
 # These libraries' headers are slow to compile, so each stays in one room.
 target_link_libraries(quantd_onnx PRIVATE ONNX::onnx)
+target_link_libraries(quantd_methods PRIVATE Eigen3::Eigen)
 target_link_libraries(
   quantd_runtime PRIVATE DNNL::dnnl hwy::hwy onnxruntime::onnxruntime
                          $<LINK_ONLY:OpenMP::OpenMP_CXX>)

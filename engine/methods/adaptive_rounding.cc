@@ -4,6 +4,7 @@
 // to the first each d_k is solved for, and rounded, with the others known.
 #include "engine/methods/adaptive_rounding.h"
 
+#include <Eigen/Cholesky>
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -21,6 +22,14 @@ constexpr int64_t kOutputsAtOnce = 128;
 // Inputs whose effect on the others is applied as one matrix product.
 constexpr int64_t kPanel = 16;
 constexpr double kLeastDamping = 0.01;
+
+using RowMajor =
+    Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// For a matrix without gaps between its rows.
+Eigen::Map<RowMajor> Mapped(const Matrix& matrix) {
+  return {matrix.data, matrix.rows, matrix.columns};
+}
 
 class Buffer {
  public:
@@ -55,49 +64,22 @@ Factor Factorize(const Matrix& inputs, int64_t depth) {
   std::iota(factor.order.begin(), factor.order.end(), 0);
   std::ranges::stable_sort(factor.order, {},
                            [&](int64_t i) { return gram->row(i)[i]; });
-  double mean = 0;
-  for (int64_t i = 0; i < size; ++i) {
-    mean += gram->row(i)[i] / static_cast<double>(size);
-  }
-  const double floor = std::max(kLeastDamping * mean, 1e-30);
-  const double distrust = static_cast<double>(depth) / inputs.rows;
-
-  for (int64_t i = 0; i < size; ++i) {
-    const float* source = gram->row(factor.order[i]);
-    float* row = factor.lower->row(i);
-    for (int64_t j = 0; j <= i; ++j) {
-      const float* other = factor.lower->row(j);
-      float known = 0;
-#pragma omp simd reduction(+ : known)
-      for (int64_t k = 0; k < j; ++k) known += row[k] * other[k];
-      const double entry = source[factor.order[j]];
-      row[j] = static_cast<float>(
-          j < i ? (entry - known) / other[j]
-                : std::sqrt(std::max((entry * (1 + distrust)) + floor - known,
-                                     floor)));
-    }
-  }
+  const double mean = Mapped(*gram).diagonal().cast<double>().mean();
+  const auto floor = static_cast<float>(std::max(kLeastDamping * mean, 1e-30));
+  const auto distrust = static_cast<float>(1.0 * depth / inputs.rows);
+  RowMajor damped = Mapped(*gram)(factor.order, factor.order);
+  damped.diagonal().array() =
+      (damped.diagonal().array() * (1 + distrust)) + floor;
+  const Eigen::LLT<RowMajor> cholesky(damped);
+  Mapped(*factor.lower) = cholesky.matrixL();
+  // Weights that are not finite are never used.
+  if (cholesky.info() != Eigen::Success) Mapped(*factor.lower).fill(NAN);
   return factor;
 }
 
 void SubtractScaled(float factor, const float* from, float* to, int64_t count) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) to[i] -= factor * from[i];
-}
-
-// Replaces `y` by L^-1 y.
-void SolveLower(const Matrix& lower, const Matrix& y) {
-  for (int64_t first = 0; first < y.rows; first += kPanel) {
-    const int64_t count = std::min(kPanel, y.rows - first);
-    AddProduct(-1, lower.Rows(first, count).Columns(0, first), y.Rows(0, first),
-               y.Rows(first, count));
-    for (int64_t k = first; k < first + count; ++k) {
-      for (int64_t j = first; j < k; ++j) {
-        SubtractScaled(lower.row(k)[j], y.row(j), y.row(k), y.columns);
-      }
-      for (int64_t o = 0; o < y.columns; ++o) y.row(k)[o] /= lower.row(k)[k];
-    }
-  }
 }
 
 // Some outputs of one group.
@@ -162,7 +144,7 @@ class Rounder {
     for (int64_t k = 0; k < size; ++k) {
       std::copy_n(changes.row(factor.order[k]), outputs_, y.row(k));
     }
-    SolveLower(lower, y);
+    Mapped(lower).triangularView<Eigen::Lower>().solveInPlace(Mapped(y));
     const auto limit = static_cast<float>(grid_.Limit());
     for (int64_t end = size; end > 0; end -= kPanel) {
       const int64_t start = std::max<int64_t>(0, end - kPanel);
