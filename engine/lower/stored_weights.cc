@@ -38,6 +38,9 @@ std::string ExpandWeights(Editor& editor, const Node& reader,
 bool ExpandWeightsOfFloatProduct(Editor& editor, const Node& product) {
   const Node* source =
       IsMatrixProduct(product) ? editor.Producer(product.inputs[1]) : nullptr;
+  // Training leaves a linear layer's weights so.
+  const Node* transpose = source && source->Is("Transpose") ? source : nullptr;
+  if (transpose) source = editor.Producer(transpose->inputs[0]);
   if (!source || !source->Is("DequantizeLinear") ||
       source->Get<int64_t>("block_size", 0) != 0 ||
       ReadsEightBits(editor, product)) {
@@ -63,9 +66,15 @@ bool ExpandWeightsOfFloatProduct(Editor& editor, const Node& product) {
       !zero_points ||
       zero_points->bytes().find_first_not_of('\0') == std::string_view::npos;
   const std::string steps = broadcast(*scales, 1);
-  editor.SetInput(product, 1,
-                  ExpandWeights(editor, product, source->inputs[0], steps,
-                                is_centred ? "" : broadcast(*zero_points, 2)));
+  std::string floats =
+      ExpandWeights(editor, product, source->inputs[0], steps,
+                    is_centred ? "" : broadcast(*zero_points, 2));
+  if (transpose) {
+    floats = editor.ComputeBefore(
+        product, absl::StrCat(floats, "_transposed"),
+        {"Transpose", {floats}, {}, transpose->attributes});
+  }
+  editor.SetInput(product, 1, floats);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "engine/graph/padding.h"
 #include "engine/onnx/nodes.h"
 #include "engine/onnx/parse.h"
 #include "engine/onnx/walk.h"
@@ -39,15 +40,9 @@ void Settle(onnx::NodeProto& pool, bool can_pad, onnx::GraphProto& before) {
   const size_t axes = kernel.size();
   const Shape strides = ListOf(pool, "strides", Shape(axes, 1));
   Shape pads = ListOf(pool, "pads", Shape(2 * axes, 0));
-  if (strides.size() != axes || pads.size() != 2 * axes) return;
+  if (!CanPadApart(kernel, strides, pads)) return;
   if (std::ranges::any_of(pads, std::identity())) {
-    // A window that starts in the padding is dropped. In a padded input it
-    // would stay.
-    for (size_t axis = 0; axis < axes; ++axis) {
-      const int64_t after = pads[axis + axes];
-      if (!can_pad || (after > 0 && after + strides[axis] > kernel[axis]))
-        return;
-    }
+    if (!can_pad) return;
     pads.insert(pads.begin() + std::ssize(kernel), 2, 0);
     pads.insert(pads.begin(), 2, 0);
     const std::string& y = pool.output(0);

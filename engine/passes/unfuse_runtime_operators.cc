@@ -118,10 +118,12 @@ bool UnfuseMatMul(Editor& editor, const Node& node) {
 }
 
 // MultiHeadAttention reads lengths, and masks of two and three axes, as
-// Attention does. A computed vector could also hold starts and ends.
+// Attention does. A computed vector could also hold starts and ends. Only
+// Attention repeats a mask of one column.
 bool IsPlainMask(const GraphIndex& index, const std::string& mask) {
   const Node* producer = index.Producer(mask);
-  return mask.empty() || index.RankOf(mask) == 2 || index.RankOf(mask) == 3 ||
+  if (index.RankOf(mask) == 2) return index.TypeOf(mask).shape->back() != 1;
+  return mask.empty() || index.RankOf(mask) == 3 ||
          (producer && (producer->Is("ReduceSum") ||
                        producer->IsRuntimeOperator("EmbedLayerNormalization")));
 }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
+#include "engine/graph/padding.h"
 #include "engine/plan/outline.h"
 #include "engine/runtime/cpu.h"
 #include "engine/runtime/dnnl_kernels.h"
@@ -43,6 +44,17 @@ void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
                                [](const auto& entry) { return entry.second; })
           ->first,
       " read them, which are not quantized."));
+}
+
+// One that SettleAveragePools has to leave as it is.
+bool IsDisputedPool(const Node& node) {
+  if (!node.Is("AveragePool") || node.Get<int64_t>("ceil_mode", 0) == 0 ||
+      node.Get<int64_t>("count_include_pad", 0) == 0) {
+    return false;
+  }
+  const Shape kernel = node.Get("kernel_shape", Shape());
+  return !CanPadApart(kernel, node.Get("strides", Shape(kernel.size(), 1)),
+                      node.Get("pads", Shape(2 * kernel.size())));
 }
 
 }  // namespace
@@ -92,6 +104,13 @@ void DescribePlan(const Network& network, const Plan& plan,
         "Node '", (*random)->name,
         "' draws random numbers, so the figures count its noise as error. Make "
         "the noise an input to measure the quantization alone."));
+  }
+  for (const Node* node : nodes) {
+    if (!IsDisputedPool(*node)) continue;
+    report.add_warnings(absl::StrCat(
+        "Runtimes differ in what the last windows of '", node->name,
+        "' count, with or without quantization. The figures are ONNX "
+        "Runtime's."));
   }
   if (plan.options.nbit_activation() < 32) {
     report.add_warnings(absl::StrCat(

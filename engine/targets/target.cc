@@ -1,5 +1,7 @@
 #include "engine/targets/target.h"
 
+#include "absl/log/check.h"
+
 namespace quantd {
 namespace {
 

@@ -281,3 +281,10 @@ def test_a_newer_opset_whose_operators_are_unchanged(quantctl, opset):
 )
 def test_what_a_newer_opset_changed_is_refused(quantctl, opset, body, cause):
     assert cause in refusal(quantctl, stamped(opset, body))
+
+
+def test_an_attention_that_repeats_its_mask_stays_whole(quantctl):
+    body = "y = com.microsoft.Attention<num_heads = 2>(x, w, b, mask)"
+    signature = "(float[N,6,32] x, int32[N,1] mask) => (float[N,6,32] y)"
+    model = build(signature, body, domains=RUNTIME, w=(32, 96), b=(96,))
+    assert quantize(quantctl, model, mask=lambda _, shape: np.ones(shape)).precisions("y") == [WEIGHTS]

@@ -19,13 +19,18 @@ SHAPES = {"w": (5, 16, 1, 1), "k": normal(8, 5), "gain": (8,)}
         ("N,8,8,5", "a = Conv(x, w)  s = Softmax<axis = 1>(a)  y = Transpose<perm = [0, 2, 3, 1]>(s)", 3),
         ("N,16,8,5", "y = MatMul(x, k)", 3),
         ("N,128,5", "a = MatMul(x, k)  y = Reshape(a, tokens)", 2),
+        ("N,1,8,8,5", "a = Conv(x, w)  b = Unsqueeze(a, one)  y = Transpose<perm = [0, 1, 3, 4, 2]>(b)", 4),
+        ("N,8,5", "a = Conv(x, tall)  b = Squeeze(a, two)  y = Transpose<perm = [0, 2, 1]>(b)", 2),
+        ("N,128,5", "a = MatMul(x, k)  b = Softmax<axis = 3>(a)  y = Reshape(b, tokens)", 2),
+        ("N,16,8,5", "a = MatMul(x, k)  low = Less(a, floor)  y = Where(low, floor, a)", 3),
+        ("N,16,5,8", "y = MatMul(left, x)", 2),
         ("N,5,8,8", "a = Conv(x, w)  y = LayerNormalization(a, gain)", None),
         ("N,5,64", "a = Conv(x, w)  y = Reshape(a, anchors)", None),
     ],
-    ids=["channels first", "channels last", "tokens", "reshaped tokens", "features", "anchors"],
 )
 def test_answers_are_read_along_the_axis_that_counts_classes(quantctl, result, body, axis):
-    shapes = {"tokens": np.int64([0, 128, 5]), "anchors": np.int64([0, 5, 64])}
+    shapes = {"tokens": np.int64([0, 128, 5]), "anchors": np.int64([0, 5, 64]), "floor": np.float32(-100)}
+    shapes |= {"one": np.int64([1]), "two": np.int64([2]), "tall": (5, 16, 8, 1), "left": (5, 8)}
     model = build(f"(float[N,16,8,8] x) => (float[{result}] y)", body, **SHAPES, **shapes)
     unseen = draw(model, 4, 2)
     done = quantize(quantctl, model, *COARSE, "--eval", save_batches("unseen", unseen), unseen=unseen, floor=None)

@@ -180,3 +180,17 @@ def test_group_normalization_keeps_its_meaning(quantctl, opset, values, flags):
     quantctl.run(save_batches("data", draw(model, 16, 1)), *flags)
     x = normal(2, 16, 12, 12)
     assert sqnr_db(infer("model.onnx", x=x), infer("int8.onnx", x=x)) > 28
+
+
+def test_a_models_own_weights_behind_a_transpose_round_no_input(quantctl):
+    body = """q = QuantizeLinear<axis = 0>(w, steps, zeros)  d = DequantizeLinear<axis = 0>(q, steps, zeros)
+              t = Transpose(d)  y = MatMul(x, t)"""
+    model = build(TOKENS, body, w=DEAF.T.copy(), steps=np.abs(DEAF).max(0) / 127, zeros=np.zeros(64, np.int8))
+    assert quantize(quantctl, model, floor=80, x=outliers).size_ratio < 0.4
+
+
+@pytest.mark.parametrize(("stride", "warns"), [(3, True), (2, False)])
+def test_an_average_on_which_runtimes_still_differ_is_named(quantctl, stride, warns):
+    window = f"kernel_shape = [3, 3], strides = [{stride}, {stride}], pads = [1, 1, 1, 1]"
+    model = images(16, f"a = Conv(x, w)  y = AveragePool<ceil_mode = 1, count_include_pad = 1, {window}>(a)")
+    assert ("last windows of 'y'" in str(quantize(quantctl, model, floor=None).report.get("warnings"))) == warns
