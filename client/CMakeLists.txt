@@ -29,7 +29,8 @@ add_library(quantd_cli ${cli_sources})
 target_link_libraries(quantd_cli PUBLIC quantd_client PRIVATE quantd_page)
 
 add_executable(quantctl cli/main.cc)
-target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11)
+target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11
+                                       OpenSSL::Crypto)
 # Parsing a few flags needs no optimizer, and CLI11 is slow to compile with one.
 target_compile_options(quantctl PRIVATE -O0)
 

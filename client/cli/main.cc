@@ -1,5 +1,7 @@
 // quantctl's command line. Each subcommand declares its flags here, and runs in
 // a file of its own.
+#include <openssl/crypto.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
@@ -329,6 +331,8 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
 int main(int argc, char** argv) {
   // A write past a limit on file sizes then fails, as on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
+  // Its cleanup at exit can crash while gRPC's threads are still ending.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   absl::InitializeLog();
   const absl::StatusOr<quantd::ExitCode> result = quantd::Run(argc, argv);
   if (!result.ok()) {

@@ -105,7 +105,7 @@ class Quantctl:
                 stdout, stderr = process.communicate(timeout=PATIENCE)
             finally:
                 process.kill()
-        assert process.returncode == expect, stderr
+        assert process.returncode == expect, f"exit {process.returncode}: {stderr}"
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def error(self, calib, *flags, expect=2, **keywords):

@@ -92,7 +92,8 @@ def test_inspect_prints_a_summary_and_writes_json(quantctl, recorder):
     answer.total_nodes, answer.parameters = 3, 12
     answer.operators.add(op_type="Gemm", count=2)
     answer.composites.add(kind="dense_add")
-    answer.layers.add(name="g", op_type="Gemm", precision="PRECISION_FLOAT", reason="skipped")
+    answer.summary.add(heading="Layers", lines=["1 float"])
+    answer.summary.add(heading="Float", lines=["g (Gemm): skipped"])
     result = quantctl.command("inspect", "--skip-dense-layer", "model.onnx", "--json", "model.json")
     assert recorder.request.options.skip_dense_layer
     assert result.stdout.splitlines() == [

@@ -41,6 +41,11 @@ def test_inspect_counts_what_the_file_holds(quantctl):
     assert [layer["precision"] for layer in info["layers"] if layer["op_type"] == "Conv"] == [INT8, FLOAT]
 
 
+def test_inspect_says_which_layers_would_stay_float(quantctl):
+    onnx.save(build("(float[N,8] x) => (float[N,8] y)", "y = Gemm(x, w)", w=(8, 8)), "model.onnx")
+    assert "y (Gemm): it was excluded" in quantctl.command("inspect", "model.onnx", "--exclude", "y").stdout
+
+
 def test_inspect_finds_each_composite(quantctl):
     body = """
         c1 = Conv(x, w)  b1 = Add(c1, k)  r1 = Relu(b1)  p1 = MaxPool <kernel_shape = [2, 2], ceil_mode = 1> (r1)
