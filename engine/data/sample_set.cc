@@ -169,12 +169,14 @@ absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
   if (location.more_rows.empty()) return sample;
   std::vector<std::string> joined;
   joined.reserve(sample.inputs.size());
-  for (const Value& input : sample.inputs)
+  for (const Value& input : sample.inputs) {
     joined.emplace_back(input.tensor.bytes());
+  }
   for (const SampleLocation& other : location.more_rows) {
     ASSIGN_OR_RETURN(const Sample row, LoadAlone(other));
-    for (size_t i = 0; i < joined.size(); ++i)
+    for (size_t i = 0; i < joined.size(); ++i) {
       joined[i] += row.inputs[i].tensor.bytes();
+    }
     sample.labels.insert(sample.labels.end(), row.labels.begin(),
                          row.labels.end());
   }
@@ -247,8 +249,9 @@ SampleSet SampleSet::Rebatched() const {
 
 size_t SampleSet::CountRows() const {
   size_t rows = size();
-  for (const SampleLocation& location : locations_)
+  for (const SampleLocation& location : locations_) {
     rows += location.more_rows.size();
+  }
   return rows;
 }
 

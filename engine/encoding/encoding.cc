@@ -191,10 +191,12 @@ Encoding Encoding::Unlevelled(std::span<const float> factors) const {
 
 Tensor Encoding::Quantize(const Tensor& weights,
                           std::span<const float> factors) const {
-  if (type == DType::kInt8)
+  if (type == DType::kInt8) {
     return RoundWeights<int8_t>(weights, *this, factors);
-  if (type == DType::kUint8)
+  }
+  if (type == DType::kUint8) {
     return RoundWeights<uint8_t>(weights, *this, factors);
+  }
   return *Cast(RoundWeights<int32_t>(weights, *this, factors), type);
 }
 

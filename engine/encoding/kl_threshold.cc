@@ -4,13 +4,13 @@
 //
 // R is constant within a group, so with running sums a window costs 255 steps
 // and not one for each bin.
-#include "engine/encoding/kl_threshold.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
+
+#include "engine/encoding/ranges.h"
 
 namespace quantd {
 namespace {

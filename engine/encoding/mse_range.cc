@@ -1,9 +1,9 @@
-#include "engine/encoding/mse_range.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
+
+#include "engine/encoding/ranges.h"
 
 namespace quantd {
 namespace {

@@ -1,7 +1,7 @@
-#include "engine/encoding/percentile_range.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "engine/encoding/ranges.h"
 
 namespace quantd {
 namespace {

@@ -36,8 +36,9 @@ bool AreTransposes(std::span<const T> left, std::span<const T> right,
                    int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
-      if (left[(row * columns) + column] != right[(column * rows) + row])
+      if (left[(row * columns) + column] != right[(column * rows) + row]) {
         return false;
+      }
     }
   }
   return true;
@@ -78,8 +79,9 @@ std::map<std::string, Original> FindCopies(const Model& model) {
         break;
       }
     }
-    if (!copies.contains(name) && alike.size() < kMaxAlike)
+    if (!copies.contains(name) && alike.size() < kMaxAlike) {
       alike.push_back(name);
+    }
   }
   return copies;
 }

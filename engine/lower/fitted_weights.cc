@@ -33,8 +33,9 @@ Model WithFittedWeights(Model model, const Plan& plan,
     Editor editor(model);
     for (const Layer& layer : FindLayers(editor, plan.target())) {
       const auto found = fitted.find(layer.id());
-      if (found != fitted.end())
+      if (found != fitted.end()) {
         Install(found->second, layer, plan[layer], editor);
+      }
     }
   }
   RemoveDeadCode(model);

@@ -108,8 +108,9 @@ class QdqNotation : public Notation {
   void Dynamic(const Node& product, const Grid& weights) override {
     const std::vector<std::string> data = RoundDynamically(editor_, product);
     Tensor integers = weights.Quantize(*editor_.Constant(product.inputs[1]));
-    if (product.Get<int64_t>("transB", 0) != 0)
+    if (product.Get<int64_t>("transB", 0) != 0) {
       integers = TransposedMatrix(integers);
+    }
     const std::vector<std::string>& parameters = Parameters(weights);
     const std::string scales = editor_.ComputeBefore(
         product, absl::StrCat(product.outputs[0], "_scale"),
@@ -139,13 +140,15 @@ class QdqNotation : public Notation {
           .outputs[0];
     };
     const Tensor& table = *editor_.Constant(gather.inputs[0]);
-    if (grid.HasPackedBlocks())
+    if (grid.HasPackedBlocks()) {
       return Packed(table, grid).LookUp(editor_, gather);
+    }
     const std::string rows = look_up(Integers(table, grid, {}));
     std::string scales = Scales(grid, table.shape());
-    if (grid.axis)
+    if (grid.axis) {
       scales =
           ScaleOfEachInput(gather, look_up(scales), grid, table.shape(), -1);
+    }
     editor_.Fuse({}, gather,
                  {"Mul",
                   {editor_.ComputeBefore(gather, absl::StrCat(rows, "_float"),
@@ -189,16 +192,18 @@ class QdqNotation : public Notation {
 
   const PackedBlocks& Packed(const Tensor& floats, const Grid& grid) {
     std::optional<PackedBlocks>& packed = packed_[{floats.data(), grid}];
-    if (!packed)
+    if (!packed) {
       packed = PackedBlocks::Add(editor_, grid.Quantize(floats), grid);
+    }
     return *packed;
   }
 
   // A constant that broadcasts against the weights, unless they have blocks.
   std::string Scales(const Grid& grid, const Shape& weights) {
     Shape shape = grid.ShapeOfScales(weights);
-    if (shape.size() == 1)
+    if (shape.size() == 1) {
       shape = AlongAxis(shape[0], *grid.axis, static_cast<int>(weights.size()));
+    }
     return editor_.AddConstant(absl::StrCat(grid.name, "_scale"),
                                Tensor::Of(std::move(shape), grid.scales));
   }
@@ -209,8 +214,9 @@ class QdqNotation : public Notation {
                                int64_t axis) {
     if (grid.block_size == 0) return scales;
     std::vector<int32_t> blocks(weights[1 - *grid.axis]);
-    for (size_t i = 0; i < blocks.size(); ++i)
+    for (size_t i = 0; i < blocks.size(); ++i) {
       blocks[i] = static_cast<int32_t>(i / grid.block_size);
+    }
     return editor_.ComputeBefore(
         reader, absl::StrCat(scales, "_repeated"),
         {"Gather",

@@ -46,7 +46,7 @@ PackedBlocks PackedBlocks::Add(Editor& editor, const Tensor& integers,
 
 void PackedBlocks::Multiply(Editor& editor, const Node& product,
                             bool float_input) const {
-  const std::string bias = product.Input(2);
+  std::string bias = product.Input(2);
   editor.ImportDomain(kRuntimeDomain);
   editor.Fuse({}, product,
               {.op = "MatMulNBits",
@@ -58,7 +58,8 @@ void PackedBlocks::Multiply(Editor& editor, const Node& product,
                               {"accuracy_level",
                                float_input ? kFloatInput : kRoundedInput}},
                .domain = kRuntimeDomain});
-  if (!bias.empty()) editor.Append(product, "_product", {"Add", {bias}});
+  if (!bias.empty())
+    editor.Append(product, "_product", {"Add", {std::move(bias)}});
 }
 
 void PackedBlocks::LookUp(Editor& editor, const Node& gather) const {

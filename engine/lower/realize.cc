@@ -12,7 +12,7 @@
 #include "engine/encoding/encoding.h"
 #include "engine/graph/editor.h"
 #include "engine/lower/float_guard.h"
-#include "engine/lower/integer/realize_integer.h"
+#include "engine/lower/integer/integer_format.h"
 #include "engine/lower/notation.h"
 #include "engine/lower/stored_weights.h"
 #include "engine/network/layers.h"
@@ -161,8 +161,9 @@ class Realizer {
   void StoreWeights(const Layer& layer, const LayerChoice& choice) {
     const Node& node = *layer.node;
     if (node.Is("Gather")) return notation_->Lookup(node, choice.weights[0]);
-    if (choice.weights[0].HasPackedBlocks())
+    if (choice.weights[0].HasPackedBlocks()) {
       return notation_->Blocks(node, choice.weights[0], choice.float_input);
+    }
     for (size_t i = 0; i < choice.weights.size(); ++i) {
       const int position = layer.weights[i].position;
       editor_.SetInput(node, position,
@@ -194,8 +195,9 @@ absl::StatusOr<Model> Realize(Model model, const Plan& plan, bool simulated) {
 Plan ForExecutor(Plan plan) {
   if (plan.options.format() != v1::FORMAT_QDQ) return plan;
   for (auto& [name, grid] : plan.activations) {
-    if (grid.type == DType::kInt8)
+    if (grid.type == DType::kInt8) {
       grid.Shift(DType::kUint8, grid.zero_point + 128);
+    }
   }
   return plan;
 }

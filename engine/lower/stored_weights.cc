@@ -50,8 +50,9 @@ bool ExpandWeightsOfFloatProduct(Editor& editor, const Node& product) {
   const Tensor* scales = editor.Constant(source->inputs[1], DType::kFloat32);
   const Tensor* zero_points = editor.Constant(source->Input(2));
   if (!integers || integers->rank() == 0 || !scales ||
-      (!zero_points && !source->Input(2).empty()))
+      (!zero_points && !source->Input(2).empty())) {
     return false;
+  }
   const int rank = integers->rank();
   const int axis =
       static_cast<int>((source->Get<int64_t>("axis", 1) + rank) % rank);

@@ -92,8 +92,9 @@ absl::StatusOr<Scores> Evaluator::Score(const Plan& plan,
   return ScoreSamples(
       criteria_, reference.samples, runner_,
       [&](const Sample& sample) -> absl::StatusOr<Outputs> {
-        if (sample.index < reference.outputs.size())
+        if (sample.index < reference.outputs.size()) {
           return reference.outputs[sample.index];
+        }
         return OutputsOf(executor_, sample);
       },
       [&](const Sample& sample) { return OutputsOf(executor, sample); });
@@ -102,8 +103,9 @@ absl::StatusOr<Scores> Evaluator::Score(const Plan& plan,
 Evaluator::TrialKey Evaluator::KeyOf(const Plan& plan, const Layer& layer) {
   std::vector<Grid> grids;
   for (const auto* tensors : {&plan[layer].inputs, &plan[layer].outputs}) {
-    for (const std::string& name : *tensors)
+    for (const std::string& name : *tensors) {
       grids.push_back(plan.activations.at(name));
+    }
   }
   return {layer.id(), plan[layer], std::move(grids)};
 }
@@ -113,8 +115,9 @@ absl::Status Evaluator::TryAlone(const Plan& plan,
                                  const SampleSet& samples) {
   if (layers.empty()) return absl::OkStatus();
   LayerTrials trials;
-  for (const Layer* layer : layers)
+  for (const Layer* layer : layers) {
     RETURN_IF_ERROR(trials.Add(network_, *layer, plan));
+  }
   LayerTrials::Differences total;
   RETURN_IF_ERROR(runner_.MapReduce(
       samples,

@@ -49,8 +49,9 @@ bool ReadsStoredWeights(const GraphIndex& index, const Node& node) {
   const std::string* value = &node.Input(1);
   for (size_t step = 0; step < kExpanding.size(); ++step) {
     const Node* producer = index.Producer(*value);
-    if (producer && producer->IsOneOf(kExpanding))
+    if (producer && producer->IsOneOf(kExpanding)) {
       value = producer->inputs.data();
+    }
   }
   const Tensor* stored = index.Constant(*value);
   return stored && !IsFloat(stored->type());

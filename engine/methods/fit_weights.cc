@@ -132,8 +132,9 @@ absl::StatusOr<std::optional<FittedLayer>> FitLayer(
 Proposal FitWeights(Candidate candidate, Evaluator& evaluator) {
   const Network& network = evaluator.network();
   if (!network.options.adaptive_rounding() &&
-      !network.options.bias_correction())
+      !network.options.bias_correction()) {
     return std::nullopt;
+  }
   Plan& plan = candidate.plan;
   const Fitter fitter = {
       [&](const Layer& layer) { return CanFit(network, layer, plan[layer]); },

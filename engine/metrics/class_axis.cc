@@ -91,8 +91,9 @@ std::optional<int> ClassAxis::In(const Shape& shape) const {
   const int rank = static_cast<int>(shape.size());
   if (hint && *hint < rank && *hint >= -rank) {
     const int axis = (*hint + rank) % rank;
-    if (classes == 0 || shape[axis] == classes)
+    if (classes == 0 || shape[axis] == classes) {
       return shape[axis] > 1 ? std::optional(axis) : std::nullopt;
+    }
   }
   std::optional<int> only;
   for (int axis = rank > 1 ? 1 : 0; axis < rank; ++axis) {
@@ -107,8 +108,9 @@ std::vector<ClassAxis> FindClassAxes(const Model& model) {
   const GraphIndex index(model);
   std::vector<ClassAxis> axes;
   axes.reserve(model.graph.outputs.size());
-  for (const Port& output : model.graph.outputs)
+  for (const Port& output : model.graph.outputs) {
     axes.push_back(Trace(index, output.name, 0));
+  }
   return axes;
 }
 

@@ -80,8 +80,9 @@ absl::StatusOr<Finding> Sqnr::Conclude(v1::Report& report) const {
         &clause, " on random inputs; on real ones the same bytes had %.1f dB",
         *known);
   }
-  if (!options.has_min_sqnr())
+  if (!options.has_min_sqnr()) {
     return Finding{true, clause + "; none was required"};
+  }
   const bool met = known.value_or(WorstDb()) >= options.min_sqnr();
   return Finding{met,
                  absl::StrFormat("%s, which %s the required %g dB", clause,
@@ -104,8 +105,9 @@ absl::StatusOr<double> Sqnr::ShortfallDb(size_t others) const {
 
 double Sqnr::RelativeNoise() const {
   double noise = 0;
-  for (const Difference& sums : sums_)
+  for (const Difference& sums : sums_) {
     noise += std::pow(10, -sums.SqnrDb() / 10);
+  }
   return noise;
 }
 

@@ -39,8 +39,9 @@ class Tolerance : public Metric {
 
   void Add(const Comparison& sample) override {
     for (size_t i = 0; i < sample.expected.size(); ++i, ++tensors_) {
-      if (!AllClose(sample.expected[i], sample.actual[i], atol_, rtol_))
+      if (!AllClose(sample.expected[i], sample.actual[i], atol_, rtol_)) {
         ++failed_;
+      }
     }
   }
 

@@ -53,8 +53,9 @@ std::vector<int64_t> TopClasses(const Tensor& scores, int axis) {
                          (row / view.inner * view.length * view.inner) +
                          (row % view.inner);
     for (int64_t c = 1; c < view.length; ++c) {
-      if (first[c * view.inner] > first[picked[row] * view.inner])
+      if (first[c * view.inner] > first[picked[row] * view.inner]) {
         picked[row] = c;
+      }
     }
   }
   return picked;
@@ -63,8 +64,10 @@ std::vector<int64_t> TopClasses(const Tensor& scores, int axis) {
 Hits CountHits(const Tensor& expected, const Tensor& actual,
                std::span<const int64_t> labels, const ClassAxis& class_axis) {
   const std::optional<int> axis = class_axis.In(expected.shape());
-  if (!axis || !IsMeasurement(expected.type()) || !IsMeasurement(actual.type()))
+  if (!axis || !IsMeasurement(expected.type()) ||
+      !IsMeasurement(actual.type())) {
     return {};
+  }
   const std::vector<int64_t> before = TopClasses(expected, *axis);
   const std::vector<int64_t> after = actual.rank() == expected.rank()
                                          ? TopClasses(actual, *axis)
@@ -73,8 +76,9 @@ Hits CountHits(const Tensor& expected, const Tensor& actual,
   for (size_t row = 0; row < std::min(before.size(), after.size()); ++row) {
     hits.agreeing_rows += before[row] == after[row] ? 1 : 0;
   }
-  if (before.size() != labels.size() || after.size() != labels.size())
+  if (before.size() != labels.size() || after.size() != labels.size()) {
     return hits;
+  }
   for (size_t row = 0; row < labels.size(); ++row) {
     hits.labels += labels[row] >= 0 ? 1 : 0;
     hits.by_original += before[row] == labels[row] ? 1 : 0;

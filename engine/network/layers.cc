@@ -43,13 +43,15 @@ void DescribeStorage(const GraphIndex& index, Layer& layer) {
   int least_rank = 3;
   if (node.Is("ConvTranspose")) inputs = {{1, 1}};
   if (node.domain == kRuntimeDomain) least_rank = 2;
-  if (node.IsRuntimeOperator("EmbedLayerNormalization"))
+  if (node.IsRuntimeOperator("EmbedLayerNormalization")) {
     inputs = {{2, 0}, {3, 0}, {4, 0}};
+  }
   for (const WeightInput& input : inputs) {
     const Tensor* weights =
         index.Constant(node.Input(input.position), DType::kFloat32);
-    if (weights && weights->rank() >= least_rank)
+    if (weights && weights->rank() >= least_rank) {
       layer.weights.push_back(input);
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/graph/tensor.h"
-#include "engine/onnx/inline.h"
+#include "engine/onnx/import_steps.h"
 #include "engine/onnx/parse.h"
 #include "engine/onnx/walk.h"
 

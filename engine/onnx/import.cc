@@ -10,12 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "engine/base/invalid.h"
 #include "engine/graph/unique_names.h"
-#include "engine/onnx/inline.h"
+#include "engine/onnx/import_steps.h"
 #include "engine/onnx/parse.h"
 #include "engine/onnx/tensor_proto.h"
 #include "engine/onnx/types.h"
-#include "engine/onnx/upgrade.h"
-#include "engine/onnx/validate.h"
 #include "engine/onnx/walk.h"
 
 namespace quantd {

@@ -1,5 +1,3 @@
-#include "engine/onnx/inline.h"
-
 #include <exception>
 #include <string>
 #include <string_view>
@@ -7,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/base/invalid.h"
+#include "engine/onnx/import_steps.h"
 #include "engine/onnx/walk.h"
 #include "onnx/inliner/inliner.h"
 

@@ -55,8 +55,9 @@ absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files,
     RETURN_IF_ERROR(MoveWeightsToInputs(files.external_data, model, result));
   }
   absl::flat_hash_set<const onnx::TensorProto*> initializers;
-  for (const onnx::TensorProto& proto : model.graph().initializer())
+  for (const onnx::TensorProto& proto : model.graph().initializer()) {
     initializers.insert(&proto);
+  }
   RETURN_IF_ERROR(
       ForEachTensor(model, [&](onnx::TensorProto& proto) -> absl::Status {
         if (!IsExternal(proto)) return absl::OkStatus();

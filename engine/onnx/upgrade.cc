@@ -1,8 +1,6 @@
 // ONNX's version converter takes time quadratic in the nodes and exponential in
 // their nesting, and gives up on a whole model for one operator that it does
 // not know. So it gets one node at a time, and each kind of node once.
-#include "engine/onnx/upgrade.h"
-
 #include <algorithm>
 #include <exception>
 #include <string>
@@ -15,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/invalid.h"
+#include "engine/onnx/import_steps.h"
 #include "engine/onnx/old_operators.h"
 #include "engine/onnx/parse.h"
 #include "engine/onnx/types.h"

@@ -1,5 +1,3 @@
-#include "engine/onnx/validate.h"
-
 #include <exception>
 #include <functional>
 #include <queue>
@@ -13,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "engine/graph/unique_names.h"
+#include "engine/onnx/import_steps.h"
 #include "engine/onnx/walk.h"
 #include "onnx/defs/schema.h"
 

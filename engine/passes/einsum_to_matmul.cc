@@ -98,8 +98,9 @@ std::optional<Terms> MatchTerms(const GraphIndex& index, const Node& node) {
 
 Shape SizesOf(const Labels& labels, const Terms& terms, const Tensor& weights) {
   Shape sizes;
-  for (const char label : labels)
+  for (const char label : labels) {
     sizes.push_back(weights.shape()[terms.weight_labels.find(label)]);
+  }
   return sizes;
 }
 
@@ -111,8 +112,10 @@ std::optional<Layout> LayoutOf(const GraphIndex& index, const Terms& terms) {
                 Select(data, weights, true, output, true),
                 Select(data, weights, true, output, false),
                 Select(output, weights, true, data, false)};
-  if (layout.leading.empty() || layout.summed.empty() || layout.columns.empty())
+  if (layout.leading.empty() || layout.summed.empty() ||
+      layout.columns.empty()) {
     return std::nullopt;
+  }
   layout.leading.insert(layout.leading.size() - 1, layout.stacked);
   // Diagonals, and sums over one operand alone, are no matrix product.
   if (!IsOrderOf(layout.leading + layout.summed, data) ||
@@ -139,8 +142,9 @@ std::optional<Layout> LayoutOf(const GraphIndex& index, const Terms& terms) {
 
 Node Transposing(const Labels& from, const Labels& to) {
   Shape order;
-  for (const char label : to)
+  for (const char label : to) {
     order.push_back(static_cast<int64_t>(from.find(label)));
+  }
   return {"Transpose", {}, {}, {{"perm", order}}};
 }
 
@@ -172,8 +176,9 @@ void Rewrite(Editor& editor, const Node& node, const Terms& terms,
       order != terms.data_labels) {
     apply(left, Transposing(terms.data_labels, order), order.size());
   }
-  if (layout.summed.size() > 1)
+  if (layout.summed.size() > 1) {
     apply(left, reshaping(leading, {depth}), leading + 1);
+  }
 
   std::string right = terms.weights;
   if (const Labels order = layout.stacked + layout.summed + layout.columns;

@@ -46,8 +46,9 @@ std::optional<Node> ActivationOf(Editor& editor, const Node& fused) {
     }
     return activation;
   }
-  if (!activation.op.empty() && !activation.IsOneOf(kActivations))
+  if (!activation.op.empty() && !activation.IsOneOf(kActivations)) {
     return std::nullopt;
+  }
   size_t place = 0;
   for (const char* name : {"alpha", "beta", "gamma"}) {
     if (const auto* named =
@@ -64,7 +65,7 @@ std::optional<Node> ActivationOf(Editor& editor, const Node& fused) {
 bool UnfuseActivation(Editor& editor, const Node& node) {
   const std::optional<Node> activation = ActivationOf(editor, node);
   if (!activation) return false;
-  const std::string addend = node.Input(3);
+  std::string addend = node.Input(3);
   Node plain{node.op == "FusedConv" ? "Conv" : "Gemm",
              {node.inputs[0], node.inputs[1]},
              {},
@@ -74,9 +75,10 @@ bool UnfuseActivation(Editor& editor, const Node& node) {
     return entry.first.starts_with("activation");
   });
   Replace(editor, node, std::move(plain));
-  const Node& sum = addend.empty()
-                        ? node
-                        : editor.Append(node, "_product", {"Add", {addend}});
+  const Node& sum =
+      addend.empty()
+          ? node
+          : editor.Append(node, "_product", {"Add", {std::move(addend)}});
   if (!activation->op.empty()) editor.Append(sum, "_unactivated", *activation);
   return true;
 }
@@ -112,8 +114,9 @@ bool UnfuseMatMul(Editor& editor, const Node& node) {
                                      {"Mul", {inputs[1], factor}});
   }
   Replace(editor, node, {"MatMul", inputs});
-  if (!has_weights && !factor.empty())
+  if (!has_weights && !factor.empty()) {
     editor.Append(node, "_unscaled", {"Mul", {factor}});
+  }
   return true;
 }
 
@@ -130,8 +133,8 @@ bool IsPlainMask(const GraphIndex& index, const std::string& mask) {
 
 bool UnfuseAttention(Editor& editor, const Node& node) {
   const Tensor* weights = editor.Constant(node.inputs[1]);
-  const std::string bias = node.Input(2);
-  const std::string mask = node.Input(3);
+  std::string bias = node.Input(2);
+  const std::string& mask = node.Input(3);
   const bool has_cache = !node.Input(4).empty() || node.outputs.size() > 1;
   if (!weights || weights->rank() != 2 || has_cache ||
       node.Get<int64_t>("do_rotary", 0) != 0 || !IsPlainMask(editor, mask)) {
@@ -142,8 +145,9 @@ bool UnfuseAttention(Editor& editor, const Node& node) {
              .domain = kRuntimeDomain};
   for (const char* name :
        {"mask_filter_value", "num_heads", "scale", "unidirectional"}) {
-    if (node.attributes.contains(name))
+    if (node.attributes.contains(name)) {
       heads.attributes[name] = node.attributes.at(name);
+    }
   }
   const std::string sizes = editor.AddConstant(
       absl::StrCat(node.name, "_sizes"),
@@ -154,7 +158,8 @@ bool UnfuseAttention(Editor& editor, const Node& node) {
   const Node& attention = editor.Append(node, "_projected", std::move(heads));
   editor.Declare(node.outputs[0],
                  {DType::kFloat32, Shape{-1, -1, weights->shape()[1]}});
-  if (!bias.empty()) editor.Append(node, "_product", {"Add", {bias}});
+  if (!bias.empty())
+    editor.Append(node, "_product", {"Add", {std::move(bias)}});
   Node split{"Split", {attention.inputs[0], sizes}, {}, {{"axis", int64_t{2}}}};
   for (const char* part : {"_queries", "_keys", "_values"}) {
     split.outputs.push_back(editor.NewName(attention.outputs[0] + part));
@@ -170,14 +175,16 @@ bool UnfuseRuntimeOperators(Editor& editor) {
   bool changed = false;
   editor.ForEach([&](const Node& node) {
     if (node.domain != kRuntimeDomain || node.inputs.size() < 2 ||
-        !HasFloatOperand(editor, node))
+        !HasFloatOperand(editor, node)) {
       return;
-    if (node.op == "FusedConv" || node.op == "FusedGemm")
+    }
+    if (node.op == "FusedConv" || node.op == "FusedGemm") {
       changed |= UnfuseActivation(editor, node);
-    else if (node.op == "FusedMatMul" || node.op == "TransposeMatMul")
+    } else if (node.op == "FusedMatMul" || node.op == "TransposeMatMul") {
       changed |= UnfuseMatMul(editor, node);
-    else if (node.op == "Attention")
+    } else if (node.op == "Attention") {
       changed |= UnfuseAttention(editor, node);
+    }
   });
   return changed;
 }

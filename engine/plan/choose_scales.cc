@@ -10,9 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "engine/encoding/encoding.h"
-#include "engine/encoding/kl_threshold.h"
-#include "engine/encoding/mse_range.h"
-#include "engine/encoding/percentile_range.h"
+#include "engine/encoding/ranges.h"
 #include "engine/plan/outline.h"
 
 namespace quantd {

@@ -37,8 +37,9 @@ void RequireIntegerInputs(std::span<const Layer> layers, bool rounds_floats,
   Names read_as_integers;
   for (const Layer& layer : layers) {
     if (layer.role != Role::kProduct || !plan[layer].IsInteger()) continue;
-    for (const std::string& input : layer.Inputs())
+    for (const std::string& input : layer.Inputs()) {
       read_as_integers.insert(input);
+    }
   }
   Names integers;
   Names convolved;

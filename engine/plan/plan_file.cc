@@ -57,8 +57,9 @@ void FitToLimit(const v1::Plan* given, v1::Plan& plan, size_t max_bytes) {
   for (int i = 0; i < plan.layers_size(); ++i) {
     auto& grids = *plan.mutable_layers(i)->mutable_weights();
     for (int which = 0; which < grids.size(); ++which) {
-      if (!given || given->layers(i).weights(which).scales().empty())
+      if (!given || given->layers(i).weights(which).scales().empty()) {
         grids[which].clear_scales();
+      }
     }
   }
 }

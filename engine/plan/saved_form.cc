@@ -23,8 +23,9 @@ absl::StatusOr<std::map<std::string, std::string>> HashWeights(
   std::vector<const Grid*> grids;
   for (const auto& [id, choice] : plan.layers) {
     for (const Grid& grid : choice.weights) {
-      if (!grid.source_sha256 && digests.try_emplace(grid.name).second)
+      if (!grid.source_sha256 && digests.try_emplace(grid.name).second) {
         grids.push_back(&grid);
+      }
     }
   }
   RETURN_IF_ERROR(runner.ForEachIndex(grids.size(), [&](size_t i) {
@@ -71,8 +72,9 @@ Rescalings RescalingsOf(const v1::Plan& message) {
 absl::StatusOr<Plan> FromMessage(const v1::Plan& message) {
   Plan plan{message.options(), RescalingsOf(message)};
   for (const v1::TensorPlan& grid : message.activations()) {
-    if (plan.activations.try_emplace(grid.name(), FromMessage(grid)).second)
+    if (plan.activations.try_emplace(grid.name(), FromMessage(grid)).second) {
       continue;
+    }
     return Invalid("activation '", grid.name(), "': it is listed twice");
   }
   for (const v1::LayerPlan& layer : message.layers()) {
@@ -106,8 +108,9 @@ absl::StatusOr<v1::Plan> SavePlan(const Network& network,
     entry.set_multiplies_input(rescaling.multiplies_input);
     Copy(rescaling.outputs, entry.mutable_outputs());
   }
-  for (const auto& [name, grid] : plan.activations)
+  for (const auto& [name, grid] : plan.activations) {
     *saved.add_activations() = ToMessage(grid);
+  }
   for (const Layer& layer : network.layers) {
     const LayerChoice& choice = plan[layer];
     v1::LayerPlan& entry = *saved.add_layers();

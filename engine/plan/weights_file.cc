@@ -76,8 +76,9 @@ absl::StatusOr<bool> AdoptFittedWeights(const Network& network,
     return Invalid("its weights file is not in format ", kFormatVersion);
   }
   absl::flat_hash_map<std::string, v1::RefinedLayer*> entries;
-  for (v1::RefinedLayer& entry : *saved.mutable_layers())
+  for (v1::RefinedLayer& entry : *saved.mutable_layers()) {
     entries[entry.name()] = &entry;
+  }
   for (const Layer& layer : network.layers) {
     const LayerChoice& choice = plan[layer];
     if (!entries.contains(layer.id()) || choice.weights.size() != 1) continue;

@@ -1,11 +1,10 @@
-#include "engine/report/advice.h"
-
 #include <algorithm>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "engine/report/report.h"
 #include "engine/targets/target.h"
 
 namespace quantd {
@@ -40,8 +39,9 @@ void Suggest(v1::Verdict& verdict,
     absl::StrAppend(
         &sentence, "--",
         absl::StrReplaceAll(option, {{"_", "-"}, {"overrides", "override"}}));
-    if (!value.empty() && value != "true")
+    if (!value.empty() && value != "true") {
       absl::StrAppend(&sentence, " ", value);
+    }
   }
 }
 

@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "engine/measure/latency.h"
-#include "engine/report/fusion.h"
+#include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/targets/target.h"
 

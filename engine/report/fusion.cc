@@ -1,9 +1,8 @@
-#include "engine/report/fusion.h"
-
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/report/report.h"
 #include "engine/targets/target.h"
 
 namespace quantd {

@@ -1,5 +1,3 @@
-#include "engine/report/job_facts.h"
-
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -8,6 +6,7 @@
 #include "common/version.h"
 #include "engine/graph/padding.h"
 #include "engine/plan/outline.h"
+#include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/runtime/dnnl_kernels.h"
 
@@ -24,8 +23,9 @@ void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
   for (const Layer& layer : network.layers) {
     if (!layer.weights.empty() || layer.prequantized) continue;
     for (const std::string& input : layer.node->inputs) {
-      if (network.index.Constant(input, DType::kFloat32))
+      if (network.index.Constant(input, DType::kFloat32)) {
         readers[input] = layer.node->op;
+      }
     }
   }
   std::map<std::string, uint64_t> bytes;  // By operator.

@@ -100,8 +100,9 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
     return ExplainLoadFailure(model.status().message(), imported);
   }
   model->Feed(contained);
-  if (IsOptimized(imported) && (as_written || !contained.weights.empty()))
+  if (IsOptimized(imported) && (as_written || !contained.weights.empty())) {
     model->files_to_time_ = files;
+  }
   return model;
 }
 
@@ -132,8 +133,9 @@ absl::StatusOr<StockModel> StockModel::LoadCandidate(const ModelFiles& files,
   std::ranges::transform(reference.graph.inputs, model->input_names_.begin(),
                          &Port::name);
   model->Feed(contained);
-  if (IsOptimized(imported) && !contained.weights.empty())
+  if (IsOptimized(imported) && !contained.weights.empty()) {
     model->files_to_time_ = files;
+  }
   const std::vector<Port>& outputs = imported.graph.outputs;
   for (const Port& output : reference.graph.outputs) {
     model->output_order_.push_back(

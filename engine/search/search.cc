@@ -76,8 +76,9 @@ absl::Status Refine(Evaluator& evaluator, Candidate& candidate,
 absl::Status RunMethods(Phase phase, Evaluator& evaluator,
                         Candidate& candidate) {
   for (const Method& method : Methods()) {
-    if (method.phase != phase || (method.refines && !CanRefine(evaluator)))
+    if (method.phase != phase || (method.refines && !CanRefine(evaluator))) {
       continue;
+    }
     ASSIGN_OR_RETURN(std::optional<Candidate> proposed,
                      method.propose(candidate, evaluator));
     if (!proposed) continue;

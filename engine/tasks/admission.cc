@@ -100,8 +100,9 @@ double LargestActivation(const Model& model, double sample_bytes) {
 double HalfPrecisionBytes(const Model& model) {
   double bytes = 0;
   const auto count = [&](const Tensor* tensor) {
-    if (tensor && tensor->type() == DType::kFloat16)
+    if (tensor && tensor->type() == DType::kFloat16) {
       bytes += tensor->bytes().size();
+    }
   };
   for (const auto& [name, constant] : model.constants) count(&constant);
   ForEachNode(model.graph,

@@ -11,8 +11,7 @@
 #include "engine/measure/latency.h"
 #include "engine/onnx/source.h"
 #include "engine/report/delivery_check.h"
-#include "engine/report/fusion.h"
-#include "engine/report/job_facts.h"
+#include "engine/report/report.h"
 #include "engine/tasks/tasks.h"
 
 namespace quantd {

@@ -5,7 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/config/options.h"
-#include "engine/lower/integer/parts.h"
+#include "engine/lower/integer/integer_format.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_analysis.h"
 #include "engine/onnx/export.h"
@@ -16,9 +16,8 @@
 #include "engine/plan/outline.h"
 #include "engine/plan/plan_file.h"
 #include "engine/plan/saved_form.h"
-#include "engine/report/advice.h"
 #include "engine/report/delivery_check.h"
-#include "engine/report/job_facts.h"
+#include "engine/report/report.h"
 #include "engine/tasks/instructions.h"
 
 namespace quantd {
@@ -127,8 +126,9 @@ absl::Status Check(const StockModel& original, const ModelFiles& delivered,
   ASSIGN_OR_RETURN(const double sqnr_db,
                    CheckDelivery(original, delivered, realized.model,
                                  realized.delivery, job));
-  if (known || !is_random)
+  if (known || !is_random) {
     NoteCheck(delivered, known.value_or(sqnr_db), realized.saved);
+  }
   return absl::OkStatus();
 }
 
@@ -182,8 +182,9 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
 
   SetFormatVersion(rewrites, realized.saved);
-  if (asked.plan)
+  if (asked.plan) {
     realized.saved.set_format_version(asked.plan->format_version());
+  }
   FitToLimit(asked.plan ? &*asked.plan : nullptr, realized.saved);
   ASSIGN_OR_RETURN(result.plan.json, PlanToJson(realized.saved));
   if (result.plan.json.size() > kMaxPlanBytes) {

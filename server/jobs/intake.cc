@@ -105,7 +105,7 @@ absl::StatusOr<JobRecord> Intake::FindEarlier(const JobRecord& record,
   if (!IsStandIn(earlier) && !IsSameWork(earlier, record)) return earlier;
   const std::string& reason = earlier.job().error().reason();
   if (reason != kBlobMissing && reason != kDataDamaged) {
-    const absl::Status result = KeepResult(store_, earlier, still_wanted);
+    absl::Status result = KeepResult(store_, earlier, still_wanted);
     if (result.ok()) return earlier;
     if (!IsLost(result)) return result;
   }

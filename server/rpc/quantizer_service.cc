@@ -92,8 +92,9 @@ absl::StatusOr<JobRecord> QuantizerService::AwaitChange(
         backend_.queue.AwaitChange(key, seen.revision(),
                                    wanted.ok() ? absl::FromChrono(kPollInterval)
                                                : absl::ZeroDuration()));
-    if (now.incarnation() != seen.incarnation() && !IsStandIn(now))
+    if (now.incarnation() != seen.incarnation() && !IsStandIn(now)) {
       return key.NotFound();
+    }
     if (HasEnded(now)) return now;
     RETURN_IF_ERROR(wanted);
     if (now.revision() != seen.revision()) return now;

@@ -95,8 +95,7 @@ absl::StatusOr<uint64_t> BlobStore::Write(const BlobKey& key, uint64_t offset,
   }
   if (Keep(key)) {
     // Whoever has all the bytes can replace a damaged copy.
-    const absl::Status stored =
-        offset == 0 ? Verify(key, Always) : absl::OkStatus();
+    absl::Status stored = offset == 0 ? Verify(key, Always) : absl::OkStatus();
     if (stored.ok()) return key.size();
     if (!IsLost(stored)) return stored;
   }

@@ -101,8 +101,9 @@ absl::StatusOr<std::vector<fs::path>> ListNamed(
     for (const fs::path& parent : std::exchange(found, {})) {
       ASSIGN_OR_RETURN(std::vector<fs::path> entries, ListFolder(parent));
       for (fs::path& entry : entries) {
-        if (passes(entry.filename().native()))
+        if (passes(entry.filename().native())) {
           found.push_back(std::move(entry));
+        }
       }
     }
   }

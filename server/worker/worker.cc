@@ -68,8 +68,9 @@ absl::StatusOr<server::Outcome> Worker::Exchange(
     return !is_frozen && still_wanted();
   });
   // A process that died or froze while idle is not this work's fault.
-  if (is_frozen || absl::IsInternal(accepted))
+  if (is_frozen || absl::IsInternal(accepted)) {
     accepted = HandOver(task, still_wanted);
+  }
   RETURN_IF_ERROR(accepted);
 
   while (true) {

@@ -15,8 +15,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "engine/encoding/kl_threshold.h"
-#include "engine/encoding/mse_range.h"
+#include "engine/encoding/ranges.h"
 #include "engine/encoding/statistics.h"
 #include "engine/metrics/difference.h"
 #include "engine/onnx/import.h"

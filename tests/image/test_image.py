@@ -75,6 +75,14 @@ def test_the_build_had_no_tools_but_its_own(stages):
     assert present & {"sed", "cc", "gcc", "ar", "as", "ld", "make", "git", "pkg-config", "python3"} == {"sed"}
 
 
+def test_the_demo_runs_there_too(stages):
+    hub = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
+    process = stages["build"].start(["./dev", "demo"], hub, stdout=subprocess.PIPE, text=True)
+    output, _ = process.communicate()
+    assert process.returncode == 0, output
+    assert "Passed" in output
+
+
 def test_it_is_healthy_only_while_it_runs_without_privileges(image, tmp_path):
     assert not is_healthy(image)
     with container(image, tmp_path / "volume") as quantd:

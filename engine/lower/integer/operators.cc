@@ -13,6 +13,7 @@
 #include "engine/graph/tensor_cast.h"
 #include "engine/lower/integer/pools.h"
 #include "engine/lower/integer/products.h"
+#include "engine/runtime/value.h"
 
 namespace quantd {
 namespace {
@@ -31,18 +32,6 @@ double ReachOf(const Integers& x) {
 double ReachOf(const Grid* grid) {
   return grid ? static_cast<double>(grid->max) * grid->scales[0]
               : std::numeric_limits<double>::infinity();
-}
-
-Tensor Transposed(const Tensor& matrix) {
-  const int64_t rows = matrix.shape()[0];
-  const int64_t columns = matrix.shape()[1];
-  Tensor result = Tensor::Allocate(DType::kInt32, {columns, rows});
-  const auto from = matrix.values<int32_t>();
-  const auto to = result.mutable_values<int32_t>();
-  for (int64_t i = 0; i < matrix.size(); ++i) {
-    to[(i % columns * rows) + (i / columns)] = from[i];
-  }
-  return result;
 }
 
 class Lowering {
@@ -153,7 +142,7 @@ class Lowering {
       return FactorOf(emitter_, *x);
     }
     ASSIGN_OR_RETURN(Weights weights, WeightsAt(position));
-    if (transposed) weights.integers = Transposed(weights.integers);
+    if (transposed) weights.integers = TransposedMatrix(weights.integers);
     MultiplyScales(weights.scales,
                    position == 0 ? weights.channels
                                  : OutputChannels(std::ssize(weights.scales)),

@@ -1,5 +1,3 @@
-#include "engine/lower/integer/partition_conversions.h"
-
 #include <algorithm>
 #include <functional>
 #include <ranges>
@@ -12,6 +10,7 @@
 #include "engine/base/invalid.h"
 #include "engine/graph/extract.h"
 #include "engine/lower/integer/emitter.h"
+#include "engine/lower/integer/integer_format.h"
 #include "engine/onnx/cut.h"
 #include "engine/onnx/ports.h"
 

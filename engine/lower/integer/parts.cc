@@ -1,4 +1,3 @@
-#include "engine/lower/integer/parts.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "engine/lower/integer/partition_conversions.h"
+#include "engine/lower/integer/integer_format.h"
 #include "engine/onnx/export.h"
 #include "engine/runtime/ort_session.h"
 

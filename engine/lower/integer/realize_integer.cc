@@ -1,5 +1,3 @@
-#include "engine/lower/integer/realize_integer.h"
-
 #include <algorithm>
 #include <list>
 #include <string>
@@ -11,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "engine/base/invalid.h"
 #include "engine/encoding/encoding.h"
+#include "engine/lower/integer/integer_format.h"
 #include "engine/lower/integer/operators.h"
 
 namespace quantd {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "engine/encoding/mse_range.h"
+#include "engine/encoding/ranges.h"
 #include "engine/encoding/statistics.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"

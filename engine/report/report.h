@@ -1,8 +1,11 @@
 // The parts of a report that need no measuring.
-#ifndef QUANTD_ENGINE_REPORT_JOB_FACTS_H_
-#define QUANTD_ENGINE_REPORT_JOB_FACTS_H_
+#ifndef QUANTD_ENGINE_REPORT_REPORT_H_
+#define QUANTD_ENGINE_REPORT_REPORT_H_
+
+#include <span>
 
 #include "engine/data/datasets.h"
+#include "engine/graph/model.h"
 #include "engine/network/network.h"
 #include "engine/plan/plan.h"
 #include "quantd/v1/report.pb.h"
@@ -16,6 +19,13 @@ void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report);
 // they seem to.
 void DescribePlan(const Network& network, const Plan& plan, v1::Report& report);
 
+// Says for each quantized row that needs an integer kernel whether one is among
+// the nodes that ONNX Runtime runs. Does nothing if there are no nodes.
+void ReportFusion(std::span<const Node> optimized, v1::Report& report);
+
+// Adds what to try next to the verdict of a finished quantization report.
+void Advise(v1::Report& report);
+
 }  // namespace quantd
 
-#endif  // QUANTD_ENGINE_REPORT_JOB_FACTS_H_
+#endif  // QUANTD_ENGINE_REPORT_REPORT_H_
