@@ -58,8 +58,9 @@ void PackedBlocks::Multiply(Editor& editor, const Node& product,
                               {"accuracy_level",
                                float_input ? kFloatInput : kRoundedInput}},
                .domain = kRuntimeDomain});
-  if (!bias.empty())
+  if (!bias.empty()) {
     editor.Append(product, "_product", {"Add", {std::move(bias)}});
+  }
 }
 
 void PackedBlocks::LookUp(Editor& editor, const Node& gather) const {

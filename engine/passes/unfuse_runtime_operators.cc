@@ -158,8 +158,9 @@ bool UnfuseAttention(Editor& editor, const Node& node) {
   const Node& attention = editor.Append(node, "_projected", std::move(heads));
   editor.Declare(node.outputs[0],
                  {DType::kFloat32, Shape{-1, -1, weights->shape()[1]}});
-  if (!bias.empty())
+  if (!bias.empty()) {
     editor.Append(node, "_product", {"Add", {std::move(bias)}});
+  }
   Node split{"Split", {attention.inputs[0], sizes}, {}, {{"axis", int64_t{2}}}};
   for (const char* part : {"_queries", "_keys", "_values"}) {
     split.outputs.push_back(editor.NewName(attention.outputs[0] + part));
