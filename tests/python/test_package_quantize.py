@@ -50,7 +50,8 @@ def test_a_loader_gives_the_bytes_that_quantctl_gives(client, cli, batch):
     result.save("ours.onnx")
     assert Path("ours.onnx").read_bytes() == Path("int8.onnx").read_bytes()
     theirs = json.loads(Path("report.json").read_text())
-    assert result.report.to_dict() | {"stages": None} == theirs | {"stages": None}
+    timed = dict.fromkeys(["stages", "summary"])
+    assert result.report.to_dict() | timed == theirs | timed
     assert theirs["accuracy"]["labelled_samples"] > 0
     unseen = normal(6 if batch == "N" else batch, 3, 8, 8, seed=1)
     assert sqnr_db(infer("model.onnx", x=unseen), infer("ours.onnx", x=unseen)) > 25
