@@ -88,6 +88,11 @@ Hits CountHits(const Tensor& expected, const Tensor& actual,
   return hits;
 }
 
+// An integer or a string is an answer as it stands.
+bool HasAnswers(std::span<const Tensor> output) {
+  return !std::ranges::all_of(output, IsMeasurement, &Tensor::type);
+}
+
 class Top1 : public Metric {
  public:
   explicit Top1(const Criteria& criteria)
@@ -100,9 +105,11 @@ class Top1 : public Metric {
     for (size_t output = 0; output < hits_.size(); ++output) {
       const std::vector<Tensor>& expected = sample.expected[output];
       const std::vector<Tensor>& actual = sample.actual[output];
-      // An integer or a string is an answer as it stands.
-      const Difference sums = Compare(expected, actual);
-      hits_[output] += {sums.exact, sums.exact - sums.mismatches};
+
+      if (HasAnswers(expected) || HasAnswers(actual)) {
+        const Difference sums = Compare(expected, actual);
+        hits_[output] += {sums.exact, sums.exact - sums.mismatches};
+      }
       for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {
         hits_[output] +=
             CountHits(expected[i], actual[i],

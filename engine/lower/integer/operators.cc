@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/base/invalid.h"
 #include "engine/encoding/encoding.h"
+#include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/lower/integer/pools.h"
 #include "engine/lower/integer/products.h"
@@ -46,7 +47,7 @@ class Lowering {
 
   // For an operator with one output.
   absl::StatusOr<Integers> Compute() {
-    if (node_.Is("Conv") || node_.Is("Gemm") || node_.Is("MatMul")) {
+    if (Has(node_, Trait::kProduct)) {
       return Product();
     }
     if (node_.Is("Add") || node_.Is("Concat")) return Join();
