@@ -29,6 +29,15 @@ def test_a_moved_layer_stores_integers_and_runs_as_a_plain_float_one(quantctl, s
     assert Path("simulated.onnx").exists()
 
 
+def test_a_layer_on_that_rung_runs_in_float_whatever_the_timings(quantctl, server):
+    """The race above may move none. The engine's own test scripts races that do."""
+    result = quantize(quantctl, NARROW, "--tune-latency", "--override", "a", "precision=weights_only")
+    assert result.precisions("a") == [WEIGHTS]
+    assert result.products[1] >= 1
+    assert result.kernels["Cast"] == 0
+    assert [value.dtype for value in result.constants.values() if value.shape == (3, 1, 3, 3)] == ["int8"] * 2
+
+
 def test_a_layer_without_fallback_never_moves(quantctl, server):
     result = quantize(quantctl, NARROW, "--tune-latency", "--no-fallback")
     assert result.products == (2, 0)

@@ -12,6 +12,7 @@ namespace quantd {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 // The layers of a chain of three that move to float, if the races give these
@@ -47,6 +48,8 @@ std::vector<int> Moved(const std::vector<double>& speedups) {
     if (candidate.plan[network.layers[i]].precision ==
         v1::PRECISION_WEIGHTS_ONLY) {
       moved.push_back(i);
+      EXPECT_THAT(candidate.plan[network.layers[i]].reason,
+                  HasSubstr("tune_latency"));
     }
   }
   EXPECT_EQ(any, !moved.empty());
