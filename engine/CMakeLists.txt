@@ -20,11 +20,12 @@ foreach(room ${rooms})
 endforeach()
 add_library(quantd_engine ALIAS ${before})
 
-# These libraries' headers are slow to compile, so each stays in one room.
+# These libraries' headers are slow to compile, so each stays where it is needed.
 target_link_libraries(quantd_onnx PRIVATE ONNX::onnx)
+target_link_libraries(quantd_metrics PRIVATE Eigen3::Eigen)
 target_link_libraries(quantd_methods PRIVATE Eigen3::Eigen)
 target_link_libraries(
-  quantd_runtime PRIVATE DNNL::dnnl hwy::hwy onnxruntime::onnxruntime
+  quantd_runtime PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy onnxruntime::onnxruntime
                          $<LINK_ONLY:OpenMP::OpenMP_CXX>)
 # Its loops over weights need the checks for overlap that -O2 does not make.
 set_source_files_properties(encoding/encoding.cc PROPERTIES COMPILE_OPTIONS -O3)

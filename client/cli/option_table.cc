@@ -39,6 +39,7 @@ constexpr Row kRows[] = {
     {"preset", kResult, "", "The defaults of the other options"},
     {"target", kResult, "", "The runtime to lay the model out for"},
     {"format", kResult, "", "The operators that the model is written in"},
+    {"max_size", kResult, "SIZE", "Of all the model's files: bytes, or such as 83MB or 20%"},
     {"do_simulation", kResult, "", "The same as --format simulated"},
 
     {"exclude", kLayers, "NODES", "Leave a node, or a glob of them, in float; repeatable"},
@@ -78,7 +79,10 @@ constexpr Row kRows[] = {
     {"round_for_shift", kInteger, "", "Round right shifts instead of taking the floor"},
     {"partition_conversions", kInteger, "", "Also write the integer core as a model of its own"},
 
-    {"min_sqnr", kRequirements, "DB|off", "What the worst output must reach"},
+    {"task", kRequirements, "", "What the model is for, which decides its metrics and its default requirement"},
+    {"task_outputs", kRequirements, "NAME,...", "The outputs that the task is judged on"},
+    {"require", kRequirements, "BOUND", "A bound on a metric, such as 'kl<=0.05'; repeatable"},
+    {"min_sqnr", kRequirements, "DB|off", "What the worst output must reach; off drops the default requirement"},
     {"min_sqnr_off", kRequirements, "", "The same as --min-sqnr off"},
     {"max_drop", kRequirements, "POINTS", "The top-1 accuracy, or agreement, that may be lost"},
     {"atol", kRequirements, "X", "Absolute tolerance of each output element"},

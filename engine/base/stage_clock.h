@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "quantd/v1/report.pb.h"
+#include <string>
+#include <string_view>
 
 namespace quantd {
 
@@ -21,11 +23,30 @@ class StageClock {
   void Begin(v1::Stage stage) {
     End();
     stage_ = stage;
+    BeginStep("");
+  }
+
+  // Names what a long stage is doing.
+  void BeginStep(std::string_view step) {
+    step_ = step;
     Advance(0, 0);
   }
 
-  void Advance(size_t done, size_t total) const {
+  void Advance(size_t done, size_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    // A step may count several times, and the pace is that of the latest count.
+    if (total != total_ || done <= done_) {
+      counted_from_ = now;
+      first_done_ = done;
+    }
+    done_ = done;
+    total_ = total;
     v1::Progress progress;
+    progress.set_step(step_);
+    if (done > first_done_ + 1) {
+      progress.set_seconds_left(std::chrono::duration<double>(now - counted_from_).count() *
+                                (total - done) / (done - first_done_));
+    }
     progress.set_stage(stage_);
     progress.set_done(done);
     progress.set_total(total);
@@ -46,6 +67,11 @@ class StageClock {
   v1::Report& report_;
   v1::Stage stage_ = v1::STAGE_UNSPECIFIED;
   std::chrono::steady_clock::time_point started_;
+  std::string step_;
+  size_t done_ = 0;
+  size_t total_ = 0;
+  size_t first_done_ = 0;
+  std::chrono::steady_clock::time_point counted_from_;
 };
 
 }  // namespace quantd

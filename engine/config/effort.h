@@ -23,10 +23,11 @@ struct Effort {
   int64_t block = 256;
   // For trying whole plans.
   size_t probe_samples = 64;
-  // For measuring the noise of each grid: samples, and multiplications in all.
-  size_t noise_samples = 16;
-  double noise_multiplications = 2e11;
-  // Refinement copies the weights, which is not worth it past this size.
+  // For measuring what each rounding does to the outputs, and for trying a method:
+  // samples, and the multiplications that they may take in the float model.
+  size_t noise_samples = 64;
+  double noise_multiplications = 1.3e11;
+// Refinement copies the weights, which is not worth it past this size.
   uint64_t max_model_bytes = uint64_t{1} << 30;
 };
 
@@ -40,8 +41,8 @@ inline Effort EffortFor(const v1::Options& options) {
           .patch_elements = 48 << 20,
           .block = 1024,
           .probe_samples = 256,
-          .noise_samples = 64,
-          .noise_multiplications = 4e12,
+          .noise_samples = 256,
+          .noise_multiplications = 2e12,
           .max_model_bytes = uint64_t{3} << 30};
 }
 

@@ -10,7 +10,7 @@
 #include "engine/base/invalid.h"
 #include "engine/config/option_fields.h"
 #include "engine/config/scheme.h"
-#include "engine/metrics/sqnr.h"
+#include "engine/metrics/criteria.h"
 #include "engine/targets/target.h"
 #include "google/protobuf/text_format.h"
 
@@ -25,16 +25,15 @@ constexpr std::string_view kDefaultPreset = R"pb(
   per_channel: true
   weight_scale: WEIGHT_SCALE_FIT
   calibrate_mode: CALIBRATE_MODE_MSE
-  min_sqnr: 10
   equalize: true
   smooth: true
   adaptive_rounding: true
   bias_correction: true
-  range_search: false
+  range_search: true
   goal_sqnr: 20
 )pb";
 
-constexpr std::string_view kBestPreset = "range_search: true";
+
 
 constexpr std::string_view kNoRefinement = R"pb(
   equalize: false
@@ -92,6 +91,12 @@ absl::Status ResolveChecks(v1::Options& options) {
       return Invalid("option ", name, " is ", value, "; expected 0 or more");
     }
   }
+  for (const std::string& text : options.require().values()) {
+    ASSIGN_OR_RETURN(const Requirement requirement, Requirement::Parse(text));
+    if (requirement.metric == "latency_ratio" && options.has_repeat() && options.repeat() == 0) {
+      return Invalid("a bound on latency_ratio needs a repeat above 0");
+    }
+  }
   if (!(options.err_rate() <= 1)) {
     return Invalid("option err_rate is ", options.err_rate(),
                    "; expected a share up to 1, or a negative number");
@@ -120,8 +125,10 @@ absl::Status ResolveRefinement(v1::Options& options) {
       options.preset() == v1::PRESET_TVM ||
       options.calibrate_mode() == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
     FillIn(FromText(kNoRefinement), options);
-  } else if (options.preset() == v1::PRESET_BEST) {
-    FillIn(FromText(kBestPreset), options);
+  } else if (options.has_calibrate_mode() && !options.has_range_search() &&
+             options.calibrate_mode() != v1::CALIBRATE_MODE_MSE &&
+             options.preset() != v1::PRESET_BEST) {
+    options.set_range_search(false);  // Who names a way to choose ranges gets it.
   }
   return absl::OkStatus();
 }
@@ -271,6 +278,9 @@ absl::StatusOr<v1::Options> ResolveOptions(v1::Options options) {
         "option tune_latency measures ONNX Runtime on the server's CPU, so it "
         "needs format qdq and target x86 or x86-vnni");
   }
+  if (options.has_max_size()) {
+    RETURN_IF_ERROR(ParseMaxSize(options.max_size(), 1).status());
+  }
   if (!options.has_symmetric()) {
     options.set_symmetric(TargetFor(options).symmetric_only);
   }
@@ -328,10 +338,6 @@ absl::StatusOr<v1::Options> ResolveComparisonOptions(v1::Options options) {
     return Invalid("option ", field->name(), " does not apply to a comparison");
   }
   RETURN_IF_ERROR(ResolveChecks(options));
-  if (options.sqnr_requirement_case() ==
-      v1::Options::SQNR_REQUIREMENT_NOT_SET) {
-    options.set_min_sqnr(FromText(kDefaultPreset).min_sqnr());
-  }
   return options;
 }
 
@@ -354,11 +360,11 @@ bool NeedsCalibration(const v1::Options& options) {
 bool PacksFourBits(const v1::Options& options) {
   return options.format() == v1::FORMAT_QDQ &&
          TargetFor(options).in_onnx_runtime &&
-         std::ranges::any_of(*SchemesOf(options), &Scheme::HasFourBitWeights);
+         (options.has_max_size() || std::ranges::any_of(*SchemesOf(options), &Scheme::HasFourBitWeights));
 }
 
 int64_t OpsetFor(const v1::Options& options) {
-  return std::ranges::any_of(*SchemesOf(options),
+  return PacksFourBits(options) || std::ranges::any_of(*SchemesOf(options),
                              [](const Scheme& scheme) {
                                return scheme.IsWide() ||
                                       scheme.block_size > 0 ||
@@ -371,8 +377,7 @@ int64_t OpsetFor(const v1::Options& options) {
 bool AsksForRefinement(const v1::Options& options) {
   return options.equalize() || options.smooth() || options.range_search() ||
          options.adaptive_rounding() || options.bias_correction() ||
-         options.goal_sqnr() > 0 || options.has_max_drop() ||
-         options.min_sqnr() > kRuinedSqnrDb;
+         options.goal_sqnr() > 0 || HasBudget(options);
 }
 
 }  // namespace quantd

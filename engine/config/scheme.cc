@@ -171,7 +171,7 @@ absl::StatusOr<Scheme> MakeScheme(const v1::Options& options) {
     return Invalid("precision should be float, weights_only or integer");
   }
   if (scheme.precision == v1::PRECISION_WEIGHTS_ONLY &&
-      !target.stores_weights) {
+      !target.Has(Rung::kWeightsOnly)) {
     return Invalid("precision is weights_only, which ", target.name,
                    " does not have");
   }

@@ -62,7 +62,7 @@ absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) { return hashes[i]; });
   std::ranges::sort(hashes);
-  return Sorted{samples.Subset(order), std::move(hashes)};
+  return Sorted{samples.Subset(order).Seeded(hashes), hashes};
 }
 
 // Copies of one sample never end up on both sides.
@@ -220,6 +220,33 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
   WarnOfRandomData(sources, datasets);
   WarnOfExtraTensors(sources, inputs, datasets.warnings);
   return datasets;
+}
+
+absl::StatusOr<Criteria> FindCriteria(const Model& model, const StockModel& original,
+                                      const Datasets& data, const v1::Options& options,
+                                      const SampleRunner& runner) {
+  constexpr size_t kExamples = 8;
+  constexpr size_t kMostBytes = 32 << 20;
+  std::vector<Example> examples;
+  size_t bytes = 1;
+  const auto run = [&](const SampleSet& samples) {
+    return runner.MapReduce(
+        samples,
+        [&](const Sample& sample) -> absl::StatusOr<Example> {
+          ASSIGN_OR_RETURN(Outputs outputs, original.Run(sample.inputs));
+          return Example{sample.inputs, std::move(outputs), sample.labels};
+        },
+        [&](const Example& example) {
+          bytes += BytesIn(examples.emplace_back(example).outputs);
+        });
+  };
+  RETURN_IF_ERROR(run(data.evaluation.First(2)));
+  RETURN_IF_ERROR(run(data.evaluation.First(std::min(kExamples, 2 * kMostBytes / bytes)).After(2)));
+  if (data.has_real_calibration && examples.size() < kExamples && bytes < kMostBytes / 2) {
+    RETURN_IF_ERROR(run(data.calibration.First(kExamples - examples.size())));
+  }
+  return Criteria::Of(model, examples,
+                      data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM, options);
 }
 
 }  // namespace quantd

@@ -49,6 +49,11 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                       const StockModel& original,
                                       const SampleRunner& runner);
 
+// Finds the task from a few samples in the original model.
+absl::StatusOr<Criteria> FindCriteria(const Model& model, const StockModel& original,
+                                      const Datasets& data, const v1::Options& options,
+                                      const SampleRunner& runner);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_DATA_DATASETS_H_

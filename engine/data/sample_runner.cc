@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "engine/runtime/draws.h"
 
 namespace quantd {
 
@@ -25,6 +26,7 @@ absl::Status SampleRunner::Run(
   return RunInOrder(
       samples.size(), [&](size_t index) -> absl::StatusOr<Commit> {
         const absl::StatusOr<Sample> sample = samples.Load(index);
+        if (sample.ok()) DrawFor(sample->seed);
         ASSIGN_OR_RETURN(Commit commit,
                          sample.ok() ? work(*sample) : sample.status(),
                          _.SetPrepend() << samples.NameOf(index) << ": ");
@@ -94,10 +96,10 @@ absl::StatusOr<Scores> ScoreSamples(const Criteria& criteria,
   RETURN_IF_ERROR(runner.MapReduce(
       samples,
       [&](const Sample& sample) -> absl::StatusOr<Scores> {
-        ASSIGN_OR_RETURN(const Outputs expected, reference(sample));
-        ASSIGN_OR_RETURN(const Outputs actual, candidate(sample));
+        ASSIGN_OR_RETURN(Outputs expected, reference(sample));
+        ASSIGN_OR_RETURN(Outputs actual, candidate(sample));
         Scores scores(criteria);
-        scores.Add({expected, actual, sample.labels});
+        scores.Add({std::move(expected), std::move(actual), sample.inputs, sample.labels, sample.index, samples.NameOf(sample.index)});
         return scores;
       },
       [&](const Scores& scores) { total.Merge(scores); }));

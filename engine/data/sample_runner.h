@@ -9,7 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "engine/data/sample_set.h"
-#include "engine/metrics/metric.h"
+#include "engine/metrics/scores.h"
 
 namespace quantd {
 
@@ -30,6 +30,11 @@ class SampleRunner {
   // The same for work that is not on samples. It reports no progress.
   absl::Status ForEachIndex(
       size_t count, const std::function<absl::Status(size_t)>& work) const;
+
+  // Reports the progress of such work.
+  void Report(size_t done, size_t total) const {
+    if (on_progress_) on_progress_(done, total);
+  }
 
   // Calls `map` side by side, and `reduce` on its results one at a time in the
   // samples' order, so that sums of floats do not depend on the threads.

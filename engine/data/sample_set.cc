@@ -166,6 +166,7 @@ absl::StatusOr<Sample> SampleSet::Load(size_t index) const {
   const SampleLocation& location = locations_[index];
   ASSIGN_OR_RETURN(Sample sample, LoadAlone(location));
   sample.index = index;
+  sample.seed = location.draw ? location.index : location.seed;
   if (location.more_rows.empty()) return sample;
   std::vector<std::string> joined;
   joined.reserve(sample.inputs.size());
@@ -212,6 +213,12 @@ SampleSet SampleSet::Subset(std::span<const size_t> indices) const {
   return {inputs_, *open_blob_, std::move(chosen)};
 }
 
+SampleSet SampleSet::Seeded(std::span<const uint64_t> seeds) const {
+  SampleSet seeded = *this;
+  for (size_t i = 0; i < size(); ++i) seeded.locations_[i].seed = seeds[i];
+  return seeded;
+}
+
 std::string SampleSet::KindOf(const SampleLocation& location) const {
   if (!location.first_row || location.runs_alone_only) return "";
   std::string kind = location.batch->has_labels() ? "labelled" : "unlabelled";
@@ -245,6 +252,12 @@ SampleSet SampleSet::Rebatched() const {
     batches.push_back(location);
   }
   return {inputs_, *open_blob_, std::move(batches)};
+}
+
+SampleSet SampleSet::Unbatched() const {
+  SampleSet rows = *this;
+  for (SampleLocation& location : rows.locations_) location.more_rows.clear();
+  return rows;
 }
 
 size_t SampleSet::CountRows() const {

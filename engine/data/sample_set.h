@@ -24,6 +24,7 @@ struct Sample {
   std::vector<Value> inputs;  // In the model's order and types.
   std::vector<int64_t> labels;
   size_t index = 0;  // In its set.
+  uint64_t seed = 0;  // For DrawFor. It is the same in every set.
 };
 
 // How inputs are drawn at random.
@@ -45,6 +46,7 @@ struct SampleLocation {
   bool runs_alone_only = false;  // Whether the model fails on several rows.
   std::vector<SampleLocation>
       more_rows;  // Other samples, joined to this one along the first axis.
+  uint64_t seed = 0;
 };
 
 // The batch's tensor for one of the model's inputs, or null.
@@ -72,12 +74,16 @@ class SampleSet {
   absl::StatusOr<Sample> Load(size_t index) const;
 
   SampleSet Subset(std::span<const size_t> indices) const;
+  // The same samples, with these seeds.
+  SampleSet Seeded(std::span<const uint64_t> seeds) const;
   SampleSet First(size_t count) const;
   SampleSet After(size_t count) const;
 
   // Joins rows that were cut from batches into batches again, as large as those
   // were, up to a limit.
   SampleSet Rebatched() const;
+  // The first row of each such batch.
+  SampleSet Unbatched() const;
   // The samples that there were before that.
   size_t CountRows() const;
 

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "engine/graph/tensor_cast.h"
+#include <array>
 
 namespace quantd {
 namespace {
@@ -73,6 +74,29 @@ Tensor RoundWeights(const Tensor& weights, const Encoding& grid,
         zero_point);
   });
   return quantized;
+}
+
+// The weights over their scales.
+std::vector<float> StepsOf(const Tensor& weights, const Encoding& grid) {
+  std::vector<float> steps = weights.ToVector<float>();
+  ForEachWeight(weights, grid, [to = steps.data(), scales = grid.scales.data()](int64_t i, int64_t scale) {
+    to[i] /= scales[scale];
+  });
+  return steps;
+}
+
+float NearestMultiple(float steps, float multiplier) {
+  return multiplier * RoundWithin(steps / multiplier, -kCodeLimit, kCodeLimit);
+}
+
+Tensor RoundToMultiples(const Tensor& weights, const Encoding& grid) {
+  const std::vector<float> steps = StepsOf(weights, grid);
+  const std::vector<float> multipliers = grid.Multipliers(weights);
+  std::vector<int8_t> integers(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    integers[i] = static_cast<int8_t>(NearestMultiple(steps[i], multipliers[i / kMultipliedBlock]));
+  }
+  return Tensor::Of(weights.shape(), integers);
 }
 
 // The least scale for each channel at which no sum overflows. Half the range is
@@ -149,6 +173,7 @@ IntegerRange RangeOf(DType type) {
 }
 
 int Encoding::Bits() const {
+  if (has_multipliers) return 4;
   return std::max<int>(2, std::bit_width(static_cast<uint32_t>(max - min - 1)));
 }
 
@@ -191,6 +216,7 @@ Encoding Encoding::Unlevelled(std::span<const float> factors) const {
 
 Tensor Encoding::Quantize(const Tensor& weights,
                           std::span<const float> factors) const {
+  if (has_multipliers) return RoundToMultiples(weights, Unlevelled(factors));
   if (type == DType::kInt8) {
     return RoundWeights<int8_t>(weights, *this, factors);
   }
@@ -198,6 +224,23 @@ Tensor Encoding::Quantize(const Tensor& weights,
     return RoundWeights<uint8_t>(weights, *this, factors);
   }
   return *Cast(RoundWeights<int32_t>(weights, *this, factors), type);
+}
+
+std::vector<float> Encoding::Multipliers(const Tensor& weights) const {
+  if (!has_multipliers) return {};
+  const std::vector<float> steps = StepsOf(weights, *this);
+  std::vector<float> multipliers;
+  for (size_t first = 0; first < steps.size(); first += kMultipliedBlock) {
+    std::array<float, kMultipliedLimit / kCodeLimit> errors = {};
+    for (size_t i = first; i < std::min(steps.size(), first + kMultipliedBlock); ++i) {
+      for (int m = 0; m < std::ssize(errors); ++m) {
+        const float error = steps[i] - NearestMultiple(steps[i], m + 1);
+        errors[m] += error * error;
+      }
+    }
+    multipliers.push_back(1 + (std::ranges::min_element(errors) - errors.begin()));
+  }
+  return multipliers;
 }
 
 Tensor Encoding::Dequantize(const Tensor& integers) const {

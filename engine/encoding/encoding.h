@@ -20,6 +20,13 @@ inline float RoundSmallToEven(float value) {
   return (value + kShift) - kShift;
 }
 
+// Weights with multipliers: in each block of so many elements, the integers are
+// codes from -7 to 7 times one whole number from 1 to 8. They take little over 4
+// bits to store, and are ordinary int8 weights that cannot saturate.
+inline constexpr int64_t kMultipliedBlock = 32;
+inline constexpr int kCodeLimit = 7;
+inline constexpr int kMultipliedLimit = 8 * kCodeLimit;
+
 // The types that grids are stored in: 8 or 16 bits, or int32.
 bool IsGridType(DType type);
 bool IsSigned(DType type);
@@ -57,6 +64,9 @@ struct Encoding {
   // `factors`, if any, divide the channels first.
   Tensor Quantize(const Tensor& weights,
                   std::span<const float> factors = {}) const;
+  // For each block, the one that rounds it with the least error. Empty if the
+  // weights have none.
+  std::vector<float> Multipliers(const Tensor& weights) const;
   Tensor Dequantize(const Tensor& integers) const;
   // To the nearest reals that it holds. It must have one scale.
   void Round(std::span<float> values) const;
@@ -82,6 +92,7 @@ struct Encoding {
   std::optional<int> axis;
   int64_t block_size = 0;
   std::vector<float> scales;
+  bool has_multipliers = false;
 };
 
 // The sums that an integer kernel makes of a layer's weights.

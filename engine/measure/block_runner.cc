@@ -8,6 +8,7 @@
 #include "engine/config/effort.h"
 #include "engine/lower/realize.h"
 #include "engine/passes/passes.h"
+#include "engine/runtime/draws.h"
 
 namespace quantd {
 namespace {
@@ -37,6 +38,7 @@ class BlockRunner {
     }
     for (size_t i = 0; i < steps_.size(); ++i) {
       const Layer* layer = steps_[i].layer;
+      runner_.Report(i, steps_.size());
       if (layer && fitter.wants(*layer)) {
         RETURN_IF_ERROR(
             BringIn(std::max(kMinSamples, budget / ((2 * peak_ahead[i]) + 1))));
@@ -54,10 +56,12 @@ class BlockRunner {
   struct TwinRun {
     Frontier floats;
     Frontier quantized;
+    uint64_t seed = 0;
   };
 
   absl::Status Advance(size_t index, TwinRun& run) const {
     const Step& step = steps_[index];
+    DrawFor(run.seed);
     RETURN_IF_ERROR(step.floats.Run(run.floats));
     RETURN_IF_ERROR(
         (pieces_[index] ? *pieces_[index] : step.floats).Run(run.quantized));
@@ -76,6 +80,7 @@ class BlockRunner {
                            samples_.Load(before + newcomer));
           TwinRun& run = runs_[before + newcomer];
           run.floats = run.quantized = steps_.Start(sample);
+ run.seed = sample.seed;
           for (size_t i = 0; i < pieces_.size(); ++i) {
             RETURN_IF_ERROR(Advance(i, run));
           }

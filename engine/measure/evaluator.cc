@@ -4,7 +4,6 @@
 #include "engine/graph/extract.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_trials.h"
-#include "engine/metrics/sqnr.h"
 
 namespace quantd {
 namespace {
@@ -14,7 +13,7 @@ constexpr size_t kMaxKeptBytes = 16 << 20;
 constexpr size_t kFirstSamples = 4;
 // Each step has its own executor, which a huge graph cannot afford.
 constexpr size_t kMaxSteps = 5000;
-constexpr size_t kMinNoiseSamples = 2;
+constexpr size_t kMinAffordableSamples = 12;
 // What a step costs besides its products, in multiplications.
 constexpr double kStepOverhead = 1e6;
 
@@ -46,11 +45,11 @@ absl::StatusOr<Outputs> OutputsOf(const Executor& executor,
 }  // namespace
 
 Evaluator::Evaluator(Network network, const Plan& widest,
-                     const v1::Options& options, const Datasets& data,
+                     const Criteria& criteria, const Datasets& data,
                      const SampleRunner& runner)
     : network_(std::move(network)),
       executor_(network_.model(), WatchedValues(network_, widest)),
-      criteria_(Criteria::Of(network_.model(), options)),
+      criteria_(criteria),
       data_(data),
       runner_(runner) {}
 
@@ -58,6 +57,11 @@ SampleSet Evaluator::FittingSamples() const {
   const size_t count = data_.calibration.size();
   return data_.calibration.First(
       std::min(EffortFor(network_.options).walk_samples, count - (count / 4)));
+}
+
+SampleSet Evaluator::UnusedSamples() const {
+  const SampleSet unused = data_.calibration.After(FittingSamples().size());
+  return unused.size() < kFirstSamples ? data_.calibration : unused;
 }
 
 absl::StatusOr<Evaluator::Reference> Evaluator::Record(const SampleSet& samples,
@@ -70,9 +74,7 @@ absl::StatusOr<Evaluator::Reference> Evaluator::Record(const SampleSet& samples,
         [&](const Sample& sample) { return OutputsOf(executor_, sample); },
         [&](const Outputs& outputs) {
           recorded.push_back(outputs);
-          for (const std::vector<Tensor>& output : outputs) {
-            for (const Tensor& tensor : output) bytes += tensor.bytes().size();
-          }
+bytes += BytesIn(outputs);
         });
   };
   RETURN_IF_ERROR(record(samples.First(kFirstSamples)));
@@ -141,46 +143,43 @@ std::optional<double> Evaluator::OwnSqnrDb(const Plan& plan,
   return found->second;
 }
 
-absl::StatusOr<std::vector<double>> Evaluator::MeasureNoise(
-    std::span<const Disturbance> disturbances, const SampleSet& samples) {
-  ASSIGN_OR_RETURN(const Steps* const steps, InSteps());
-  const auto measure =
-      [&](const Sample& sample) -> absl::StatusOr<std::vector<Sqnr>> {
-    ASSIGN_OR_RETURN(const Outputs expected,
-                     steps->OutputsFrom(0, steps->Start(sample)));
-    std::vector<Sqnr> errors(disturbances.size(), Sqnr(criteria_));
-    Frontier frontier = steps->Start(sample);
-    RETURN_IF_ERROR(steps->Finish(
-        0, frontier, [&](size_t step, const Frontier& values) -> absl::Status {
-          for (size_t i = 0; i < disturbances.size(); ++i) {
-            if (disturbances[i].step != step) continue;
-            Frontier disturbed = values;
-            RETURN_IF_ERROR(disturbances[i].apply(disturbed));
-            (*steps)[step].Expire(disturbed);
-            ASSIGN_OR_RETURN(
-                const Outputs actual,
-                steps->OutputsFrom(step + 1, std::move(disturbed)));
-            errors[i].Add({expected, actual});
-          }
-          return absl::OkStatus();
-        }));
-    return errors;
-  };
+absl::StatusOr<const Evaluator::Reference*> Evaluator::Unused() {
+  if (!unused_) {
+    ASSIGN_OR_RETURN(const SampleSet samples, Affordable(UnusedSamples()));
+    ASSIGN_OR_RETURN(unused_, Record(samples, kFirstSamples));
+  }
+  return &*unused_;
+}
+
+absl::StatusOr<double> Evaluator::Try(const Plan& plan) {
+  ASSIGN_OR_RETURN(const Reference* unused, Unused());
+  ASSIGN_OR_RETURN(const Scores scores, Score(plan, *unused));
+  return scores.RelativeNoise();
+}
+
+absl::StatusOr<const Sensitivity*> Evaluator::SensitivityOf(
+    const Plan& plan, const StatisticsByTensor& statistics) {
+  if (!sensitivity_) {
+    ASSIGN_OR_RETURN(const BackwardPass pass, Backward());
+    ASSIGN_OR_RETURN(const SampleSet samples, Affordable(FittingSamples()));
+    ASSIGN_OR_RETURN(sensitivity_,
+                     Sensitivity::Measure(*steps_, pass, plan, statistics, samples, runner_));
+  }
+  return &*sensitivity_;
+}
+
+absl::StatusOr<BackwardPass> Evaluator::Backward() {
+  ASSIGN_OR_RETURN(const Reference* unused, Unused());
+  ASSIGN_OR_RETURN(const Steps* steps, InSteps());
+  return BackwardPass(*steps, criteria_, unused->outputs);
+}
+
+absl::StatusOr<SampleSet> Evaluator::Affordable(const SampleSet& samples) {
+  ASSIGN_OR_RETURN(const Steps* steps, InSteps());
   const Effort effort = EffortFor(network_.options);
-  const double run =
-      steps->work().AllMultiplications() + (kStepOverhead * steps->size());
-  const double affordable =
-      effort.noise_multiplications / (run * (1 + (disturbances.size() / 2.0)));
-  std::vector<Sqnr> total(disturbances.size(), Sqnr(criteria_));
-  RETURN_IF_ERROR(runner_.MapReduce(
-      samples.First(static_cast<size_t>(std::clamp<double>(
-          affordable, kMinNoiseSamples, effort.noise_samples))),
-      measure, [&](const std::vector<Sqnr>& errors) {
-        for (size_t i = 0; i < total.size(); ++i) total[i].Merge(errors[i]);
-      }));
-  std::vector<double> noise(total.size());
-  std::ranges::transform(total, noise.begin(), &Sqnr::RelativeNoise);
-  return noise;
+  const double run = steps->work().AllMultiplications() + (kStepOverhead * steps->size());
+  return samples.First(static_cast<size_t>(std::clamp<double>(
+      effort.noise_multiplications / run, kMinAffordableSamples, effort.noise_samples)));
 }
 
 bool Evaluator::HasSteps() const {

@@ -11,6 +11,8 @@
 #include "engine/data/datasets.h"
 #include "engine/measure/steps.h"
 #include "engine/plan/plan.h"
+#include "engine/measure/sensitivity.h"
+#include "engine/metrics/scores.h"
 
 namespace quantd {
 
@@ -19,8 +21,8 @@ namespace quantd {
 class Evaluator {
  public:
   // It can try `widest`, and any plan whose integer layers are among those. The
-  // data and the runner must outlive it.
-  Evaluator(Network network, const Plan& widest, const v1::Options& options,
+  // other arguments must outlive it.
+  Evaluator(Network network, const Plan& widest, const Criteria& criteria,
             const Datasets& data, const SampleRunner& runner);
 
   const Network& network() const { return network_; }
@@ -37,6 +39,8 @@ class Evaluator {
   }
   // The first calibration samples. The rest are left to try plans on.
   SampleSet FittingSamples() const;
+  // Those others, unless there are too few.
+  SampleSet UnusedSamples() const;
 
   // Samples, with the float model's outputs for the first of them.
   struct Reference {
@@ -57,13 +61,19 @@ class Evaluator {
   // Nothing unless the layer has been tried just as the plan has it.
   std::optional<double> OwnSqnrDb(const Plan& plan, const Layer& layer) const;
 
-  // For each disturbance, the sum over the outputs of noise over signal. What
-  // runs before a disturbance is reused. It takes as many of the samples as the
-  // preset's effort allows.
-  absl::StatusOr<std::vector<double>> MeasureNoise(
-      std::span<const Disturbance> disturbances, const SampleSet& samples);
+  // The noise over the signal of a plan, on unused samples.
+  absl::StatusOr<double> Try(const Plan& plan);
 
-  // Whether the model is small enough to run in steps.
+  // What each rounding does to the outputs. It is measured on the first call, so
+  // later plans may round less than the first, but not more.
+  absl::StatusOr<const Sensitivity*> SensitivityOf(const Plan& plan,
+                                                   const StatisticsByTensor& statistics);
+  bool HasSensitivity() const { return sensitivity_.has_value(); }
+  absl::StatusOr<BackwardPass> Backward();
+  // As many of the samples as the preset's effort allows for either.
+  absl::StatusOr<SampleSet> Affordable(const SampleSet& samples);
+
+// Whether the model is small enough to run in steps.
   bool HasSteps() const;
   // They are made, and their work measured, on the first call.
   absl::StatusOr<const Steps*> InSteps();
@@ -74,13 +84,17 @@ class Evaluator {
   using TrialKey = std::tuple<std::string, LayerChoice, std::vector<Grid>>;
   static TrialKey KeyOf(const Plan& plan, const Layer& layer);
 
+  absl::StatusOr<const Reference*> Unused();
+
   const Network network_;
   const Executor executor_;
-  const Criteria criteria_;
+  const Criteria& criteria_;
   const Datasets& data_;
   const SampleRunner& runner_;
   std::map<TrialKey, double> own_sqnr_db_;
   std::optional<Steps> steps_;
+  std::optional<Reference> unused_;
+  std::optional<Sensitivity> sensitivity_;
 };
 
 // Whether the layer's output is compared with the float model's.

@@ -19,6 +19,7 @@ namespace {
 constexpr uint32_t kDefaultRuns = 10;
 constexpr double kDefaultBudgetMs = 100;
 constexpr uint32_t kDefaultWarmUp = 10;
+constexpr double kMostRatio = 1000;
 // A race has at least so many turns, and more while it has time left.
 constexpr size_t kMinTurns = 7;
 constexpr double kRaceMs = 100;
@@ -52,18 +53,18 @@ std::string Summarize(const v1::LatencyReport& latency, const Target& target) {
 
 }  // namespace
 
-absl::Status MeasureLatency(const StockModel& reference,
+absl::StatusOr<std::optional<Figure>> MeasureLatency(const StockModel& reference,
                             const StockModel& candidate,
                             const SampleSet& samples, v1::Report& report) {
   const v1::Options& options = report.options();
   const bool asked = options.has_repeat();
-  if (asked && options.repeat() == 0) return absl::OkStatus();
+  if (asked && options.repeat() == 0) return std::nullopt;
   const uint64_t reloaded = reference.BytesToTime() + candidate.BytesToTime();
   if (!asked && reloaded > kMaxBytesToTime) {
     report.add_warnings(
         "The models were not timed, since that takes another copy of their "
         "weights. Set repeat to time them.");
-    return absl::OkStatus();
+    return std::nullopt;
   }
   const absl::StatusOr<StockModel> first = reference.ForTiming();
   const absl::StatusOr<StockModel> second = candidate.ForTiming();
@@ -72,7 +73,7 @@ absl::Status MeasureLatency(const StockModel& reference,
         absl::StrCat("The models were not timed, since one does not load with "
                      "ONNX Runtime's default settings: ",
                      (first.ok() ? second : first).status().message()));
-    return absl::OkStatus();
+    return std::nullopt;
   }
   const StockModel& original = *first;
   const StockModel& quantized = *second;
@@ -85,6 +86,7 @@ absl::Status MeasureLatency(const StockModel& reference,
     RETURN_IF_ERROR(original.Run(sample.inputs).status());
     RETURN_IF_ERROR(quantized.Run(sample.inputs).status());
   }
+  Tally times;
   double before = 0;
   double after = 0;
   uint32_t runs = 0;
@@ -94,6 +96,7 @@ absl::Status MeasureLatency(const StockModel& reference,
     ASSIGN_OR_RETURN(const double float_ms, Milliseconds(original, sample));
     ASSIGN_OR_RETURN(const double quantized_ms,
                      Milliseconds(quantized, sample));
+    times.Add(runs, {float_ms, quantized_ms});
     before += float_ms;
     after += quantized_ms;
   }
@@ -102,7 +105,7 @@ absl::Status MeasureLatency(const StockModel& reference,
   latency.set_quantized_ms(after / runs);
   latency.set_runs(runs);
   latency.set_summary(Summarize(latency, NamedTarget(options)));
-  return absl::OkStatus();
+  return Figure{"latency_ratio", {}, times.Ratio(1, 0, {0, kMostRatio})};
 }
 
 absl::StatusOr<double> Speedup(const StockModel& first,

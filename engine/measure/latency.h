@@ -5,6 +5,8 @@
 #include "engine/data/sample_set.h"
 #include "engine/runtime/stock_model.h"
 #include "quantd/v1/report.pb.h"
+#include "engine/metrics/metric.h"
+#include <optional>
 
 namespace quantd {
 
@@ -13,7 +15,8 @@ namespace quantd {
 inline constexpr uint64_t kMaxBytesToTime = uint64_t{1} << 30;
 
 // Times both models in turns on the first sample, as the report's options say.
-absl::Status MeasureLatency(const StockModel& reference,
+// Gives the figure latency_ratio, if it has timed them.
+absl::StatusOr<std::optional<Figure>> MeasureLatency(const StockModel& reference,
                             const StockModel& candidate,
                             const SampleSet& samples, v1::Report& report);
 

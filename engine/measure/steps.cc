@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "engine/graph/extract.h"
+#include "engine/runtime/draws.h"
 
 namespace quantd {
 namespace {
@@ -22,21 +23,35 @@ double Depth(const GraphIndex& index, const Layer& layer,
              : left->second.shape().back();
 }
 
+// A gradient needs the input of any activation but a clamp.
+absl::flat_hash_set<std::string> InnerValues(const Layer* layer) {
+  const Node* activation = layer ? layer->activation : nullptr;
+  if (!activation || activation->Is("Relu") || activation->Is("Clip")) return {};
+  return {activation->inputs[0]};
+}
+
 }  // namespace
 
-absl::Status Piece::Run(Frontier& frontier) const {
+absl::Status Piece::Run(Frontier& frontier, bool shows_inner) const {
   std::vector<Value> inputs;
   inputs.reserve(model_.graph.inputs.size());
   for (const Port& input : model_.graph.inputs) {
     inputs.push_back(frontier.at(input.name));
   }
+  const Observer show = [&](const std::string& name, const Value& value) {
+    frontier[name] = value;
+    return absl::OkStatus();
+  };
   ASSIGN_OR_RETURN(std::vector<Value> outputs,
-                   executor_.Run(std::move(inputs)));
+                   executor_.Run(std::move(inputs), shows_inner ? show : nullptr));
   for (size_t i = 0; i < outputs.size(); ++i) {
     frontier[model_.graph.outputs[i].name] = std::move(outputs[i]);
   }
   return absl::OkStatus();
 }
+
+Step::Step(const Node& node, const Layer* layer, Model model)
+    : node(node), layer(layer), floats(std::move(model), InnerValues(layer)) {}
 
 void Step::Expire(Frontier& frontier) const {
   for (const std::string& value : expiring) frontier.erase(value);
@@ -72,6 +87,7 @@ Steps::Steps(const Network& network) : network_(network) {
 }
 
 Frontier Steps::Start(const Sample& sample) const {
+  DrawFor(sample.seed);
   Frontier frontier;
   for (size_t i = 0; i < sample.inputs.size(); ++i) {
     frontier[network_.model().graph.inputs[i].name] = sample.inputs[i];

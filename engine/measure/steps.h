@@ -17,6 +17,7 @@
 #include "engine/network/network.h"
 #include "engine/runtime/executor.h"
 #include "engine/runtime/stock_model.h"
+#include "absl/container/flat_hash_set.h"
 
 namespace quantd {
 
@@ -26,11 +27,13 @@ using Frontier = absl::flat_hash_map<std::string, Value>;
 // A part of a model, float or quantized.
 class Piece {
  public:
-  explicit Piece(Model model) : model_(std::move(model)), executor_(model_) {}
+  // `inner` are values inside it that a run can show.
+  explicit Piece(Model model, const absl::flat_hash_set<std::string>& inner = {})
+      : model_(std::move(model)), executor_(model_, inner) {}
 
   const Model& model() const { return model_; }
   // Reads its inputs from the frontier, and adds its outputs.
-  absl::Status Run(Frontier& frontier) const;
+  absl::Status Run(Frontier& frontier, bool shows_inner = false) const;
 
  private:
   Model model_;
@@ -39,8 +42,7 @@ class Piece {
 
 // A layer of the main graph, or a node that is in no layer.
 struct Step {
-  Step(const Node& node, const Layer* layer, Model model)
-      : node(node), layer(layer), floats(std::move(model)) {}
+  Step(const Node& node, const Layer* layer, Model model);
 
   void Expire(Frontier& frontier) const;
 
@@ -50,16 +52,16 @@ struct Step {
   std::vector<std::string> expiring;  // What no later step reads.
 };
 
-// A change to the float model's values after one step has run.
-struct Disturbance {
-  size_t step;
-  std::function<absl::Status(Frontier&)> apply;
-};
-
 // What the steps take for one sample.
 struct Workload {
   double AllMultiplications() const {
     return std::reduce(multiplications.begin(), multiplications.end());
+  }
+
+  // 0 for a value inside a subgraph.
+  double ElementsOf(const std::string& value) const {
+    const auto found = elements.find(value);
+    return found == elements.end() ? 0 : found->second;
   }
 
   std::vector<size_t> frontier_bytes;  // By step, with its outputs.

@@ -85,10 +85,11 @@ void SubtractScaled(float factor, const float* from, float* to, int64_t count) {
 // Some outputs of one group.
 class Rounder {
  public:
-  Rounder(const Linear& linear, const Encoding& grid, int64_t first_output,
+  Rounder(const Linear& linear, const Encoding& grid, std::span<const float> multipliers, int64_t first_output,
           int64_t outputs, float* result)
       : linear_(linear),
         grid_(grid),
+        multipliers_(multipliers),
         first_output_(first_output),
         outputs_(outputs),
         result_(result),
@@ -131,7 +132,9 @@ class Rounder {
       index = grid_.axis == 0 ? (index * scales_[1]) + block
                               : (block * scales_[1]) + index;
     }
-    return grid_.scales[index];
+    if (multipliers_.empty()) return grid_.scales[index];
+    return grid_.scales[index] *
+           multipliers_[(Offset(k) + (o * linear_.output_stride)) / kMultipliedBlock];
   }
 
   // `changes` comes as Z'E and leaves as d.
@@ -145,7 +148,7 @@ class Rounder {
       std::copy_n(changes.row(factor.order[k]), outputs_, y.row(k));
     }
     Mapped(lower).triangularView<Eigen::Lower>().solveInPlace(Mapped(y));
-    const auto limit = static_cast<float>(grid_.Limit());
+    const auto limit = static_cast<float>(multipliers_.empty() ? grid_.Limit() : kCodeLimit);
     for (int64_t end = size; end > 0; end -= kPanel) {
       const int64_t start = std::max<int64_t>(0, end - kPanel);
       AddTransposedProduct(
@@ -172,6 +175,7 @@ class Rounder {
 
   const Linear& linear_;
   const Encoding& grid_;
+  const std::span<const float> multipliers_;
   const int64_t first_output_;
   const int64_t outputs_;
   float* const result_;
@@ -201,12 +205,13 @@ absl::StatusOr<Tensor> RoundAdaptively(const Linear& linear,
   }));
 
   Tensor result = Tensor::Allocate(DType::kFloat32, linear.weights->shape());
+  const std::vector<float> multipliers = grid.Multipliers(*linear.weights);
   const int64_t outputs = linear.outputs / linear.groups;
   const int64_t pieces = PiecesIn(outputs, kOutputsAtOnce);
   RETURN_IF_ERROR(runner.ForEachIndex(linear.groups * pieces, [&](size_t task) {
     const int64_t group = static_cast<int64_t>(task) / pieces;
     const int64_t first = static_cast<int64_t>(task) % pieces * kOutputsAtOnce;
-    Rounder(linear, grid, (group * outputs) + first,
+    Rounder(linear, grid, multipliers, (group * outputs) + first,
             std::min(kOutputsAtOnce, outputs - first),
             result.mutable_values<float>().data())
         .Run(inputs.Columns(group * depth, depth),

@@ -83,7 +83,7 @@ class Tracer {
   bool IsLeftAlone(const Layer& layer) const {
     const auto veto = network_.requested.find(layer.id());
     return !layer.weights.empty() && veto != network_.requested.end() &&
-           veto->second.spares_weights;
+           veto->second.rung == Rung::kFloat;
   }
 
   const ChannelMap* MapOf(const std::string& value) const {

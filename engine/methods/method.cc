@@ -9,11 +9,13 @@ namespace quantd {
 std::span<const Method> Methods() {
   static constexpr auto kMethods = std::to_array<Method>({
       {"rescale channels", Phase::kRescale, RescaleChannels},
+      {"spare the front end", Phase::kChoose, SpareFrontEnd, false},
       {"screen integer layers", Phase::kChoose, ScreenIntegerLayers, false},
       {"screen stored weights", Phase::kChoose, ScreenStoredWeights, false},
       {"spare block inputs", Phase::kChoose, SpareBlockInputs, false},
-      {"search ranges", Phase::kChoose, SearchRanges},
-      {"fit weights", Phase::kFit, FitWeights},
+      {"widen ranges", Phase::kChoose, WidenRanges, true, true},
+      {"narrow ranges", Phase::kChoose, NarrowRanges, true, true},
+      {"fit weights", Phase::kFit, FitWeights, true, true},
   });
   return kMethods;
 }
@@ -22,7 +24,8 @@ void Candidate::Replan() {
   Rescalings rescalings = std::move(plan.rescalings);
   plan = Outline(*network, vetoes);
   plan.rescalings = std::move(rescalings);
-  ChooseScales(*network, *statistics, range_factors, plan);
+  ChooseScales(*network, *statistics, ranges, plan);
+  noise.reset();
 }
 
 }  // namespace quantd

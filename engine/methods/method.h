@@ -12,14 +12,15 @@ namespace quantd {
 
 // A plan for a float model, with what it was made from.
 struct Candidate {
-  // Makes the plan again from the vetoes and the factors. Fitted weights go.
+  // Makes the plan again from the vetoes and the ranges. Fitted weights go.
   void Replan();
 
   const Network* network;
   const StatisticsByTensor* statistics;  // Null before calibration.
   Vetoes vetoes;
-  RangeFactors range_factors;
+  Ranges ranges;
   Plan plan;
+  std::optional<double> noise;  // As Evaluator::Try gave it for this plan.
 };
 
 // Nothing if the method has no change to propose.
@@ -28,7 +29,7 @@ using Proposal = absl::StatusOr<std::optional<Candidate>>;
 // When a method runs, and what it may change.
 enum class Phase {
   kRescale,  // Before calibration: the plan's rescalings.
-  kChoose,   // Vetoes and range factors. The plan is then made again.
+  kChoose,   // Vetoes and ranges. The plan is then made again.
   kFit,      // After each new plan: its fitted weights.
 };
 
@@ -40,6 +41,8 @@ struct Method {
   Proposal (*propose)(Candidate candidate, Evaluator& evaluator);
   // Whether it needs real samples, and a model that can run in steps.
   bool refines = true;
+  // Whether its proposal is kept only if unused samples bear it out.
+  bool is_tried = false;
 };
 
 // In the order in which they run.
@@ -49,7 +52,9 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator);
 Proposal ScreenIntegerLayers(Candidate candidate, Evaluator& evaluator);
 Proposal ScreenStoredWeights(Candidate candidate, Evaluator& evaluator);
 Proposal SpareBlockInputs(Candidate candidate, Evaluator& evaluator);
-Proposal SearchRanges(Candidate candidate, Evaluator& evaluator);
+Proposal SpareFrontEnd(Candidate candidate, Evaluator& evaluator);
+Proposal WidenRanges(Candidate candidate, Evaluator& evaluator);
+Proposal NarrowRanges(Candidate candidate, Evaluator& evaluator);
 Proposal FitWeights(Candidate candidate, Evaluator& evaluator);
 
 }  // namespace quantd

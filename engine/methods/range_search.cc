@@ -1,56 +1,92 @@
-// Tries a narrower and a wider range for each activation alone, and keeps one
-// that is clearly better for the model's outputs. A tensor's own error cannot
-// tell whether its rare large values are noise or the whole signal.
-#include <array>
-#include <vector>
+// Moves the ends of each activation's range to where the model's outputs have the
+// least noise. A tensor's own error cannot tell whether its rare large values
+// are noise or the whole signal.
+#include <cmath>
+#include <optional>
+#include <utility>
 
 #include "absl/status/status_macros.h"
-#include "engine/measure/noise_probe.h"
 #include "engine/methods/method.h"
 #include "engine/plan/outline.h"
 
 namespace quantd {
 namespace {
 
-// The first is the calibrated range.
-constexpr auto kFactors = std::to_array<float>({1, 0.7, 1.5});
+// The ends that are tried, as powers of kRatio times the calibrated ones.
+constexpr double kRatio = 1.0905;  // 8 to an octave.
+constexpr int kMostSteps = 48;
+// Gradients tell only what small changes do.
+constexpr int kMostStepsIn = 8;
+// The next sample may go a little past all that were seen.
+constexpr float kHeadroom = 1.1F;
 // A smaller gain may be chance.
-constexpr double kClearlyBetter = 0.8;
+constexpr double kClearlyBetter = 0.9;
+
+Bounds BestRange(const ErrorProfile& profile, const Grid& grid, const Statistics& seen,
+                 bool is_symmetric, bool narrows) {
+  const auto noise = [&](Bounds ends) {
+    return profile.Noise(ends, (1.0 * ends.high - ends.low) / (grid.max - grid.min));
+  };
+  const Bounds start = grid.Ends();
+  Bounds best = start;
+  double least = kClearlyBetter * noise(start);
+  for (const bool is_high : {true, false, true}) {
+    const float end = is_high ? start.high : start.low;
+    const float extreme = is_symmetric ? seen.magnitude()
+                                       : std::abs(is_high ? seen.extremes().high : seen.extremes().low);
+    Bounds tried = best;
+    for (int step = 0; step <= (narrows ? kMostStepsIn : kMostSteps); ++step) {
+      const auto moved = static_cast<float>(end * std::pow(kRatio, narrows ? -step : step));
+      if (step > 0 && !narrows && std::abs(moved) > kHeadroom * extreme) break;
+      (is_high ? tried.high : tried.low) = moved;
+      if (is_symmetric) (is_high ? tried.low : tried.high) = -moved;
+      if (const double found = noise(tried); found < least) {
+        least = found;
+        best = tried;
+      }
+    }
+  }
+  return best;
+}
+
+Proposal MoveRanges(bool narrows, Candidate candidate, Evaluator& evaluator) {
+  const Network& network = evaluator.network();
+  const Plan& plan = candidate.plan;
+  if (!network.options.range_search() || plan.activations.empty()) return std::nullopt;
+  ASSIGN_OR_RETURN(const Sensitivity* sensitivity,
+                   evaluator.SensitivityOf(plan, *candidate.statistics));
+  auto schemes = ActivationSchemes(network.layers, plan);
+  for (const Layer& layer : network.layers) {
+    if (!plan[layer].output_channel_factors.empty()) schemes.erase(layer.output());
+  }
+  bool has_moved = false;
+  for (const auto& [tensor, site] : sensitivity->sites) {
+    const auto scheme = schemes.find(tensor);
+    // An override that names a way to choose the range gets it.
+    if (!plan.activations.contains(tensor) || scheme == schemes.end() ||
+        scheme->second->calibrate_mode != network.options.calibrate_mode() ||
+        scheme->second->calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+      continue;
+    }
+    const Grid& grid = plan.activations.at(tensor);
+    const Bounds best = BestRange(site.profile, grid, candidate.statistics->at(tensor),
+                                  scheme->second->symmetric, narrows);
+    if (best.low == grid.Ends().low && best.high == grid.Ends().high) continue;
+    candidate.ranges[tensor] = best;
+    has_moved = true;
+  }
+  if (!has_moved) return std::nullopt;
+  return candidate;
+}
 
 }  // namespace
 
-Proposal SearchRanges(Candidate candidate, Evaluator& evaluator) {
-  const Network& network = evaluator.network();
-  if (!network.options.range_search()) return std::nullopt;
-  ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
-  const Plan outline = Outline(network, candidate.vetoes);
-  const auto families = GridFamilies(network, outline);
-  std::vector<Plan> plans(kFactors.size(), outline);
-  std::vector<Disturbance> disturbances;
-  for (size_t i = 0; i < kFactors.size(); ++i) {
-    RangeFactors all;
-    for (const auto& [tensor, members] : families) all[tensor] = kFactors[i];
-    ChooseScales(network, *candidate.statistics, all, plans[i]);
-    for (const auto& [tensor, members] : families) {
-      disturbances.push_back(RoundingOf(*steps, plans[i], tensor));
-    }
-  }
-  ASSIGN_OR_RETURN(
-      const std::vector<double> noise,
-      evaluator.MeasureNoise(disturbances, evaluator.data().calibration));
+Proposal WidenRanges(Candidate candidate, Evaluator& evaluator) {
+  return MoveRanges(/*narrows=*/false, std::move(candidate), evaluator);
+}
 
-  size_t place = 0;
-  for (const auto& [tensor, members] : families) {
-    double least = kClearlyBetter * noise[place];
-    for (size_t i = 1; i < kFactors.size(); ++i) {
-      const double tried = noise[(i * families.size()) + place];
-      if (tried >= least) continue;
-      least = tried;
-      candidate.range_factors[tensor] = kFactors[i];
-    }
-    ++place;
-  }
-  return candidate;
+Proposal NarrowRanges(Candidate candidate, Evaluator& evaluator) {
+  return MoveRanges(/*narrows=*/true, std::move(candidate), evaluator);
 }
 
 }  // namespace quantd

@@ -10,24 +10,6 @@ namespace {
 
 constexpr int kMaxDistance = 32;
 
-// By axis of the node's output, the axis of its input that it was, or -1.
-// Empty if that is not known.
-Shape AxesBefore(const GraphIndex& index, const Node& node) {
-  if (node.Is("Transpose")) return node.Get("perm", Shape());
-  const Tensor* listed = index.Constant(node.Input(1), DType::kInt64);
-  const auto rank =
-      index.RankOf(node.Is("Squeeze") ? node.inputs[0] : node.outputs[0]);
-  Shape axes;
-  for (int64_t axis = 0, next = 0; listed && axis < rank; ++axis) {
-    const bool is_unit = std::ranges::any_of(
-        listed->values<int64_t>(),
-        [&](int64_t unit) { return (unit + *rank) % *rank == axis; });
-    if (node.Is("Unsqueeze")) axes.push_back(is_unit ? -1 : next++);
-    if (node.Is("Squeeze") && !is_unit) axes.push_back(axis);
-  }
-  return axes;
-}
-
 // An axis of a value, with its size if that is known.
 ClassAxis AxisOf(const GraphIndex& index, const std::string& value, int axis) {
   const Shape shape = index.TypeOf(value).shape.value_or(Shape());
@@ -104,12 +86,22 @@ std::optional<int> ClassAxis::In(const Shape& shape) const {
   return only;
 }
 
-std::vector<ClassAxis> FindClassAxes(const Model& model) {
-  const GraphIndex index(model);
-  std::vector<ClassAxis> axes;
-  axes.reserve(model.graph.outputs.size());
-  for (const Port& output : model.graph.outputs) {
-    axes.push_back(Trace(index, output.name, 0));
+ClassAxis FindClassAxis(const GraphIndex& index, const std::string& value) {
+  return Trace(index, value, 0);
+}
+
+Shape AxesBefore(const GraphIndex& index, const Node& node) {
+  if (node.Is("Transpose")) return node.Get("perm", Shape());
+  const Tensor* listed = index.Constant(node.Input(1), DType::kInt64);
+  const auto rank =
+      index.RankOf(node.Is("Squeeze") ? node.inputs[0] : node.outputs[0]);
+  Shape axes;
+  for (int64_t axis = 0, next = 0; listed && axis < rank; ++axis) {
+    const bool is_unit = std::ranges::any_of(
+        listed->values<int64_t>(),
+        [&](int64_t unit) { return (unit + *rank) % *rank == axis; });
+    if (node.Is("Unsqueeze")) axes.push_back(is_unit ? -1 : next++);
+    if (node.Is("Squeeze") && !is_unit) axes.push_back(axis);
   }
   return axes;
 }

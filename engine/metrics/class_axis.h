@@ -2,9 +2,10 @@
 #define QUANTD_ENGINE_METRICS_CLASS_AXIS_H_
 
 #include <optional>
-#include <vector>
 
 #include "engine/graph/model.h"
+#include "engine/graph/graph_index.h"
+#include <string>
 
 namespace quantd {
 
@@ -18,9 +19,13 @@ struct ClassAxis {
   int64_t classes = 0;  // If not 0, the hint holds only for an axis so long.
 };
 
-// For each output: the axis of the softmax, or the output channels of the
-// product, that it comes from.
-std::vector<ClassAxis> FindClassAxes(const Model& model);
+// The axis of the softmax, or the output channels of the product, that a value
+// comes from.
+ClassAxis FindClassAxis(const GraphIndex& index, const std::string& value);
+
+// By axis of a Transpose's, Squeeze's or Unsqueeze's output, the axis of its
+// input that it was, or -1. Empty if that is not known.
+Shape AxesBefore(const GraphIndex& index, const Node& node);
 
 }  // namespace quantd
 

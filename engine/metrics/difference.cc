@@ -10,8 +10,7 @@
 namespace quantd {
 namespace {
 
-// Masks are -1e4 or lower, and stand apart from all ordinary values.
-constexpr double kMasked = -5e3;
+// Masks stand apart from all ordinary values.
 constexpr double kOrdinary = -1e3;
 constexpr double kAlwaysMasked = -1e8;
 

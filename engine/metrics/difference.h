@@ -10,6 +10,8 @@
 namespace quantd {
 
 inline constexpr double kSqnrLimitDb = 200;
+// A masked element is -1e4 or lower.
+inline constexpr double kMasked = -5e3;
 
 // How far results are from the expected ones, as sums that add across samples.
 struct Difference {

@@ -1,67 +1,68 @@
 #include "engine/metrics/metric.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
 
-#include "absl/status/status_macros.h"
-#include "absl/strings/str_join.h"
-#include "engine/metrics/sqnr.h"
 
 namespace quantd {
 namespace {
 
-// In the order of the verdict. SQNR stays first: it lists the report's outputs.
-constexpr std::array kMetrics = {MakeSqnr, MakeTolerance, MakeTop1};
+// SQNR stays first: it lists the report's outputs.
+constexpr std::array kMetrics = {
+    MakeSqnr,    MakeTolerance, MakeTop1,            MakeDivergence,
+    MakeBoxMap,  MakeMaskIou,   MakeCosine,          MakeNeighbourRecall,
+    MakeRankCorrelation, MakeMelDistance};
+
+constexpr size_t kWorstSamples = 4;
 
 }  // namespace
 
-Criteria Criteria::Of(const Model& reference, const v1::Options& options) {
-  Criteria criteria{options, {}, FindClassAxes(reference)};
-  for (const Port& output : reference.graph.outputs) {
-    criteria.outputs.push_back(output.name);
-  }
-  return criteria;
-}
-
-Scores::Scores(const Criteria& criteria) {
+std::vector<std::shared_ptr<Metric>> MakeMetrics(const Criteria& criteria) {
+  std::vector<std::shared_ptr<Metric>> metrics;
   for (const auto make : kMetrics) {
-    if (auto metric = make(criteria)) metrics_.push_back(std::move(metric));
+    if (auto metric = make(criteria)) metrics.push_back(std::move(metric));
+  }
+  return metrics;
+}
+
+void SummedMetric::Add(const Comparison& sample) {
+  for (const TaskOutput& output : criteria_.task.outputs) {
+    if (!HasTensors(sample, output.place) ||
+        sample.expected[output.place][0].rank() <= output.axis.value_or(-1)) {
+      continue;
+    }
+    tallies_[output.place].Add(sample.index, SumsOf(sample, output));
   }
 }
 
-void Scores::Add(const Comparison& sample) {
-  for (const auto& metric : metrics_) metric->Add(sample);
-}
-
-void Scores::Merge(const Scores& other) {
-  for (size_t i = 0; i < metrics_.size(); ++i) {
-    metrics_[i]->Merge(*other.metrics_[i]);
+void SummedMetric::Merge(const Metric& other) {
+  for (const auto& [output, tally] :
+       static_cast<const SummedMetric&>(other).tallies_) {
+    tallies_[output].Merge(tally);
   }
 }
 
-double Scores::SqnrDb() const {
-  return static_cast<const Sqnr&>(*metrics_[0]).WorstDb();
+std::vector<Figure> SummedMetric::Figures() const {
+  std::vector<Figure> figures;
+  for (const auto& [output, tally] : tallies_) {
+    for (Figure& figure : FiguresOf(tally)) {
+      figure.output = output;
+      if (figure.items > 0) figures.push_back(std::move(figure));
+    }
+  }
+  return figures;
 }
 
-absl::StatusOr<double> Scores::ShortfallDb(size_t others) const {
-  double most = 0;
-  for (const auto& metric : metrics_) {
-    ASSIGN_OR_RETURN(const double shortfall, metric->ShortfallDb(others));
-    most = std::max(most, shortfall);
-  }
-  return most;
-}
-
-absl::Status Scores::Conclude(v1::Report& report) const {
-  bool passed = true;
-  std::vector<std::string> clauses;
-  for (const auto& metric : metrics_) {
-    ASSIGN_OR_RETURN(const Finding finding, metric->Conclude(report));
-    passed = passed && finding.met;
-    if (!finding.clause.empty()) clauses.push_back(finding.clause);
-  }
-  report.mutable_verdict()->set_passed(passed);
-  report.mutable_verdict()->set_summary(absl::StrJoin(clauses, "; ") + ".");
-  return absl::OkStatus();
+void KeepWorst(std::span<const v1::WorstSample> more,
+               std::vector<v1::WorstSample>& worst) {
+  worst.insert(worst.end(), more.begin(), more.end());
+  std::ranges::stable_sort(worst, {}, &v1::WorstSample::value);
+  worst.resize(std::min(worst.size(), kWorstSamples));
 }
 
 }  // namespace quantd

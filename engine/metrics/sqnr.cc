@@ -1,10 +1,21 @@
-#include "engine/metrics/sqnr.h"
+// The signal-to-quantization-noise ratio of each output, or of each of its parts.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include <cmath>
-
+#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "engine/metrics/difference.h"
+#include "engine/metrics/metric.h"
 
 namespace quantd {
 namespace {
@@ -37,84 +48,92 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
               "counts each as wholly wrong: 10 dB is one in ten.",
               100 * difference.noise / difference.signal));
   warn_if(difference.shape_mismatches > 0,
-          "changed its shape on some samples, as after non-maximum "
-          "suppression; elements were compared by position, which overstates "
-          "the error.");
+          "changed its shape on some samples. What one model has beyond the other counts as error.");
   warn_if(
       difference.signal == 0 && difference.noise == 0,
       "was empty or zero on every evaluation sample, so it is not checked.");
   return absl::OkStatus();
 }
 
+
+class Sqnr : public Metric {
+ public:
+  explicit Sqnr(const Criteria& criteria)
+      : criteria_(criteria), wholes_(criteria.outputs.size()) {}
+
+  void Add(const Comparison& sample) override {
+    for (size_t i = 0; i < wholes_.size(); ++i) {
+      const Parts& parts = criteria_.outputs[i].parts;
+      const Difference whole = Compare(sample.expected[i], sample.actual[i]);
+      wholes_[i] += whole;
+      const auto add = [&](const std::string& part, const Difference& sums) {
+        parts_[{i, part}].Add(sample.index, {sums.signal, sums.noise});
+      };
+      const auto edges_in = [&](const Outputs& outputs) {
+        return HasTensors(sample, i) && BitWidth(outputs[i][0].type()) >= 8
+                   ? parts.EdgesIn(outputs[i][0].shape())
+                   : std::vector<int64_t>();
+      };
+      const std::vector<int64_t> edges = edges_in(sample.expected);
+      if (edges.empty() || edges != edges_in(sample.actual)) {
+        add("", whole);
+        continue;
+      }
+      for (size_t part = 0; part + 1 < edges.size(); ++part) {
+        const auto cut = [&](const Outputs& outputs) {
+          return std::vector{
+              parts.Cut(outputs[i][0], edges[part], edges[part + 1])};
+        };
+        add(parts.NameOf(part, sample.expected[i][0].rank()),
+            Compare(cut(sample.expected), cut(sample.actual)));
+      }
+    }
+  }
+
+  void Merge(const Metric& other) override {
+    const auto& more = static_cast<const Sqnr&>(other);
+    for (size_t i = 0; i < wholes_.size(); ++i) wholes_[i] += more.wholes_[i];
+    for (const auto& [key, tally] : more.parts_) parts_[key].Merge(tally);
+  }
+
+  std::vector<Figure> Figures() const override {
+    std::vector<Figure> figures;
+    for (const auto& [key, tally] : parts_) {
+      const auto& [output, part] = key;
+      const int64_t broken = wholes_[output].broken;
+      const auto decibels = [&](const Tally::Sums& sums) {
+        return Difference{.signal = sums[0], .noise = sums[1], .broken = broken}
+            .SqnrDb();
+      };
+      figures.push_back({"sqnr_db", output,
+                         tally.Total(1) == 0 && broken == 0
+                             ? Exactly(kSqnrLimitDb)
+                             : tally.Of(decibels, {-kSqnrLimitDb, kSqnrLimitDb}),
+                         1, part, broken > 0});
+    }
+    return figures;
+  }
+
+  absl::StatusOr<Finding> Conclude(v1::Report& report) const override {
+    for (size_t i = 0; i < wholes_.size(); ++i) {
+      RETURN_IF_ERROR(ReportOutput(criteria_.outputs[i].name, wholes_[i], report));
+      report.mutable_outputs(i)->set_is_state(criteria_.outputs[i].is_state);
+    }
+    for (const Figure& figure : Figures()) {
+      v1::OutputReport& output = *report.mutable_outputs(*figure.output);
+      output.set_sqnr_db(std::min(output.sqnr_db(), figure.estimate.value));
+    }
+    return Finding();
+  }
+
+ private:
+  const Criteria& criteria_;
+  std::vector<Difference> wholes_;  // By output.
+  // Signal and noise, by output and part.
+  std::map<std::pair<size_t, std::string>, Tally> parts_;
+};
+
 }  // namespace
-
-void Sqnr::Add(const Comparison& sample) {
-  ++samples_;
-  for (size_t i = 0; i < sums_.size(); ++i) {
-    const Difference sums = Compare(sample.expected[i], sample.actual[i]);
-    sums_[i] += sums;
-    squared_noise_[i] += sums.noise * sums.noise;
-  }
-}
-
-void Sqnr::Merge(const Metric& other) {
-  const auto& more = static_cast<const Sqnr&>(other);
-  samples_ += more.samples_;
-  for (size_t i = 0; i < sums_.size(); ++i) {
-    sums_[i] += more.sums_[i];
-    squared_noise_[i] += more.squared_noise_[i];
-  }
-}
-
-absl::StatusOr<Finding> Sqnr::Conclude(v1::Report& report) const {
-  for (size_t i = 0; i < sums_.size(); ++i) {
-    RETURN_IF_ERROR(ReportOutput(criteria_->outputs[i], sums_[i], report));
-  }
-  const v1::Options& options = criteria_->options;
-  const std::optional<double> known = criteria_->known_sqnr_db;
-  std::string clause =
-      absl::StrFormat("The worst output, '%s', has an SQNR of %.1f dB",
-                      criteria_->outputs[Worst()], WorstDb());
-  if (known) {
-    absl::StrAppendFormat(
-        &clause, " on random inputs; on real ones the same bytes had %.1f dB",
-        *known);
-  }
-  if (!options.has_min_sqnr()) {
-    return Finding{true, clause + "; none was required"};
-  }
-  const bool met = known.value_or(WorstDb()) >= options.min_sqnr();
-  return Finding{met,
-                 absl::StrFormat("%s, which %s the required %g dB", clause,
-                                 met ? "meets" : "misses", options.min_sqnr())};
-}
-
-// Other samples are taken to come out two standard errors worse.
-absl::StatusOr<double> Sqnr::ShortfallDb(size_t others) const {
-  const double required = criteria_->options.min_sqnr();
-  if (required <= kRuinedSqnrDb) return 0;
-  const double noise = sums_[Worst()].noise;
-  // The variance of one sample's noise, over its squared mean.
-  const double spread =
-      noise > 0 ? (samples_ * squared_noise_[Worst()] / noise / noise) - 1 : 0;
-  const double variance =
-      std::max(0.0, spread) * ((1.0 / samples_) + (1.0 / others));
-  return required -
-         (WorstDb() - (10 * std::log10(1 + (2 * std::sqrt(variance)))));
-}
-
-double Sqnr::RelativeNoise() const {
-  double noise = 0;
-  for (const Difference& sums : sums_) {
-    noise += std::pow(10, -sums.SqnrDb() / 10);
-  }
-  return noise;
-}
-
-size_t Sqnr::Worst() const {
-  return std::ranges::min_element(sums_, {}, &Difference::SqnrDb) -
-         sums_.begin();
-}
 
 std::unique_ptr<Metric> MakeSqnr(const Criteria& criteria) {
   return std::make_unique<Sqnr>(criteria);

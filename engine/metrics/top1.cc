@@ -1,96 +1,75 @@
 // Whether the highest class score stays in place, and whether it is the label.
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/invalid.h"
-#include "engine/graph/tensor_cast.h"
-#include "engine/metrics/class_axis.h"
 #include "engine/metrics/difference.h"
 #include "engine/metrics/metric.h"
+#include "engine/metrics/rows.h"
 
 namespace quantd {
 namespace {
 
-// How one output does as class scores.
-struct Hits {
-  Hits& operator+=(const Hits& other) {
-    rows += other.rows;
-    agreeing_rows += other.agreeing_rows;
-    classes = std::max(classes, other.classes);
-    labels += other.labels;
-    by_original += other.by_original;
-    by_delivered += other.by_delivered;
-    out_of_range += other.out_of_range;
-    return *this;
-  }
-
-  // Whether the float model is right so rarely that the labels cannot be for
-  // this output.
-  bool IsChance() const {
-    const double choices = std::max<double>(1, classes);
-    const double guessed = labels / choices;
-    return by_original <=
-           guessed + (2 * std::sqrt(guessed * (1 - (1 / choices))));
-  }
-
-  int64_t rows = 0;
-  int64_t agreeing_rows = 0;
-  int64_t classes = 0;
-  int64_t labels = 0;  // Those that had a row each, and are not negative.
-  int64_t by_original = 0;
-  int64_t by_delivered = 0;
-  int64_t out_of_range = 0;
+// The places in a tally.
+enum Count : size_t {
+  kRows,
+  kAgreeing,
+  kLabels,  // Those that had a row each, and are not negative.
+  kRight,   // In the float model.
+  kLost,
+  kGained,
+  kOutOfRange,
+  kGuessed,  // What chance would get right.
+  kCounts,
 };
-
-// Where the scores are largest along `axis`, for each index of the other axes.
-std::vector<int64_t> TopClasses(const Tensor& scores, int axis) {
-  const Tensor numbers = *Cast(scores, DType::kFloat32);
-  const AxisView view(scores.shape(), axis);
-  std::vector<int64_t> picked(view.outer * view.inner);
-  for (int64_t row = 0; row < std::ssize(picked); ++row) {
-    const float* first = numbers.values<float>().data() +
-                         (row / view.inner * view.length * view.inner) +
-                         (row % view.inner);
-    for (int64_t c = 1; c < view.length; ++c) {
-      if (first[c * view.inner] > first[picked[row] * view.inner]) {
-        picked[row] = c;
-      }
-    }
-  }
-  return picked;
-}
-
-Hits CountHits(const Tensor& expected, const Tensor& actual,
-               std::span<const int64_t> labels, const ClassAxis& class_axis) {
-  const std::optional<int> axis = class_axis.In(expected.shape());
-  if (!axis || !IsMeasurement(expected.type()) ||
-      !IsMeasurement(actual.type())) {
-    return {};
-  }
-  const std::vector<int64_t> before = TopClasses(expected, *axis);
-  const std::vector<int64_t> after = actual.rank() == expected.rank()
-                                         ? TopClasses(actual, *axis)
-                                         : std::vector<int64_t>();
-  Hits hits{.rows = std::ssize(before), .classes = expected.shape()[*axis]};
-  for (size_t row = 0; row < std::min(before.size(), after.size()); ++row) {
-    hits.agreeing_rows += before[row] == after[row] ? 1 : 0;
-  }
-  if (before.size() != labels.size() || after.size() != labels.size()) {
-    return hits;
-  }
-  for (size_t row = 0; row < labels.size(); ++row) {
-    hits.labels += labels[row] >= 0 ? 1 : 0;
-    hits.by_original += before[row] == labels[row] ? 1 : 0;
-    hits.by_delivered += after[row] == labels[row] ? 1 : 0;
-    hits.out_of_range += labels[row] >= hits.classes ? 1 : 0;
-  }
-  return hits;
-}
 
 // An integer or a string is an answer as it stands.
 bool HasAnswers(std::span<const Tensor> output) {
   return !std::ranges::all_of(output, IsMeasurement, &Tensor::type);
+}
+
+// Whether the float model is right so rarely that the labels cannot be for this
+// output.
+bool IsChance(const Tally& hits) {
+  const double guessed = hits.Total(kGuessed);
+  return hits.Total(kLabels) == 0 ||
+         hits.Total(kRight) <=
+             guessed + (2 * std::sqrt(guessed * (1 - (guessed / hits.Total(kLabels)))));
+}
+
+// In points.
+Estimate AccuracyDrop(const Tally& hits) {
+  const auto drop = [](const Tally::Sums& sums) {
+    return 100 * (sums[kLost] - sums[kGained]) / sums[kLabels];
+  };
+  Estimate estimate = hits.Of(drop, {-100, 100});
+  estimate.interval = [hits](double times) {
+    const auto [low, high] =
+        DropInterval(hits.Total(kLost) * times, hits.Total(kGained) * times,
+                     hits.Total(kLabels) * times);
+    return Interval{100 * low, 100 * high};
+  };
+  return estimate;
+}
+
+// The same, if every answer that changed is lost.
+Estimate AgreementDrop(const Tally& hits) {
+  const Estimate share = hits.Share(kAgreeing, kRows);
+  return {100 - (100 * share.value), 100 * share.error, [share](double times) {
+            const auto [low, high] = share.interval(times);
+            return Interval{100 - (100 * high), 100 - (100 * low)};
+          }};
 }
 
 class Top1 : public Metric {
@@ -103,107 +82,178 @@ class Top1 : public Metric {
   void Add(const Comparison& sample) override {
     has_labels_ |= !sample.labels.empty();
     for (size_t output = 0; output < hits_.size(); ++output) {
+      if (!HasClasses(output, sample)) continue;
       const std::vector<Tensor>& expected = sample.expected[output];
       const std::vector<Tensor>& actual = sample.actual[output];
-
+      Tally::Sums sums(kCounts);
       if (HasAnswers(expected) || HasAnswers(actual)) {
-        const Difference sums = Compare(expected, actual);
-        hits_[output] += {sums.exact, sums.exact - sums.mismatches};
+        const Difference difference = Compare(expected, actual);
+        sums[kRows] = difference.exact;
+        sums[kAgreeing] = difference.exact - difference.mismatches;
+      } else {
+        for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {
+          CountHits(sample, output, i, sums);
+        }
       }
-      for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {
-        hits_[output] +=
-            CountHits(expected[i], actual[i],
-                      sample.labels.first(
-                          expected.size() == 1 ? sample.labels.size() : 0),
-                      criteria_.class_axes[output]);
-      }
+      hits_[output].Add(sample.index, sums);
     }
   }
 
   void Merge(const Metric& other) override {
     const auto& more = static_cast<const Top1&>(other);
     has_labels_ |= more.has_labels_;
-    for (size_t i = 0; i < hits_.size(); ++i) hits_[i] += more.hits_[i];
+    classes_ = std::max(classes_, more.classes_);
+    for (size_t i = 0; i < hits_.size(); ++i) hits_[i].Merge(more.hits_[i]);
+  }
+
+  std::vector<Figure> Figures() const override {
+    std::vector<Figure> figures;
+    const v1::Task task = criteria_.task.kind;
+    for (const TaskOutput& output : criteria_.task.outputs) {
+      const Tally& hits = hits_[output.place];
+      if (hits.Total(kRows) > 0 &&
+          (task == v1::TASK_CLASSIFICATION || task == v1::TASK_LANGUAGE)) {
+        figures.push_back({task == v1::TASK_LANGUAGE ? "same_token" : "top1_agreement",
+                           output.place, hits.Share(kAgreeing, kRows),
+                           hits.Total(kRows)});
+      }
+    }
+    if (const Tally& hits = hits_[Labelled()];
+        !IsChance(hits) && hits.Total(kOutOfRange) == 0) {
+      figures.push_back({"top1_drop", Labelled(), AccuracyDrop(hits),
+                         hits.Total(kLabels)});
+    }
+    return figures;
   }
 
   absl::StatusOr<Finding> Conclude(v1::Report& report) const override {
     for (int i = 0; i < std::ssize(hits_); ++i) {
-      if (hits_[i].rows == 0) continue;
-      report.mutable_outputs(i)->set_top1_agreement(
-          static_cast<double>(hits_[i].agreeing_rows) / hits_[i].rows);
+      if (hits_[i].Total(kRows) == 0) continue;
+      report.mutable_outputs(i)->set_top1_agreement(hits_[i].Total(kAgreeing) /
+                                                    hits_[i].Total(kRows));
     }
     if (has_labels_) ReportAccuracy(report);
     if (!options_.has_max_drop()) return Finding();
-    ASSIGN_OR_RETURN(const std::optional<double> drop, Drop());
+    ASSIGN_OR_RETURN(const std::optional<Estimate> drop, Drop());
     if (!drop) {
-      return Finding{false,
-                     "no output has class scores, so max_drop cannot be met"};
+      return Finding{false, "no output has class scores, so max_drop cannot be met"};
     }
-    const bool met = *drop <= options_.max_drop() + 1e-9;
+    const bool met = drop->value <= options_.max_drop() + 1e-9;
     return Finding{
-        met, absl::StrFormat(
-                 "top-1 %s is down %.2f points, which %s the max_drop of %g",
-                 Labelled().IsChance() ? "agreement" : "accuracy", *drop,
-                 met ? "is within" : "exceeds", options_.max_drop())};
+        met,
+        absl::StrFormat("top-1 %s is down %.2f points, which %s the max_drop of %g",
+                        IsChance(hits_[Labelled()]) ? "agreement" : "accuracy",
+                        drop->value, met ? "is within" : "exceeds",
+                        options_.max_drop()),
+        TimesToSettle(*drop, options_.max_drop())};
   }
 
-  absl::StatusOr<double> ShortfallDb(size_t) const override {
-    ASSIGN_OR_RETURN(const std::optional<double> drop, Drop());
-    if (!drop || *drop <= options_.max_drop()) return 0;
+  absl::StatusOr<double> ShortfallDb() const override {
+    if (!options_.has_max_drop()) return 0;
+    ASSIGN_OR_RETURN(const std::optional<Estimate> drop, Drop());
+    if (!drop || drop->value <= options_.max_drop() + 1e-9) return 0;
     // Answers change about in proportion to the noise's amplitude.
-    return std::clamp(20 * std::log10(*drop / options_.max_drop()), 2.0, 6.0);
+    return std::clamp(20 * std::log10(drop->value / options_.max_drop()), 2.0, 6.0);
   }
 
  private:
-  // The output that the labels are for: the one that the float model is best
-  // at. Others, such as embeddings, fit only by their shape.
-  const Hits& Labelled() const {
-    return *std::ranges::max_element(hits_, {}, [](const Hits& hits) {
-      return std::pair(hits.by_original, hits.labels);
-    });
+  // Boxes, vectors and sound have a largest element too, which means nothing.
+  bool HasClasses(size_t output, const Comparison& sample) const {
+    const v1::Task task = criteria_.task.kind;
+    if (criteria_.outputs[output].is_state) return false;
+    if (task == v1::TASK_TENSOR || options_.has_max_drop() ||
+        !sample.labels.empty()) {
+      return true;
+    }
+    if (!criteria_.InTask(output)) return HasAnswers(sample.expected[output]);
+    return task == v1::TASK_CLASSIFICATION || task == v1::TASK_LANGUAGE ||
+           task == v1::TASK_SEGMENTATION;
   }
 
-  // In points. Without usable labels, every answer that changed counts as lost.
-  // Nothing if no output has class scores.
-  absl::StatusOr<std::optional<double>> Drop() const {
-    const Hits& labelled = Labelled();
-    if (labelled.out_of_range > 0) {
-      return Invalid(
-          labelled.out_of_range, " labels are not among the model's ",
-          labelled.classes,
-          " classes, so max_drop cannot be measured. Labels count from 0");
+  void CountHits(const Comparison& sample, size_t output, size_t which,
+                 Tally::Sums& sums) {
+    const Tensor& expected = sample.expected[output][which];
+    const Tensor& actual = sample.actual[output][which];
+    const v1::Task task = criteria_.task.kind;
+    const TaskOutput* known =
+        task == v1::TASK_CLASSIFICATION || task == v1::TASK_LANGUAGE
+            ? criteria_.InTask(output)
+            : nullptr;
+    const std::optional<int> axis =
+        known ? known->axis : criteria_.outputs[output].class_axis.In(expected.shape());
+    if ((!axis && !known) || axis >= expected.rank()) return;
+    const Scale scale = known ? known->scale : Scale::kLogits;
+    const Rows before(expected, axis);
+    const Rows after(actual.rank() == expected.rank() ? actual : Tensor(), axis);
+    const bool is_labelled = sample.expected[output].size() == 1 &&
+                             std::ssize(sample.labels) == before.size() &&
+                             after.size() == before.size();
+    const int64_t classes = std::max<int64_t>(2, before.width());
+    if (is_labelled) classes_ = std::max(classes_, classes);
+    for (int64_t row = 0; row < before.size(); ++row) {
+      if (sample.IsPadding(output, row, before.size())) continue;
+      const int64_t first = TopClass(before[row], scale);
+      const int64_t second = row < after.size() ? TopClass(after[row], scale) : -2;
+      sums[kRows] += 1;
+      sums[kAgreeing] += first == second ? 1 : 0;
+      if (!is_labelled || sample.labels[row] < 0) continue;
+      const int64_t label = sample.labels[row];
+      sums[kLabels] += 1;
+      sums[kRight] += first == label ? 1 : 0;
+      sums[kLost] += first == label && second != label ? 1 : 0;
+      sums[kGained] += first != label && second == label ? 1 : 0;
+      sums[kOutOfRange] += label >= classes ? 1 : 0;
+      sums[kGuessed] += 1.0 / classes;
     }
-    if (!labelled.IsChance()) {
-      return 100.0 * (labelled.by_original - labelled.by_delivered) /
-             labelled.labels;
+  }
+
+  // The output that the labels are for: the one that the float model is best
+  // at. Others, such as embeddings, fit only by their shape.
+  size_t Labelled() const {
+    return std::ranges::max_element(hits_, {}, [](const Tally& hits) {
+             return std::pair(hits.Total(kRight), hits.Total(kLabels));
+           }) - hits_.begin();
+  }
+
+  // Without usable labels, every answer that changed counts as lost. Nothing if
+  // no output has class scores.
+  absl::StatusOr<std::optional<Estimate>> Drop() const {
+    const Tally& labelled = hits_[Labelled()];
+    if (labelled.Total(kOutOfRange) > 0) {
+      return Invalid(std::llround(labelled.Total(kOutOfRange)),
+                     " labels are not among the model's ", classes_,
+                     " classes, so max_drop cannot be measured. Labels count from 0");
     }
-    std::optional<double> drop;
-    for (const Hits& hits : hits_) {
-      if (hits.rows == 0) continue;
-      drop = std::max(drop.value_or(0),
-                      100 - (100.0 * hits.agreeing_rows / hits.rows));
+    if (!IsChance(labelled)) return AccuracyDrop(labelled);
+    std::optional<Estimate> worst;
+    for (const Tally& hits : hits_) {
+      if (hits.Total(kRows) == 0) continue;
+      const Estimate drop = AgreementDrop(hits);
+      if (!worst || drop.value > worst->value) worst = drop;
     }
-    return drop;
+    return worst;
   }
 
   void ReportAccuracy(v1::Report& report) const {
-    const Hits& hits = Labelled();
-    if (hits.labels == 0) {
+    const Tally& hits = hits_[Labelled()];
+    const double labels = hits.Total(kLabels);
+    if (labels == 0) {
       report.add_warnings(
           "The labels were not used: no output has one row of class scores for "
           "each.");
       return;
     }
     v1::AccuracyReport& accuracy = *report.mutable_accuracy();
-    accuracy.set_output(criteria_.outputs[&hits - hits_.data()]);
-    accuracy.set_labelled_samples(hits.labels);
-    accuracy.set_float_top1(1.0 * hits.by_original / hits.labels);
-    accuracy.set_quantized_top1(1.0 * hits.by_delivered / hits.labels);
-    if (hits.out_of_range > 0) {
-      report.add_warnings(
-          absl::StrCat(hits.out_of_range, " labels are not classes of output '",
-                       accuracy.output(), "'. Labels count from 0."));
-    } else if (options_.has_max_drop() && hits.IsChance()) {
+    accuracy.set_output(criteria_.outputs[Labelled()].name);
+    accuracy.set_labelled_samples(std::llround(labels));
+    accuracy.set_float_top1(hits.Total(kRight) / labels);
+    accuracy.set_quantized_top1(
+        (hits.Total(kRight) - hits.Total(kLost) + hits.Total(kGained)) / labels);
+    if (hits.Total(kOutOfRange) > 0) {
+      report.add_warnings(absl::StrCat(std::llround(hits.Total(kOutOfRange)),
+                                       " labels are not classes of output '",
+                                       accuracy.output(), "'. Labels count from 0."));
+    } else if (options_.has_max_drop() && IsChance(hits)) {
       report.add_warnings(
           "On these labels the float model does no better than chance, so "
           "max_drop counts every answer that changed.");
@@ -212,14 +262,15 @@ class Top1 : public Metric {
 
   const Criteria& criteria_;
   const v1::Options& options_;
-  std::vector<Hits> hits_;  // By output.
+  std::vector<Tally> hits_;  // By output.
+  int64_t classes_ = 0;      // Of the outputs that labels fit.
   bool has_labels_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Metric> MakeTop1(const Criteria& criteria) {
-  if (!criteria.is_final && !criteria.options.has_max_drop()) return nullptr;
+  if (!criteria.is_final && !HasBudget(criteria.options)) return nullptr;
   return std::make_unique<Top1>(criteria);
 }
 

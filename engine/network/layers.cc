@@ -253,7 +253,6 @@ bool Layer::IsDense() const {
 
 std::vector<std::string> Layer::Inputs() const {
   std::vector<std::string> inputs;
-  if (IsDynamic()) return inputs;
   inputs.reserve(activations.size());
   for (const int position : activations) {
     inputs.push_back(node->inputs[position]);

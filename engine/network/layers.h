@@ -24,15 +24,14 @@ struct Layer {
   const Node& last() const;
   const std::string& output() const { return last().outputs[0]; }
   std::vector<const Node*> Nodes() const;
-  // The values at the positions in `activations`, which need grids.
+  // The values at the positions in `activations`. They need grids, unless their
+  // ranges are dynamic.
   std::vector<std::string> Inputs() const;
   // The constant bias, or empty.
   const std::string& Bias() const;
 
   // Whether it is a Gemm or MatMul with one matrix of weights on the right.
   bool IsDense() const;
-  // Whether, if it is integer, it finds its input's range on every run.
-  bool IsDynamic() const { return scheme.dynamic_range && IsDense(); }
   bool GivesIntegers() const { return rounding != Output::kFloat; }
 
   const Node* node = nullptr;

@@ -112,14 +112,14 @@ absl::StatusOr<Vetoes> Apply(const Selection& selection, Network& network) {
     const std::string& name = layer.id();
     const bool has_choice = layer.obstacle.empty() || !layer.weights.empty();
     if (request.excluded) {
-      vetoes[name] = {"it was excluded", /*spares_weights=*/true};
+      vetoes[name] = {"it was excluded", Rung::kFloat};
     } else if (!has_choice) {
       continue;
     } else if (!skipped.empty() && !request.names_precision) {
-      vetoes[name] = {std::string(skipped), /*spares_weights=*/true};
+      vetoes[name] = {std::string(skipped), Rung::kFloat};
     } else if (layer.scheme.precision != v1::PRECISION_INTEGER) {
       vetoes[name] = {"the option precision says so",
-                      layer.scheme.precision == v1::PRECISION_FLOAT};
+                      layer.scheme.precision == v1::PRECISION_FLOAT ? Rung::kFloat : Rung::kWeightsOnly};
     }
   }
   RETURN_IF_ERROR(skipper.Finish());

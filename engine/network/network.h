@@ -10,11 +10,22 @@
 
 namespace quantd {
 
-// A reason to keep one layer out of integer arithmetic.
+// The bits of a layer's weights.
+enum class Width {
+  kAsAsked,
+  kFourBits,  // With a multiplier for each block: see Encoding.
+  kEightBits,
+};
+
+// A reason to give one layer something else than integers of the width that its
+// options ask for.
 struct Veto {
+  bool operator==(const Veto&) const = default;
+
   std::string reason;
-  bool spares_weights = false;  // Whether its weights stay float too.
-  bool spares_input = false;    // As LayerChoice::float_input.
+  Rung rung = Rung::kWeightsOnly;
+  Width width = Width::kAsAsked;
+  bool spares_input = false;  // As LayerChoice::float_input.
 };
 using Vetoes = std::map<std::string, Veto>;  // By the layer's id.
 

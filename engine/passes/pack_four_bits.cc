@@ -1,8 +1,15 @@
-// Stores int8 weights that fit int4 two to a byte, with a Cast back to int8
-// where they are used. Runtimes fold the Cast at load time, so the weights keep
-// their integer kernels.
+// Stores int8 weights two to a byte where they fit int4, as they are or over a
+// multiplier for each block. Runtimes fold the nodes that unpack them at load
+// time, so the weights keep their integer kernels.
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <ranges>
+#include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "engine/passes/passes.h"
@@ -10,47 +17,83 @@
 namespace quantd {
 namespace {
 
+constexpr auto kUint4 = static_cast<DType>(21);
 constexpr auto kInt4 = static_cast<DType>(22);
-// Below this the Cast takes more bytes than it saves.
+// Below this the nodes take more bytes than they save.
 constexpr int64_t kMinElements = 256;
+constexpr int64_t kBlock = 32;
 
-Tensor Packed(const Tensor& weights) {
-  std::string bytes((weights.size() + 1) / 2, '\0');
-  size_t index = 0;
-  for (const uint8_t value : weights.values<uint8_t>()) {
-    bytes[index / 2] = static_cast<char>(bytes[index / 2] |
-                                         ((value & 0xF) << (4 * (index % 2))));
-    ++index;
+Tensor Packed(DType type, Shape shape, std::span<const int8_t> values) {
+  std::string bytes((values.size() + 1) / 2, '\0');
+  for (size_t i = 0; i < values.size(); ++i) {
+    bytes[i / 2] = static_cast<char>(bytes[i / 2] | ((values[i] & 0xF) << (4 * (i % 2))));
   }
-  return {kInt4, weights.shape(), SharedBytes(std::move(bytes))};
+  return {type, std::move(shape), SharedBytes(std::move(bytes))};
+}
+
+bool FitsInt4(int value) { return value >= -8 && value <= 7; }
+
+Node CastTo(DType type, const std::string& value) {
+  return {"Cast", {value}, {}, {{"to", static_cast<int64_t>(type)}}};
+}
+
+// The weights as int4, or as floats that are computed before the reader. Empty
+// if 4 bits do not hold them.
+std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
+  const Tensor& weights = *editor.Constant(name);
+  std::vector<int8_t> codes = weights.ToVector<int8_t>();
+  if (std::ranges::all_of(codes, FitsInt4)) {
+    return editor.AddConstant(absl::StrCat(name, "_packed"), Packed(kInt4, weights.shape(), codes));
+  }
+  if (weights.size() % kBlock != 0) return "";
+  std::vector<int8_t> multipliers;
+  for (int64_t first = 0; first < weights.size(); first += kBlock) {
+    const std::span<int8_t> block = std::span(codes).subspan(first, kBlock);
+    const auto divides = [&](int multiplier) {
+      return std::ranges::all_of(block, [&](int8_t value) {
+        return value % multiplier == 0 && FitsInt4(value / multiplier);
+      });
+    };
+    const auto choices = std::views::iota(1, 16);
+    const auto multiplier = std::ranges::find_if(choices, divides);
+    if (multiplier == choices.end()) return "";
+    multipliers.push_back(static_cast<int8_t>(*multiplier));
+    for (int8_t& code : block) code = static_cast<int8_t>(code / *multiplier);
+  }
+  // Long names would take much of what a small layer saves.
+  const auto unpacked = [&](const char* hint, Tensor tensor) {
+    return editor.ComputeBefore(reader, "floats",
+                                CastTo(DType::kFloat32, editor.AddConstant(hint, std::move(tensor))));
+  };
+  const int64_t blocks = std::ssize(multipliers);
+  const std::string products = editor.ComputeBefore(
+      reader, "blocks",
+      {"Mul",
+       {unpacked("codes", Packed(kInt4, {blocks, kBlock}, codes)),
+        unpacked("multipliers", Packed(kUint4, {blocks, 1}, multipliers))}});
+  return editor.ComputeBefore(
+      reader, "weights",
+      {"Reshape", {products, editor.AddConstant("shape", Tensor::Vector(weights.shape()))}});
 }
 
 }  // namespace
 
 void PackFourBits(Editor& editor) {
-  absl::flat_hash_map<std::string, std::string> packed;
+  // A constant serves every graph, but a computed value only its own.
+  std::map<std::pair<const Graph*, std::string>, std::string> packed;
   editor.ForEach([&](const Node& node) {
     const int position = node.Is("MatMulInteger") ? 1 : 0;
-    const std::string& name = node.Input(position);
+    const std::string name = node.Input(position);
     const Tensor* weights = editor.Constant(name, DType::kInt8);
-    if (!weights || weights->size() < kMinElements ||
-        std::ranges::any_of(weights->values<int8_t>(), [](int8_t value) {
-          return value < -8 || value > 7;
-        })) {
-      return;
-    }
-    std::string& value = packed[name];
-    if (value.empty()) {
-      value =
-          editor.AddConstant(absl::StrCat(name, "_packed"), Packed(*weights));
-    }
+    if (!weights || weights->size() < kMinElements) return;
+    const bool is_plain = std::ranges::all_of(weights->values<int8_t>(), FitsInt4);
+    std::string& value = packed[{is_plain ? nullptr : editor.GraphOf(node), name}];
+    if (value.empty()) value = Pack(editor, node, name);
+    if (value.empty()) return;
     if (node.Is("Cast")) return editor.SetInput(node, position, value);
-    const Node& cast = editor.InsertBefore(
-        node, {"Cast",
-               {value},
-               {editor.NewName(absl::StrCat(name, "_unpacked"))},
-               {{"to", static_cast<int64_t>(DType::kInt8)}}});
-    editor.SetInput(node, position, cast.outputs[0]);
+    Node cast = CastTo(DType::kInt8, value);
+    cast.outputs = {editor.NewName(absl::StrCat(name, "_unpacked"))};
+    editor.SetInput(node, position, editor.InsertBefore(node, std::move(cast)).outputs[0]);
   });
 }
 

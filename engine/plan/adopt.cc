@@ -59,8 +59,9 @@ class Adopter {
 
   absl::Status Adopt(const Layer& layer, LayerChoice& choice) {
     RETURN_IF_ERROR(CheckPrecision(layer, choice));
-    if (choice.IsInteger() && choice.dynamic_range != layer.IsDynamic()) {
-      return Invalid("its dynamic_range is not that of the plan's options");
+    if (choice.IsInteger() && choice.dynamic_range &&
+        (!layer.IsDense() || layer.scheme.IsWide() || !network_.target().Has(Rung::kDynamicRange))) {
+      return Invalid("it cannot have a dynamic_range");
     }
     if (choice.IsInteger()) {
       choice.reason.clear();
@@ -137,14 +138,14 @@ class Adopter {
       return Invalid("it cannot be integer: ", layer.obstacle);
     }
     if (precision == v1::PRECISION_WEIGHTS_ONLY &&
-        (layer.weights.empty() || !network_.target().stores_weights)) {
+        (layer.weights.empty() || !network_.target().Has(Rung::kWeightsOnly))) {
       return Invalid("it has no weights that can be stored alone");
     }
     return absl::OkStatus();
   }
 
   absl::Status CheckActivations(const Layer& layer, const LayerChoice& choice) {
-    const std::vector<std::string> inputs = layer.Inputs();
+    const std::vector<std::string> inputs = choice.InputsOf(layer);
     std::vector<std::string> outputs = layer.last().outputs;
     std::erase(outputs, "");
     if (layer.rounding == Output::kFloat ||
@@ -200,6 +201,10 @@ class Adopter {
     RETURN_IF_ERROR(CheckGrid(grid));
     if (grid.max - grid.zero_point != grid.zero_point - grid.min) {
       return Invalid("its zero_point should be midway between min and max");
+    }
+    if (grid.has_multipliers &&
+        (grid.type != DType::kInt8 || grid.max != kMultipliedLimit || grid.block_size > 0)) {
+      return Invalid("has_multipliers needs int8 up to ", kMultipliedLimit, ", and no block_size");
     }
     if (grid.axis && grid.axis != input.channel_axis) {
       return Invalid("its axis is not the one that counts output channels");

@@ -18,9 +18,10 @@ bool AddsInPairs(const GraphIndex& index, const Layer& layer) {
 }
 
 Grid AnnotateWeights(const GraphIndex& index, const Layer& layer,
-                     const WeightInput& input, bool integer,
+                     const WeightInput& input, bool integer, Width width,
                      const Target& target) {
-  const Scheme& scheme = layer.scheme;
+  Scheme scheme = layer.scheme;
+  if (width != Width::kAsAsked) scheme.weight_bits.reset();
   Grid grid;
   grid.name = layer.node->inputs[input.position];
   if (scheme.per_channel) grid.axis = input.channel_axis;
@@ -39,15 +40,19 @@ Grid AnnotateWeights(const GraphIndex& index, const Layer& layer,
   grid.SpanSymmetric(type, at_risk && !scheme.weight_bits
                                ? kMaxUnsaturatedWeight
                                : LimitOf(bits));
+  if (width == Width::kFourBits) {
+    grid.SpanSymmetric(DType::kInt8, kMultipliedLimit);
+    grid.has_multipliers = true;
+  }
   return grid;
 }
 
-void Annotate(const Network& network, Plan& plan) {
+void Annotate(const Network& network, const Vetoes& vetoes, Plan& plan) {
   const auto schemes = ActivationSchemes(network.layers, plan);
   absl::flat_hash_set<std::string> read;
   for (const Layer& layer : network.layers) {
     if (!plan[layer].IsInteger()) continue;
-    for (const std::string& input : layer.Inputs()) read.insert(input);
+    for (const std::string& input : plan[layer].InputsOf(layer)) read.insert(input);
   }
   const auto add_grid = [&](const std::string& name) {
     const Scheme& scheme = *schemes.at(name);
@@ -62,13 +67,14 @@ void Annotate(const Network& network, Plan& plan) {
   for (const Layer& layer : network.layers) {
     LayerChoice& choice = plan[layer];
     if (!choice.IsQuantized()) continue;
+    const auto veto = vetoes.find(layer.id());
+    const Width width = veto == vetoes.end() ? Width::kAsAsked : veto->second.width;
     for (const WeightInput& input : layer.weights) {
       choice.weights.push_back(AnnotateWeights(
-          network.index, layer, input, choice.IsInteger(), network.target()));
+          network.index, layer, input, choice.IsInteger(), width, network.target()));
     }
     if (!choice.IsInteger()) continue;
-    choice.dynamic_range = layer.IsDynamic();
-    choice.inputs = layer.Inputs();
+    choice.inputs = plan[layer].InputsOf(layer);
     for (const std::string& output : layer.last().outputs) {
       const bool rounds =
           layer.rounding == Output::kRounded ||
@@ -120,7 +126,7 @@ void AgreeOnGrids(const Tie& tie, std::span<const Layer> layers, Plan& plan) {
 
 Plan Outline(const Network& network, const Vetoes& vetoes) {
   Plan plan = Partition(network, vetoes);
-  Annotate(network, plan);
+  Annotate(network, vetoes, plan);
   for (const Tie& tie : network.ties) AgreeOnGrids(tie, network.layers, plan);
   return plan;
 }
@@ -137,7 +143,7 @@ absl::flat_hash_map<std::string, const Scheme*> ActivationSchemes(
         wanted = read;
       }
     }
-    for (const std::string& input : layer.Inputs()) {
+    for (const std::string& input : plan[layer].InputsOf(layer)) {
       const Scheme*& scheme = schemes[input];
       if (!scheme || wanted->priority > scheme->priority) scheme = wanted;
     }

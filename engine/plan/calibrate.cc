@@ -37,7 +37,7 @@ Counting CountingFor(std::span<const Layer> layers) {
 
 std::string_view Doubt(const Layer& layer, const LayerChoice& choice,
                        const StatisticsByTensor& statistics) {
-  std::vector<std::string> tensors = layer.Inputs();
+  std::vector<std::string> tensors = choice.inputs;
   tensors.insert(tensors.end(), choice.outputs.begin(), choice.outputs.end());
   for (const std::string& tensor : tensors) {
     const Statistics& seen = statistics.at(tensor);

@@ -94,10 +94,10 @@ Bounds RangeFor(const Scheme& scheme, const Statistics& seen) {
 class Chooser {
  public:
   Chooser(const Network& network, const StatisticsByTensor& statistics,
-          const RangeFactors& factors, Plan& plan)
+          const Ranges& ranges, Plan& plan)
       : network_(network),
         statistics_(statistics),
-        factors_(factors),
+        ranges_(ranges),
         plan_(plan),
         schemes_(ActivationSchemes(network.layers, plan)),
         logits_(FindLogits(network.layers, plan)) {
@@ -132,7 +132,9 @@ class Chooser {
     Grid& grid = plan_.activations.at(tensor);
     const Scheme& scheme = *schemes_.at(tensor);
     Bounds range;
-    if (scheme.calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
+    if (const auto chosen = ranges_.find(tensor); chosen != ranges_.end()) {
+      range = chosen->second;
+    } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
       range.high = static_cast<float>(scheme.global_scale);
       range.low = -range.high;
     } else if (const Statistics& seen = statistics_.at(tensor);
@@ -143,14 +145,8 @@ class Chooser {
     } else {
       range = scheme.symmetric ? Bounds{0, ThresholdFor(scheme, seen)}
                                : RangeFor(scheme, seen);
-      if (const auto factor = factors_.find(tensor); factor != factors_.end()) {
-        range = {std::max(range.low * factor->second, seen.extremes().low),
-                 std::min(range.high * factor->second,
-                          scheme.symmetric ? seen.magnitude()
-                                           : seen.extremes().high)};
       }
-    }
-    if (scheme.symmetric) {
+if (scheme.symmetric) {
       grid.FitSymmetric(std::max(-range.low, range.high));
     } else {
       grid.Fit(
@@ -190,7 +186,7 @@ class Chooser {
 
   const Network& network_;
   const StatisticsByTensor& statistics_;
-  const RangeFactors& factors_;
+  const Ranges& ranges_;
   Plan& plan_;
   const absl::flat_hash_map<std::string, const Scheme*> schemes_;
   const Names logits_;
@@ -200,8 +196,8 @@ class Chooser {
 }  // namespace
 
 void ChooseScales(const Network& network, const StatisticsByTensor& statistics,
-                  const RangeFactors& factors, Plan& plan) {
-  Chooser chooser(network, statistics, factors, plan);
+                  const Ranges& ranges, Plan& plan) {
+  Chooser chooser(network, statistics, ranges, plan);
   for (const Layer& layer : network.layers) chooser.Choose(layer);
 }
 
@@ -214,7 +210,7 @@ void ChooseWeightScales(const Network& network, const Layer& layer,
       bias ? bias->values<float>() : std::span<const float>(), input,
       layer.scheme.sum_bits};
   FitWeightGrid(*network.index.Constant(layer.node->inputs[weights.position]),
-                layer.scheme.weight_scale, input ? &sums : nullptr, grid);
+                grid.has_multipliers ? v1::WEIGHT_SCALE_FIT : layer.scheme.weight_scale, input ? &sums : nullptr, grid);
 }
 
 }  // namespace quantd

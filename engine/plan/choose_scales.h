@@ -8,12 +8,12 @@
 
 namespace quantd {
 
-// By tensor: what its range is multiplied by, within the values seen.
-using RangeFactors = absl::flat_hash_map<std::string, float>;
+// By tensor: a range that a method has chosen, in place of the calibrated one.
+using Ranges = absl::flat_hash_map<std::string, Bounds>;
 
 // Finishes an annotated plan: gives every grid its scales and zero point.
 void ChooseScales(const Network& network, const StatisticsByTensor& statistics,
-                  const RangeFactors& factors, Plan& plan);
+                  const Ranges& ranges, Plan& plan);
 
 // Gives one of a layer's weight grids its scales. `input` is the grid of the
 // first activation that the layer reads, or null if it computes in float.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/sha256.h"
+#include <utility>
 
 namespace quantd {
 namespace {
@@ -53,17 +54,14 @@ std::string WeightsSha256(const GraphIndex& index, const Grid& grid) {
 }
 
 // A side file is named after its content, so the digest covers that too.
-std::optional<double> RecallCheck(const ModelFiles& delivered,
-                                  const v1::Plan& plan) {
-  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view())) {
-    return std::nullopt;
-  }
-  return plan.checked().sqnr_db();
+std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered, const v1::Plan& plan) {
+  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view())) return std::nullopt;
+  return plan.checked();
 }
 
-void NoteCheck(const ModelFiles& delivered, double sqnr_db, v1::Plan& plan) {
-  plan.mutable_checked()->set_onnx_sha256(Sha256Hex(delivered.onnx.view()));
-  plan.mutable_checked()->set_sqnr_db(sqnr_db);
+void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check, v1::Plan& plan) {
+  check.set_onnx_sha256(Sha256Hex(delivered.onnx.view()));
+  *plan.mutable_checked() = std::move(check);
 }
 
 }  // namespace quantd

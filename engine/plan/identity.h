@@ -19,12 +19,12 @@ std::string SignatureOf(const GraphIndex& index, const Layer& layer);
 // The digest of the float weights that a grid is for.
 std::string WeightsSha256(const GraphIndex& index, const Grid& grid);
 
-// The SQNR that the model which the plan gave had on real samples, if it has
-// these same bytes.
-std::optional<double> RecallCheck(const ModelFiles& delivered,
-                                  const v1::Plan& plan);
+// How the model which the plan gave did on real samples, if it has these same
+// bytes.
+std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered, const v1::Plan& plan);
+
 // Notes in the plan how its model did.
-void NoteCheck(const ModelFiles& delivered, double sqnr_db, v1::Plan& plan);
+void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check, v1::Plan& plan);
 
 }  // namespace quantd
 

@@ -20,11 +20,16 @@ LayerChoice BestCase(const Layer& layer, bool stores_weights,
     return {v1::PRECISION_PREQUANTIZED, "the model has its own Q/DQ here"};
   }
   const auto found = vetoes.find(layer.id());
-  if (found == vetoes.end() && layer.obstacle.empty()) return {};
-  const Veto veto =
-      found == vetoes.end() ? Veto{layer.obstacle} : found->second;
-  stores_weights |= layer.scheme.precision == v1::PRECISION_WEIGHTS_ONLY;
-  if (!stores_weights || layer.weights.empty() || veto.spares_weights) {
+  Veto veto = found == vetoes.end() ? Veto{.rung = Rung::kInteger} : found->second;
+  if (veto.rung < Rung::kWeightsOnly) {
+    if (layer.obstacle.empty()) {
+      return {.dynamic_range = layer.IsDense() && (layer.scheme.dynamic_range ||
+                                                   veto.rung == Rung::kDynamicRange)};
+    }
+    veto.reason = layer.obstacle;
+  }
+stores_weights |= layer.scheme.precision == v1::PRECISION_WEIGHTS_ONLY;
+  if (!stores_weights || layer.weights.empty() || veto.rung == Rung::kFloat) {
     return {v1::PRECISION_FLOAT, veto.reason};
   }
   return {.precision = v1::PRECISION_WEIGHTS_ONLY,
@@ -37,7 +42,7 @@ void RequireIntegerInputs(std::span<const Layer> layers, bool rounds_floats,
   Names read_as_integers;
   for (const Layer& layer : layers) {
     if (layer.role != Role::kProduct || !plan[layer].IsInteger()) continue;
-    for (const std::string& input : layer.Inputs()) {
+    for (const std::string& input : plan[layer].InputsOf(layer)) {
       read_as_integers.insert(input);
     }
   }
@@ -52,7 +57,7 @@ void RequireIntegerInputs(std::span<const Layer> layers, bool rounds_floats,
   };
   for (const Layer& layer : layers) {
     if (!plan[layer].IsInteger()) continue;
-    const std::vector<std::string> inputs = layer.Inputs();
+    const std::vector<std::string> inputs = plan[layer].InputsOf(layer);
     if (layer.node->Is("Conv")) convolved.insert(layer.output());
     if (layer.role == Role::kResidual) {
       if (!convolved.contains(OtherInput(*layer.node, inputs[0]))) {
@@ -80,7 +85,7 @@ void RequireIntegerReaders(std::span<const Layer> layers, Plan& plan) {
       KeepFloat(plan[layer], "no integer layer reads its output");
       continue;
     }
-    for (const std::string& input : layer.Inputs()) wanted.insert(input);
+    for (const std::string& input : plan[layer].InputsOf(layer)) wanted.insert(input);
   }
 }
 
@@ -89,7 +94,7 @@ void RequireIntegerReaders(std::span<const Layer> layers, Plan& plan) {
 Plan Partition(const Network& network, const Vetoes& vetoes) {
   const Target& target = network.target();
   const bool stores_weights =
-      target.stores_weights && network.options.preset() != v1::PRESET_TVM;
+      target.Has(Rung::kWeightsOnly) && network.options.preset() != v1::PRESET_TVM;
   Plan plan{network.options};
   plan.layers.reserve(network.layers.size());
   for (const Layer& layer : network.layers) {

@@ -28,6 +28,10 @@ struct LayerChoice {
   auto operator<=>(const LayerChoice&) const = default;
 
   bool IsInteger() const { return precision == v1::PRECISION_INTEGER; }
+  // Those that it needs grids for if it is integer.
+  std::vector<std::string> InputsOf(const Layer& layer) const {
+    return dynamic_range ? std::vector<std::string>() : layer.Inputs();
+  }
   // Also if only its weights are.
   bool IsQuantized() const {
     return IsInteger() || precision == v1::PRECISION_WEIGHTS_ONLY;

@@ -46,6 +46,7 @@ v1::TensorPlan ToMessage(const Grid& grid) {
   message.set_zero_point(grid.zero_point);
   if (grid.axis) message.set_axis(*grid.axis);
   message.set_block_size(grid.block_size);
+  message.set_has_multipliers(grid.has_multipliers);
   Copy(grid.scales, message.mutable_scales());
   message.set_source_sha256(grid.source_sha256.value_or(""));
   return message;
@@ -55,7 +56,7 @@ Grid FromMessage(const v1::TensorPlan& message) {
   return {{static_cast<DType>(message.type()), message.min(), message.max(),
            message.zero_point(),
            message.has_axis() ? std::optional(message.axis()) : std::nullopt,
-           message.block_size(), ListOf(message.scales())},
+           message.block_size(), ListOf(message.scales()), message.has_multipliers()},
           message.name(),
           message.source_sha256()};
 }

@@ -9,6 +9,7 @@
 #include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/targets/target.h"
+#include <vector>
 
 namespace quantd {
 namespace {
@@ -33,8 +34,7 @@ std::string_view ReasonToRunAsWritten(const v1::Options& options,
 }  // namespace
 
 absl::StatusOr<double> CheckOutputs(const StockModel& original,
-                                    const StockModel& candidate,
-                                    Criteria criteria, const SampleSet& samples,
+                                    const StockModel& candidate, const StockModel* timed, Criteria criteria, const SampleSet& samples,
                                     const SampleRunner& runner,
                                     v1::Report& report) {
   criteria.is_final = true;
@@ -44,7 +44,15 @@ absl::StatusOr<double> CheckOutputs(const StockModel& original,
           criteria, samples, runner,
           [&](const Sample& sample) { return original.Run(sample.inputs); },
           [&](const Sample& sample) { return candidate.Run(sample.inputs); }));
-  RETURN_IF_ERROR(scores.Conclude(report));
+  const v1::Sizes& sizes = report.sizes();
+  std::vector<Figure> costs = {
+      {"size_ratio", {}, Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())}};
+  if (timed) {
+    ASSIGN_OR_RETURN(const std::optional<Figure> latency,
+                     MeasureLatency(original, *timed, samples.First(1).Unbatched(), report));
+    if (latency) costs.push_back(*latency);
+  }
+  RETURN_IF_ERROR(scores.Conclude(costs, report));
   return scores.SqnrDb();
 }
 
@@ -78,9 +86,11 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
   const SampleSet samples = delivery.has_dynamic_ranges
                                 ? job.data.evaluation.Rebatched()
                                 : job.data.evaluation;
+  // Unasked, a time on the wrong runtime or CPU would only mislead.
+  const StockModel* timed = !exact || options.repeat() > 0 ? &*stock : nullptr;
   ASSIGN_OR_RETURN(
       const double sqnr_db,
-      CheckOutputs(original, exact ? *as_written : *stock, delivery.criteria,
+      CheckOutputs(original, exact ? *as_written : *stock, timed, delivery.criteria,
                    samples, job.runner, report));
   if (delivery.has_dynamic_ranges) {
     report.add_warnings(absl::StrCat(
@@ -90,11 +100,6 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
   }
   if (for_runtime && options.format() == v1::FORMAT_QDQ) {
     ReportFusion(stock->optimized_nodes(), report);
-  }
-  // Unasked, a time on the wrong runtime or CPU would only mislead.
-  if (!exact || options.repeat() > 0) {
-    RETURN_IF_ERROR(
-        MeasureLatency(original, *stock, job.data.evaluation, report));
   }
   return sqnr_db;
 }

@@ -9,6 +9,7 @@
 #include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/runtime/dnnl_kernels.h"
+#include "engine/onnx/shared_draws.h"
 
 namespace quantd {
 namespace {
@@ -75,6 +76,12 @@ void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
   environment.set_cpu_name(CpuName());
 }
 
+void DescribeCriteria(const Criteria& criteria, v1::Report& report) {
+  if (criteria.has_floor && criteria.task.kind == v1::TASK_TENSOR) {
+    report.mutable_options()->set_min_sqnr(kRuinedSqnrDb);
+  }
+}
+
 void DescribePlan(const Network& network, const Plan& plan,
                   v1::Report& report) {
   v1::RefinementReport& done = *report.mutable_refinement();
@@ -98,7 +105,7 @@ void DescribePlan(const Network& network, const Plan& plan,
   WarnOfUnreachedWeights(network, report);
   const std::vector<const Node*> nodes = network.index.Nodes();
   const auto random = std::ranges::find_if(
-      nodes, [](const Node* node) { return DrawsRandomNumbers(*node); });
+      nodes, [](const Node* node) { return DrawsRandomNumbers(*node) && !HasSharedDraws(node->op); });
   if (random != nodes.end()) {
     report.add_warnings(absl::StrCat(
         "Node '", (*random)->name,

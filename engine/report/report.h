@@ -15,6 +15,9 @@ namespace quantd {
 // The format's version, the environment, and the samples with their warnings.
 void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report);
 
+// Under the task `tensor`, the options in force have the default min_sqnr.
+void DescribeCriteria(const Criteria& criteria, v1::Report& report);
+
 // What refinement did, and what about a plan makes the figures mean less than
 // they seem to.
 void DescribePlan(const Network& network, const Plan& plan, v1::Report& report);

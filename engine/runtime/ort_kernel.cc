@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/operators.h"
 #include "engine/onnx/export.h"
+#include "engine/onnx/shared_draws.h"
 
 namespace quantd {
 namespace {
@@ -105,7 +106,8 @@ class OrtKernel : public Kernel {
         ports.back().type.container = declared->second.container;
       }
     }
-    return ExportNode(model_, anonymous, ports);
+    std::string onnx = ExportNode(model_, anonymous, ports);
+    return HasSharedDraws(node_.op) ? WithSharedDraws(onnx, node_.name) : onnx;
   }
 
   const Model& model_;

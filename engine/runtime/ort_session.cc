@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/runtime/draws.h"
 
 namespace quantd {
 namespace {
@@ -109,6 +110,7 @@ void CollectTensors(const Value& value, std::vector<Tensor>& tensors) {
 Ort::SessionOptions OptionsFor(const ModelFiles& files, OrtSession::Mode mode) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1);
+  AddDrawOperator(options);
   // The arena changes no result, and would keep its peak for good.
   options.DisableCpuMemArena();
   options.DisableMemPattern();

@@ -24,6 +24,9 @@ struct Matrix {
 // result += factor * left * right, on the calling thread.
 void AddProduct(float factor, const Matrix& left, const Matrix& right,
                 const Matrix& result);
+// The same with `right` transposed.
+void AddProductWithTransposed(float factor, const Matrix& left, const Matrix& right,
+                              const Matrix& result);
 // The same with `left` transposed.
 void AddTransposedProduct(float factor, const Matrix& left, const Matrix& right,
                           const Matrix& result);

@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "engine/onnx/node_list.h"
+#include "engine/onnx/shared_draws.h"
 
 namespace quantd {
 namespace {
@@ -40,6 +41,14 @@ absl::Status ExplainLoadFailure(std::string_view message, const Model& model) {
 
 }  // namespace
 
+size_t BytesIn(const Outputs& outputs) {
+  size_t bytes = 0;
+  for (const std::vector<Tensor>& output : outputs) {
+    for (const Tensor& tensor : output) bytes += tensor.bytes().size();
+  }
+  return bytes;
+}
+
 bool StockModel::IsOptimized(const Model& model) {
   size_t nodes = 0;
   ForEachNode(model.graph, [&](const Node&) { ++nodes; });
@@ -63,6 +72,12 @@ absl::StatusOr<StockModel> StockModel::Load(const ModelFiles& files,
   ASSIGN_OR_RETURN(
       OrtSession session,
       OrtSession::Load(files, mode, list_nodes ? &optimized : nullptr));
+  bool draws = false;
+  ForEachNode(model.graph, [&](const Node& node) { draws |= HasSharedDraws(node.op); });
+  if (draws) {
+    ASSIGN_OR_RETURN(session, OrtSession::Load({SharedBytes(WithSharedDraws(files.onnx.view())),
+                                                files.external_data}, mode));
+  }
   StockModel loaded(std::move(session), model);
   loaded.optimized_nodes_ = ListNodes(optimized.view());
   return loaded;

@@ -17,6 +17,8 @@ namespace quantd {
 // For each output of a model, the tensors in it: one, unless it is a container.
 using Outputs = std::vector<std::vector<Tensor>>;
 
+size_t BytesIn(const Outputs& outputs);
+
 // A model file in ONNX Runtime at its default settings. The headline figures
 // come from two of these, so that no mistake in the engine can hide.
 // Thread-safe.

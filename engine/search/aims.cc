@@ -1,8 +1,15 @@
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "engine/config/effort.h"
-#include "engine/metrics/sqnr.h"
 #include "engine/plan/outline.h"
-#include "engine/search/raise.h"
+#include "engine/search/ladder.h"
 #include "engine/search/search.h"
 
 namespace quantd {
@@ -20,96 +27,94 @@ constexpr size_t kEnoughSearchSamples = 8;
 // Samples that the weights were not fitted to, as far as there are any.
 SampleSet ProbeSamples(const Evaluator& evaluator, const Plan& plan) {
   const v1::Options& options = evaluator.criteria().options;
-  const SampleSet& all = evaluator.data().calibration;
-  SampleSet unused = all.After(evaluator.FittingSamples().size());
-  if (unused.size() < kGlanceSamples / 2) unused = all;
-  const SampleSet chosen = options.has_max_drop()
-                               ? all.First(kMaxDropSamples)
-                               : unused.First(EffortFor(options).probe_samples);
+  const SampleSet chosen =
+      options.has_max_drop() ? evaluator.data().calibration.First(kMaxDropSamples)
+                             : evaluator.UnusedSamples().First(EffortFor(options).probe_samples);
   return plan.HasDynamicRanges() ? chosen.Rebatched() : chosen;
 }
 
-absl::StatusOr<bool> IsClearlyGoodEnough(const Evaluator& evaluator,
-                                         const Plan& plan) {
+absl::StatusOr<double> ShortfallDb(const Evaluator& evaluator, const Scores& scores) {
+  return scores.ShortfallDb(evaluator.data().evaluation.size(),
+                            Searches(evaluator.criteria().options));
+}
+
+absl::StatusOr<bool> IsClearlyGoodEnough(const Evaluator& evaluator, const Plan& plan) {
   const v1::Options& options = evaluator.criteria().options;
-  const double aim =
-      std::max(options.goal_sqnr(),
-               options.min_sqnr() > kRuinedSqnrDb ? options.min_sqnr() : 0);
-  if (options.has_max_drop()) return false;
-  if (aim == 0) return true;
-  ASSIGN_OR_RETURN(
-      const Evaluator::Reference glance,
-      evaluator.Record(ProbeSamples(evaluator, plan).First(kGlanceSamples), 0));
+  if (options.has_max_drop() || options.has_require()) return false;
+  if (!Searches(options) && !HasBudget(options) && options.goal_sqnr() == 0) return true;
+  ASSIGN_OR_RETURN(const Evaluator::Reference glance,
+                   evaluator.Record(ProbeSamples(evaluator, plan).First(kGlanceSamples), 0));
   ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(plan, glance));
-  return scores.SqnrDb() >= aim + kGlanceMarginDb;
+  ASSIGN_OR_RETURN(const double shortfall, ShortfallDb(evaluator, scores));
+  return shortfall <= -kGlanceMarginDb && scores.SqnrDb() >= options.goal_sqnr() + kGlanceMarginDb;
 }
 
 // A budget gets every sample, whatever that costs.
-absl::StatusOr<Evaluator::Reference> RecordProbe(const Evaluator& evaluator,
-                                                 const Plan& plan,
+absl::StatusOr<Evaluator::Reference> RecordProbe(const Evaluator& evaluator, const Plan& plan,
                                                  v1::Report& report) {
   const SampleSet samples = ProbeSamples(evaluator, plan);
-  const bool has_budget = report.options().has_max_drop() ||
-                          report.options().min_sqnr() > kRuinedSqnrDb;
-  ASSIGN_OR_RETURN(
-      Evaluator::Reference probe,
-      evaluator.Record(samples,
-                       has_budget ? samples.size() : kEnoughSearchSamples));
-  const size_t count = probe.samples.CountRows();
-  report.mutable_refinement()->set_search_samples(count);
-  if (count < kEnoughSearchSamples) {
-    report.add_warnings(absl::StrCat(
-        "The search for layers to move toward float had only ", count,
-        " samples to try its plans on, so it may have chosen by chance. "
-        "Calibrate on more."));
-  }
+  ASSIGN_OR_RETURN(Evaluator::Reference probe,
+                   evaluator.Record(samples, HasBudget(report.options()) ? samples.size()
+                                                                         : kEnoughSearchSamples));
+  report.mutable_refinement()->set_search_samples(probe.samples.CountRows());
   return probe;
 }
 
 }  // namespace
 
-absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
-                      v1::Report& report) {
+absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate, const Job& job) {
   const Network& network = evaluator.network();
   const Plan& plan = candidate.plan;
+  v1::Report& report = job.report;
   const size_t before = CountProducts(network, plan);
   if (before < 2 || !HasFallback(network)) return absl::OkStatus();
+  job.clock.BeginStep("check the aims");
   ASSIGN_OR_RETURN(const bool done, IsClearlyGoodEnough(evaluator, plan));
   if (done) return absl::OkStatus();
 
   // Layers that the screen has moved count toward the quarter.
-  const size_t all =
-      CountProducts(network, Outline(network, network.requested));
+  const size_t all = CountProducts(network, Outline(network, network.requested));
   const double goal = report.options().goal_sqnr();
-  ASSIGN_OR_RETURN(const Evaluator::Reference probe,
-                   RecordProbe(evaluator, plan, report));
-  std::optional<Raiser> raiser;
+  ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
+  ASSIGN_OR_RETURN(Evaluator::Reference probe, RecordProbe(evaluator, plan, report));
+  std::optional<Ladder> ladder;
   for (int round = 0; round < kMaxRounds; ++round) {
+    job.clock.BeginStep("check the aims");
     ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(plan, probe));
-    ASSIGN_OR_RETURN(const double shortfall,
-                     scores.ShortfallDb(evaluator.data().evaluation.size()));
-    Raiser::Aim aim{shortfall, 1, 0,
+    ASSIGN_OR_RETURN(const double shortfall, ShortfallDb(evaluator, scores));
+    Ladder::Aim aim{shortfall, 1, 0, std::numeric_limits<double>::infinity(), true,
                     "it was moved toward float to meet the requirements"};
     if (aim.gain_db <= 0) {
-      aim = {goal - scores.SqnrDb(), all - (all / 4), 0.03,
+      aim = {goal - scores.SqnrDb(), all - (all / 4), 0.03, MostTime(network, steps->work()), false,
              "it was moved toward float because the model was under goal_sqnr"};
       if (goal == 0 || aim.gain_db <= 0 || round >= kMaxGoalRounds ||
           CountProducts(network, plan) <= aim.min_products) {
         break;
       }
     }
-    // The prediction is no more exact than this.
-    aim.gain_db += 0.5;
-    if (!raiser) {
-      ASSIGN_OR_RETURN(raiser, Raiser::Measure(evaluator, plan,
-                                               ProbeSamples(evaluator, plan)));
+    // The prediction is no more exact than this, and has been too good so far.
+    aim.gain_db += 0.5 * (round + 1);
+    if (!ladder) {
+      job.clock.BeginStep("measure the layers");
+      ASSIGN_OR_RETURN(ladder, Ladder::For(candidate, evaluator));
     }
-    if (!raiser->Raise(aim, candidate.vetoes)) break;
+    if (!ladder->Raise(aim, candidate.vetoes)) break;
+    const bool was_dynamic = plan.HasDynamicRanges();
     candidate.Replan();
-    RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate));
+    RETURN_IF_ERROR(KeepFasterThanFloat(evaluator, candidate, job));
+    RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate, job));
+    if (plan.HasDynamicRanges() == was_dynamic) continue;
+    ASSIGN_OR_RETURN(probe, RecordProbe(evaluator, plan, report));
   }
-  report.mutable_refinement()->set_raised_layers(before -
-                                                 CountProducts(network, plan));
+  v1::RefinementReport& done_so_far = *report.mutable_refinement();
+  done_so_far.set_raised_layers(std::ranges::count_if(network.layers, [&](const Layer& layer) {
+    return layer.role == Role::kProduct && plan[layer].reason.starts_with("it was moved");
+  }));
+  if (done_so_far.search_samples() < kEnoughSearchSamples) {
+    report.add_warnings(absl::StrCat(
+        "The search for layers to move toward float had only ", done_so_far.search_samples(),
+        " samples to try its plans on, so it may have chosen by chance. Calibrate on more."));
+  }
   return absl::OkStatus();
 }
 

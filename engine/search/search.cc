@@ -5,20 +5,20 @@
 #include "engine/measure/latency.h"
 #include "engine/plan/outline.h"
 #include "engine/search/tune_latency.h"
+#include "engine/search/ladder.h"
+#include "engine/measure/cost_model.h"
 
 namespace quantd {
 namespace {
 
-bool CanRefine(const Evaluator& evaluator) {
-  return evaluator.data().has_real_calibration && evaluator.HasSteps();
-}
+// A method that seems this little worse may still be the better one.
+constexpr double kChance = 1.05;
 
 // What the options keep in float, no method may take back.
 absl::Status CheckProposal(const Method& method, const Candidate& proposed) {
   for (const auto& [id, asked] : proposed.network->requested) {
     const auto veto = proposed.vetoes.find(id);
-    if (veto == proposed.vetoes.end() ||
-        (asked.spares_weights && !veto->second.spares_weights)) {
+    if (veto == proposed.vetoes.end() || veto->second.rung < asked.rung) {
       return absl::InternalError(
           absl::StrCat("the method '", method.name,
                        "' overruled the options for layer '", id, "'"));
@@ -36,55 +36,71 @@ absl::StatusOr<Candidate> Start(const Model& model, const Selection& selection,
   Candidate candidate{.vetoes = network.requested,
                       .plan = Outline(network, network.requested)};
   evaluator = std::make_unique<Evaluator>(std::move(network), candidate.plan,
-                                          options, job.data, job.runner);
+                                          job.criteria, job.data, job.runner);
   candidate.network = &evaluator->network();
   return candidate;
 }
 
 // Comes last, since a layer that is raised afterward could undo it.
-absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate,
-                            v1::Report& report) {
+absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+  job.clock.BeginStep("tune latency");
   if (!HasFallback(evaluator.network())) {
-    report.add_warnings(
-        "tune_latency could move no layer, since none has fallback.");
+    job.report.add_warnings("tune_latency could move no layer, since none has fallback.");
   }
   ASSIGN_OR_RETURN(const Sample sample, evaluator.AnySamples().Load(0));
   const auto race = [&](const StockModel& first, const StockModel& second) {
     return Speedup(first, second, sample);
   };
   ASSIGN_OR_RETURN(const bool moved, TuneLatency(race, candidate));
-  return moved ? RunMethods(Phase::kFit, evaluator, candidate)
-               : absl::OkStatus();
+  return moved ? RunMethods(Phase::kFit, evaluator, candidate, job) : absl::OkStatus();
 }
 
-absl::Status Refine(Evaluator& evaluator, Candidate& candidate,
-                    v1::Report& report) {
-  RETURN_IF_ERROR(RunMethods(Phase::kChoose, evaluator, candidate));
-  RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate));
-  report.mutable_refinement()->set_searched_ranges(
-      candidate.range_factors.size());
+absl::Status Refine(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+  RETURN_IF_ERROR(RunMethods(Phase::kChoose, evaluator, candidate, job));
+  RETURN_IF_ERROR(KeepFasterThanFloat(evaluator, candidate, job));
+  RETURN_IF_ERROR(FitToSize(evaluator, candidate, job).status());
+  RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate, job));
   if (CanRefine(evaluator)) {
-    RETURN_IF_ERROR(MeetAims(evaluator, candidate, report));
+    RETURN_IF_ERROR(MeetAims(evaluator, candidate, job));
   }
-  return report.options().tune_latency()
-             ? ImproveLatency(evaluator, candidate, report)
-             : absl::OkStatus();
+  if (job.report.options().tune_latency()) {
+    RETURN_IF_ERROR(ImproveLatency(evaluator, candidate, job));
+  }
+  // Fitting adds biases, and a layer that moves has other nodes.
+  ASSIGN_OR_RETURN(const bool narrowed, FitToSize(evaluator, candidate, job));
+  job.report.mutable_refinement()->set_searched_ranges(
+      std::ranges::count_if(candidate.ranges, [&](const auto& entry) {
+        return candidate.plan.activations.contains(entry.first);
+      }));
+  return narrowed ? RunMethods(Phase::kFit, evaluator, candidate, job) : absl::OkStatus();
+}
+
+absl::StatusOr<bool> Helps(Evaluator& evaluator, Candidate& current, Candidate& proposed) {
+  for (Candidate* candidate : {&current, &proposed}) {
+    if (candidate->noise) continue;
+    ASSIGN_OR_RETURN(candidate->noise, evaluator.Try(candidate->plan));
+  }
+  if (getenv("QDEBUG")) { FILE* f = fopen("/tmp/w/debug", "a"); fprintf(f, "[%.2f->%.2f] ", -10 * log10(*current.noise), -10 * log10(*proposed.noise)); fclose(f); }
+  return *proposed.noise <= kChance * *current.noise;
 }
 
 }  // namespace
 
-absl::Status RunMethods(Phase phase, Evaluator& evaluator,
-                        Candidate& candidate) {
+absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate, const Job& job) {
   for (const Method& method : Methods()) {
-    if (method.phase != phase || (method.refines && !CanRefine(evaluator))) {
-      continue;
-    }
-    ASSIGN_OR_RETURN(std::optional<Candidate> proposed,
-                     method.propose(candidate, evaluator));
+    if (method.phase != phase || (method.refines && !CanRefine(evaluator))) continue;
+    job.clock.BeginStep(method.name);
+    ASSIGN_OR_RETURN(std::optional<Candidate> proposed, method.propose(candidate, evaluator));
     if (!proposed) continue;
     RETURN_IF_ERROR(CheckProposal(method, *proposed));
+    proposed->noise.reset();
+    if (phase == Phase::kChoose) proposed->Replan();
+    if (method.is_tried) {
+      job.clock.BeginStep(absl::StrCat("check: ", method.name));
+      ASSIGN_OR_RETURN(const bool helps, Helps(evaluator, candidate, *proposed));
+      if (!helps) continue;
+    }
     candidate = *std::move(proposed);
-    if (phase == Phase::kChoose) candidate.Replan();
   }
   return absl::OkStatus();
 }
@@ -106,13 +122,14 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
         "The model is too large for this preset to refine it or to search for "
         "a budget.");
   }
-  RETURN_IF_ERROR(RunMethods(Phase::kRescale, *evaluator, candidate));
+  RETURN_IF_ERROR(RunMethods(Phase::kRescale, *evaluator, candidate, job));
   if (Rescalings found = std::move(candidate.plan.rescalings); !found.empty()) {
     evaluator.reset();  // It holds the weights that are about to be replaced.
     RETURN_IF_ERROR(Rescale(found, prepared));
     ASSIGN_OR_RETURN(candidate, Start(prepared, selection, job, evaluator));
     candidate.plan.rescalings = std::move(found);
   }
+  job.clock.BeginStep("");
   const std::vector<Layer>& layers = evaluator->network().layers;
   ASSIGN_OR_RETURN(
       const StatisticsByTensor statistics,
@@ -125,9 +142,15 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_CALIBRATE, prepared, candidate.plan));
 
   job.clock.Begin(v1::STAGE_REFINE);
-  RETURN_IF_ERROR(Refine(*evaluator, candidate, job.report));
+  RETURN_IF_ERROR(Refine(*evaluator, candidate, job));
+  std::map<std::string, double> shares;
+  if (evaluator->HasSensitivity()) {
+    ASSIGN_OR_RETURN(const Ladder ladder, Ladder::For(candidate, *evaluator));
+    shares = ladder.Shares(candidate.vetoes);
+    job.report.mutable_refinement()->set_cost_model(kCostModelVersion);
+  }
   evaluator->ReleaseSteps();
-  return Planned{std::move(evaluator), std::move(candidate.plan)};
+  return Planned{std::move(evaluator), std::move(candidate.plan), std::move(shares)};
 }
 
 }  // namespace quantd

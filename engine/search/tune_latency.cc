@@ -12,6 +12,8 @@
 #include "engine/lower/realize.h"
 #include "engine/onnx/export.h"
 #include "engine/runtime/stock_model.h"
+#include "engine/search/stretches.h"
+#include <string_view>
 
 namespace quantd {
 namespace {
@@ -22,35 +24,7 @@ constexpr double kLeastSpeedup = 1.03;
 // Float is the more accurate, so it wins a close race.
 constexpr double kLeastSpeedupOverFloat = 1.1;
 
-using Stretch = std::vector<const Layer*>;
-
-// The integer layers that may move, in runs with about as many products each.
-std::vector<Stretch> Stretches(const Network& network, const Plan& plan) {
-  std::vector<Stretch> by_product;
-  for (const Layer& layer : network.layers) {
-    if (!plan[layer].IsInteger() || !layer.scheme.fallback) continue;
-    if (by_product.empty() || layer.role == Role::kProduct) {
-      by_product.emplace_back();
-    }
-    by_product.back().push_back(&layer);
-  }
-  std::vector<Stretch> stretches(std::min(kStretches, by_product.size()));
-  for (size_t i = 0; i < by_product.size(); ++i) {
-    Stretch& stretch = stretches[i * stretches.size() / by_product.size()];
-    stretch.insert(stretch.end(), by_product[i].begin(), by_product[i].end());
-  }
-  return stretches;
-}
-
-Vetoes InFloat(std::span<const Stretch> stretches, Vetoes vetoes) {
-  for (const Stretch& stretch : stretches) {
-    for (const Layer* layer : stretch) {
-      vetoes[layer->node->name] = {
-          "tune_latency measured no gain from integers on the server's CPU"};
-    }
-  }
-  return vetoes;
-}
+constexpr std::string_view kReason = "tune_latency measured no gain from integers on the server's CPU";
 
 struct Entrant {
   Vetoes vetoes;
@@ -73,13 +47,13 @@ absl::StatusOr<bool> TuneLatency(const Race& race, Candidate& candidate) {
         StockModel::LoadDelivered(files, model, OrtSession::Mode::kStock));
     return Entrant{std::move(tried), std::move(loaded)};
   };
-  const std::vector<Stretch> stretches = Stretches(network, candidate.plan);
+  const std::vector<Stretch> stretches = Stretches(network, candidate.plan, kStretches);
   if (stretches.empty()) return false;
 
   ASSIGN_OR_RETURN(Entrant best, load(candidate.vetoes));
   const auto challenge = [&](std::span<const Stretch> moved,
                              double least_speedup) -> absl::Status {
-    ASSIGN_OR_RETURN(Entrant other, load(InFloat(moved, best.vetoes)));
+    ASSIGN_OR_RETURN(Entrant other, load(InFloat(moved, kReason, best.vetoes)));
     ASSIGN_OR_RETURN(const double speedup, race(best.model, other.model));
     if (speedup >= least_speedup) best = std::move(other);
     return absl::OkStatus();
@@ -88,7 +62,7 @@ absl::StatusOr<bool> TuneLatency(const Race& race, Candidate& candidate) {
     RETURN_IF_ERROR(challenge({&stretch, 1}, kLeastSpeedup));
   }
   RETURN_IF_ERROR(challenge(stretches, 1 / kLeastSpeedupOverFloat));
-  if (best.vetoes.size() == candidate.vetoes.size()) return false;
+  if (best.vetoes == candidate.vetoes) return false;
   candidate.vetoes = std::move(best.vetoes);
   candidate.Replan();
   return true;

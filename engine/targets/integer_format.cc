@@ -34,7 +34,7 @@ Target IntegerFormat() {
       .stays_in_integers = true,
       .signed_activations = true,
       .symmetric_only = true,
-      .stores_weights = false,
+      .ladder = {Rung::kInteger, Rung::kFloat},
       .rounds_biases = true};
 }
 

@@ -5,6 +5,11 @@
 namespace quantd {
 namespace {
 
+// Fitted to profiles of single nodes. With AVX-512, float products are twice as
+// fast as with AVX2, and all else takes about the same time.
+constexpr Costs kAvx2Costs = {0.57, 10, true};
+constexpr Costs kVnniCosts = {0.27, 18, true};
+
 Target OnCpu(v1::Target id, std::string_view name) {
   return {
       .id = id,
@@ -20,6 +25,7 @@ Target OnCpu(v1::Target id, std::string_view name) {
            {Role::kMovement,
             OperatorSet("DepthToSpace Expand Flatten Gather MaxPool Reshape "
                         "Resize Slice Split Squeeze Transpose Unsqueeze")}},
+      .ladder = {Rung::kInteger, Rung::kDynamicRange, Rung::kWeightsOnly, Rung::kFloat},
       .rounds_biases = true,
       .in_onnx_runtime = true};
 }
@@ -31,12 +37,14 @@ Target OnCpu(v1::Target id, std::string_view name) {
 Target X86() {
   Target target = OnCpu(v1::TARGET_X86, "target x86");
   target.may_saturate = true;
+  target.costs = CpuSaturates() ? kAvx2Costs : kVnniCosts;
   target.runs_here = [] { return true; };
   return target;
 }
 
 Target X86Vnni() {
   Target target = OnCpu(v1::TARGET_X86_VNNI, "target x86-vnni");
+  target.costs = kVnniCosts;
   target.runs_here = [] { return !CpuSaturates(); };
   return target;
 }

@@ -10,6 +10,7 @@
 #include "engine/graph/operators.h"
 #include "engine/runtime/ort_session.h"
 #include "quantd/v1/options.pb.h"
+#include <algorithm>
 
 namespace quantd {
 
@@ -21,6 +22,24 @@ enum class Role {
   kMovement,    // Its output keeps its input's grid.
   kResidual,    // An Add that fuses into a convolution if its skip is rounded.
   kFloat,
+};
+
+// How a layer computes, from the cheapest way to the most exact.
+enum class Rung {
+  kInteger,
+  kDynamicRange,  // In integers, with its input's range found on every run.
+  kWeightsOnly,
+  kFloat,
+};
+
+// The time that a runtime takes, in float multiplications. measure/cost_model.cc
+// has the formula.
+struct Costs {
+  double integer_multiplication = 0.5;
+  double element = 10;  // To read and write one.
+  // Whether they were measured on the runtime. Else they only rank the layers
+  // that could move toward float, and none moves for speed.
+  bool are_measured = false;
 };
 
 // Whether an integer layer rounds its output to a grid.
@@ -45,6 +64,7 @@ struct Hazard {
 struct Target {
   // The role that the operator has by its type alone.
   Role RoleOf(const Node& node) const;
+  bool Has(Rung rung) const { return std::ranges::count(ladder, rung) > 0; }
 
   v1::Target id;
   std::string_view name;  // For messages.
@@ -70,20 +90,16 @@ struct Target {
   // Whether the CPU may lack VNNI, and so add two u8 x s8 products in a
   // saturating int16.
   bool may_saturate = false;
-  // Whether there is a rung between integer and float: weights alone.
-  bool stores_weights = true;
+  std::vector<Rung> ladder = {Rung::kInteger, Rung::kWeightsOnly, Rung::kFloat};
   bool rounds_biases = false;  // To int32. Else the runtime does so itself.
   // Whether ONNX Runtime's CPU kernels run its Q and DQ. They also take blocks,
   // dynamic ranges, uint8 and int4 weights and levelled channels. The model is
   // laid out for their fusions, and checked on them.
   bool in_onnx_runtime = false;
 
-  // Costs, in multiplications: of converting an element between integers and
-  // floats, and of keeping a weight in float.
-  double conversion_cost = 30;
-  double float_weight_cost = 30;
+  Costs costs;
 
-  // The check.
+// The check.
   OrtSession::Mode session_mode = OrtSession::Mode::kStock;
   // Whether times on this server are the target's. Null if they never are.
   bool (*runs_here)() = nullptr;

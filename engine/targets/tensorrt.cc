@@ -12,7 +12,7 @@ Target TensorRt() {
           .signed_activations = true,
           .symmetric_only = true,
           .int8_only = true,
-          .stores_weights = false};
+          .ladder = {Rung::kInteger, Rung::kFloat}};
 }
 
 }  // namespace quantd

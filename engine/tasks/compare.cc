@@ -95,29 +95,26 @@ absl::StatusOr<v1::Report> CompareModels(
       const Datasets data,
       LoadDatasets(sources, host.open_blob, first.model, reference, runner));
   DescribeJob(data, /*calibrated=*/false, report);
+  ASSIGN_OR_RETURN(const Criteria criteria,
+                   FindCriteria(first.model, reference, data, report.options(), runner));
+  DescribeCriteria(criteria, report);
 
   clock.Begin(v1::STAGE_EVALUATE);
   bool has_dynamic_ranges = false;
   ForEachNode(second.model.graph, [&](const Node& node) {
     has_dynamic_ranges |= node.op.starts_with("DynamicQuantize");
   });
-  RETURN_IF_ERROR(CheckOutputs(reference, candidate,
-                               Criteria::Of(first.model, report.options()),
-                               has_dynamic_ranges ? data.evaluation.Rebatched()
-                                                  : data.evaluation,
-                               runner, report)
-                      .status());
-  RETURN_IF_ERROR(
-      MeasureLatency(reference, candidate, data.evaluation, report));
-  AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
+  report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
+  report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
+  RETURN_IF_ERROR(CheckOutputs(reference, candidate, &candidate, criteria,
+                               has_dynamic_ranges ? data.evaluation.Rebatched() : data.evaluation,
+                               runner, report).status());
+AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
                        report);
   ReportFusion(candidate.optimized_nodes(), report);
   clock.End();
 
   report.set_model_name(request.candidate().name());
-  report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
-  report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
-
   return report;
 }
 

@@ -61,8 +61,7 @@ absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
     }
   }
   return Planned{
-      std::make_unique<Evaluator>(std::move(network), plan, asked.options,
-                                  job.data, job.runner),
+      std::make_unique<Evaluator>(std::move(network), plan, job.criteria, job.data, job.runner),
       std::move(plan)};
 }
 
@@ -79,7 +78,7 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
   } else {
     ASSIGN_OR_RETURN(planned, SearchForPlan(prepared, selection, job));
   }
-  auto& [evaluator, plan] = planned;
+  auto& [evaluator, plan, error_shares] = planned;
   const Network& network = evaluator->network();
   DescribePlan(network, plan, job.report);
 
@@ -94,7 +93,11 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
 
   job.clock.Begin(v1::STAGE_EVALUATE);
   RETURN_IF_ERROR(AnalyseLayers(*evaluator, plan, fitted, model, job.report));
-  Delivery delivery{evaluator->criteria(), CanSaturate(network, plan),
+  for (v1::LayerReport& row : *job.report.mutable_layers()) {
+    const auto share = error_shares.find(row.name());
+    if (share != error_shares.end()) row.set_error_share(share->second);
+  }
+  Delivery delivery{job.criteria, CanSaturate(network, plan),
                     plan.HasDynamicRanges()};
   return Realized{std::move(plan), std::move(saved), std::move(model),
                   std::move(delivery)};
@@ -121,14 +124,16 @@ absl::Status Check(const StockModel& original, const ModelFiles& delivered,
                    Realized& realized) {
   const bool is_random =
       job.data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM;
-  std::optional<double>& known = realized.delivery.criteria.known_sqnr_db;
+  std::optional<v1::CheckedModel>& known = realized.delivery.criteria.known;
   if (is_random && asked.plan) known = RecallCheck(delivered, *asked.plan);
   ASSIGN_OR_RETURN(const double sqnr_db,
                    CheckDelivery(original, delivered, realized.model,
                                  realized.delivery, job));
-  if (known || !is_random) {
-    NoteCheck(delivered, known.value_or(sqnr_db), realized.saved);
-  }
+  v1::CheckedModel check;
+  check.set_sqnr_db(sqnr_db);
+  check.set_passed_by_task(job.criteria.has_floor && job.report.verdict().passed() &&
+                           sqnr_db < kRuinedSqnrDb);
+  if (known || !is_random) NoteCheck(delivered, known.value_or(check), realized.saved);
   return absl::OkStatus();
 }
 
@@ -170,16 +175,19 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
               asked.calibrates() || (!asked.plan && data.has_real_calibration),
               report);
 
-  const Job job{data, runner, clock, dumps, report};
+  ASSIGN_OR_RETURN(const Criteria criteria,
+                   FindCriteria(source.model, original, data, asked.options, runner));
+  DescribeCriteria(criteria, report);
+  report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
+  const Job job{data, criteria, runner, clock, dumps, report};
   ASSIGN_OR_RETURN(Realized realized, QuantizeLayers(source.model, selection,
                                                      asked, job, result.plan));
   source.model.constants.clear();
   RETURN_IF_ERROR(Deliver(realized, job, result));
+  report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
   RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
   clock.End();
 
-  report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
-  report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
 
   SetFormatVersion(rewrites, realized.saved);
   if (asked.plan) {

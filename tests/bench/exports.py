@@ -2,11 +2,13 @@
 
 import sys
 
-VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}
+VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "mobilenetv3": "mobilenetv3_small_100.lamb_in1k"}
+DETR = "facebook/detr-resnet-50"
+DETR_SIDE = 480
 VIT = "google/vit-base-patch16-224"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "Xenova/all-MiniLM-L6-v2"
-TRANSFORMERS = ("vit", "distilbert", "minilm")
+TRANSFORMERS = ("vit", "distilbert", "minilm", "detr")
 
 
 def export(name, path):
@@ -31,6 +33,17 @@ def export(name, path):
         def forward(self, *inputs):
             return self.model(*inputs).logits
 
+    class Detections(Logits):
+        def forward(self, *inputs):
+            found = self.model(*inputs)
+            return found.logits, found.pred_boxes
+
+    if name == "detr":
+        model = Detections(transformers.AutoModelForObjectDetection.from_pretrained(DETR, attn_implementation="eager"))
+        names = {"input_names": ["x"], "output_names": ["logits", "pred_boxes"]}
+        example = (torch.zeros(1, 3, DETR_SIDE, DETR_SIDE),)
+        torch.onnx.export(model.eval(), example, path, dynamo=False, opset_version=17, **names)
+        return
     if name == "distilbert":
         model = transformers.AutoModelForSequenceClassification.from_pretrained(DISTILBERT, attn_implementation="eager")
         mask = torch.tensor([[1] * 9, [1] * 7 + [0] * 2])
