@@ -1,17 +1,20 @@
 #include "server/summary.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/lines.h"
+#include "common/report_words.h"
 
 namespace quantd {
 namespace {
@@ -20,6 +23,7 @@ using LayerList = google::protobuf::RepeatedPtrField<v1::LayerReport>;
 
 // The JSON report has all of each list.
 constexpr size_t kMostOutputs = 8;
+constexpr size_t kMostOfOneMetric = 4;
 constexpr size_t kMostReasons = 8;
 constexpr size_t kMostUnfused = 6;
 constexpr size_t kWorstLayers = 3;
@@ -31,10 +35,122 @@ std::string ByteSize(uint64_t bytes) {
   return absl::StrFormat("%.2f GB", bytes / 1e9);
 }
 
+// For a newcomer. client/html/task.js has the same words.
+struct Meaning {
+  std::string_view metric;
+  bool higher_is_better;
+  std::string_view words;
+};
+
+// clang-format off
+constexpr Meaning kMeanings[] = {
+    {"top1_agreement", true, "the share of answers that stayed the same"},
+    {"top1_drop", false, "the points of accuracy lost"},
+    {"kl", false, "how far the probabilities moved; 0 is best"},
+    {"box_map", true, "how well the detections match the original's; 1 is best"},
+    {"score_error", false, "how far a detection's score moved; 0 is best"},
+    {"mask_iou", true, "how well the masks overlap the original's; 1 is best"},
+    {"cosine", true, "how well the vectors kept their direction; 1 is best"},
+    {"neighbour_recall", true, "the share of nearest neighbours that stayed"},
+    {"rank_correlation", true, "how well the order was kept; 1 is best"},
+    {"same_token", true, "the share of next tokens that stayed the same"},
+    {"perplexity_ratio", false, "perplexity over the original's; 1 is no loss"},
+    {"mel_distance", false, "how far the sound's spectrum moved; 0 is best"},
+    {"sqnr_db", true, "signal over noise; each 6 dB more halves the error"},
+    {"size_ratio", false, "size over the original's"},
+    {"latency_ratio", false, "time over the original's"},
+};
+// clang-format on
+
+Lines Task(const v1::Report& report) {
+  if (report.task().empty()) return {};
+  return {absl::StrCat(report.task(), report.task_reason().empty() ? "" : ": ",
+                       report.task_reason())};
+}
+
+std::string MetricLine(const v1::MetricReport& metric, bool names_output) {
+  const auto number = [&](double value) {
+    if (metric.name() == "sqnr_db") return absl::StrFormat("%.1f", value);
+    // A cosine says all in its last digits.
+    return absl::StrFormat("%.*g", value > 0.99 && value < 1.01 ? 5 : 3, value);
+  };
+  std::string line = metric.name();
+  if (names_output && !metric.output().empty()) {
+    absl::StrAppend(&line, " of ", metric.output());
+  }
+  if (!metric.part().empty()) absl::StrAppend(&line, " [", metric.part(), "]");
+  absl::StrAppend(&line, ": ", number(metric.value()));
+  if (metric.low() < metric.high()) {
+    absl::StrAppend(&line, " (95% interval ", number(metric.low()), " to ",
+                    number(metric.high()), ")");
+  }
+  for (const std::string& requirement : metric.requirements()) {
+    absl::StrAppend(&line, ", required ",
+                    absl::StripPrefix(requirement, metric.name()));
+  }
+  return line;
+}
+
+// Leaves out what other rows say, unless it is held to a requirement.
+Lines Metrics(const v1::Report& report) {
+  std::set<std::string_view> state;
+  for (const v1::OutputReport& output : report.outputs()) {
+    if (output.is_state()) state.insert(output.name());
+  }
+  std::vector<std::string_view> names;  // In the report's order.
+  std::map<std::string_view, std::vector<const v1::MetricReport*>> by_name;
+  for (const v1::MetricReport& metric : report.metrics()) {
+    const std::string& name = metric.name();
+    const bool is_told = name == "size_ratio" || name == "latency_ratio" ||
+                         (name == "sqnr_db" && metric.part().empty());
+    if (metric.requirements().empty() &&
+        (is_told || state.contains(metric.output()))) {
+      continue;
+    }
+    if (!by_name.contains(name)) names.push_back(name);
+    by_name[name].push_back(&metric);
+  }
+  Lines all;
+  for (const std::string_view name : names) {
+    const Meaning* meaning =
+        std::ranges::find(kMeanings, name, &Meaning::metric);
+    const bool is_known = meaning != std::end(kMeanings);
+    std::vector<const v1::MetricReport*>& metrics = by_name[name];
+    if (is_known && metrics.size() > kMostOfOneMetric) {
+      std::ranges::stable_sort(metrics, {}, [&](const auto* metric) {
+        return meaning->higher_is_better ? metric->value() : -metric->value();
+      });
+    }
+    Lines lines;
+    for (const v1::MetricReport* metric : metrics) {
+      lines.push_back(MetricLine(*metric, report.outputs_size() > 1));
+    }
+    Shorten(lines, kMostOfOneMetric);
+    if (is_known) lines.push_back(absl::StrCat("  ", meaning->words));
+    all.insert(all.end(), lines.begin(), lines.end());
+  }
+  return all;
+}
+
+// A task has it among its metrics where it means something. Without one, only
+// the user can say that an output holds class scores.
+bool ShowsAgreement(const v1::Report& report) {
+  return report.task().empty() ||
+         (report.task() == "tensor" &&
+          (report.options().has_max_drop() || report.has_accuracy()));
+}
+
 // The outputs in the model's order, or the worst first if not all are shown.
 Lines Outputs(const v1::Report& report) {
-  std::vector<v1::OutputReport> outputs(report.outputs().begin(),
-                                        report.outputs().end());
+  std::vector<v1::OutputReport> outputs;
+  Lines state;
+  for (const v1::OutputReport& output : report.outputs()) {
+    if (output.is_state()) {
+      state.push_back(output.name());
+    } else {
+      outputs.push_back(output);
+    }
+  }
   if (outputs.size() > kMostOutputs) {
     std::ranges::stable_sort(outputs, {}, &v1::OutputReport::sqnr_db);
   }
@@ -43,12 +159,17 @@ Lines Outputs(const v1::Report& report) {
     lines.push_back(absl::StrFormat(
         "%s: SQNR %.1f dB, cosine %.4f, largest error %.3g", output.name(),
         output.sqnr_db(), output.cosine(), output.max_abs_error()));
-    if (output.has_top1_agreement()) {
+    if (output.has_top1_agreement() && ShowsAgreement(report)) {
       absl::StrAppendFormat(&lines.back(), ", top-1 agreement %.1f%%",
                             100 * output.top1_agreement());
     }
   }
   Shorten(lines, kMostOutputs);
+  if (!state.empty()) {
+    Shorten(state, 3);
+    lines.push_back(absl::StrCat(absl::StrJoin(state, ", "),
+                                 ": state for the next run, not judged"));
+  }
   return lines;
 }
 
@@ -155,26 +276,44 @@ Lines Unfused(const v1::Report& report) {
   return lines;
 }
 
-// The layers with the lowest of some figure, among those that have it.
-std::vector<const v1::LayerReport*> Lowest(const v1::Report& report,
-                                           bool (v1::LayerReport::*has)() const,
-                                           double (v1::LayerReport::*figure)()
-                                               const) {
+// The first layers by some figure, among those that have it.
+template <typename Order = std::less<>>
+std::vector<const v1::LayerReport*> First(const v1::Report& report,
+                                          bool (v1::LayerReport::*has)() const,
+                                          double (v1::LayerReport::*figure)()
+                                              const,
+                                          Order order = {}) {
   std::vector<const v1::LayerReport*> layers;
   for (const v1::LayerReport& layer : report.layers()) {
     if ((layer.*has)()) layers.push_back(&layer);
   }
-  std::ranges::stable_sort(layers, {}, figure);
+  std::ranges::stable_sort(layers, order, figure);
   layers.resize(std::min(layers.size(), kWorstLayers));
   return layers;
 }
 
 Lines WorstLayers(const v1::Report& report) {
+  using Layer = v1::LayerReport;
+  auto layers = First(report, &Layer::has_error_share, &Layer::error_share,
+                      std::greater());
+  std::erase_if(layers,
+                [](const Layer* layer) { return layer->error_share() <= 0; });
+  if (layers.empty()) {
+    layers = First(report, &Layer::has_own_sqnr_db, &Layer::own_sqnr_db);
+  }
   Lines lines;
-  for (const auto* layer : Lowest(report, &v1::LayerReport::has_own_sqnr_db,
-                                  &v1::LayerReport::own_sqnr_db)) {
-    lines.push_back(absl::StrFormat("%s: %.1f dB on its own", LayerName(*layer),
-                                    layer->own_sqnr_db()));
+  for (const Layer* layer : layers) {
+    Lines figures;
+    if (layer->error_share() > 0) {
+      figures.push_back(absl::StrFormat("%.1f%% of the error at the outputs",
+                                        100 * layer->error_share()));
+    }
+    if (layer->has_own_sqnr_db()) {
+      figures.push_back(
+          absl::StrFormat("%.1f dB on its own", layer->own_sqnr_db()));
+    }
+    lines.push_back(
+        absl::StrCat(LayerName(*layer), ": ", absl::StrJoin(figures, ", ")));
     if (layer->precision() == v1::PRECISION_FLOAT ||
         layer->precision() == v1::PRECISION_WEIGHTS_ONLY) {
       absl::StrAppend(&lines.back(), " (now ", PrecisionWords(*layer), ")");
@@ -189,9 +328,8 @@ Lines WorstLayers(const v1::Report& report) {
 
 Lines SensitiveLayers(const v1::Report& report) {
   Lines lines;
-  for (const auto* layer :
-       Lowest(report, &v1::LayerReport::has_sqnr_db_if_alone,
-              &v1::LayerReport::sqnr_db_if_alone)) {
+  for (const auto* layer : First(report, &v1::LayerReport::has_sqnr_db_if_alone,
+                                 &v1::LayerReport::sqnr_db_if_alone)) {
     lines.push_back(
         absl::StrFormat("%s: the output has %.1f dB if only it is quantized",
                         LayerName(*layer), layer->sqnr_db_if_alone()));
@@ -207,9 +345,11 @@ Lines Tolerance(const v1::Report& report) {
   const v1::ToleranceReport& tolerance = report.tolerance();
   if (tolerance.tensors() == 0) return {};
   const v1::Options& options = report.options();
-  const bool is_required =
-      (options.has_atol() || options.has_rtol() || options.has_err_rate()) &&
-      options.err_rate() >= 0;
+  const bool is_asked =
+      options.has_atol() || options.has_rtol() || options.has_err_rate();
+  // An older release's report, which has no task, keeps all its rows.
+  if (!is_asked && !report.task().empty()) return {};
+  const bool is_required = is_asked && options.err_rate() >= 0;
   return {absl::StrFormat(
       "%d of %d output tensors within atol %g and rtol %g%s",
       tolerance.passed_tensors(), tolerance.tensors(), tolerance.atol(),
@@ -246,11 +386,6 @@ Lines Samples(const v1::Report& report) {
   return {line, report.exact_evaluation()};
 }
 
-std::string StageName(v1::Stage stage) {
-  return absl::AsciiStrToLower(
-      absl::StripPrefix(v1::Stage_Name(stage), "STAGE_"));
-}
-
 Lines Times(const v1::Report& report) {
   if (report.stages().empty()) return {};
   double total = 0;
@@ -283,7 +418,10 @@ void AddPrecisions(const LayerList& layers, Rows& rows) {
 }  // namespace
 
 void AddSummary(v1::Report& report) {
+  report.mutable_verdict()->set_heading(Heading(report));
   Rows& rows = *report.mutable_summary();
+  AddRow("Task", Task(report), rows);
+  AddRow("Metrics", Metrics(report), rows);
   AddRow("Outputs", Outputs(report), rows);
   AddRow("Top-1", Accuracy(report), rows);
   AddRow("Tolerance", Tolerance(report), rows);

@@ -6,8 +6,8 @@
 
 namespace quantd {
 
-// Each fills in the message's `summary`. That is done for every answer, so
-// results that were stored without one get it too.
+// Each fills in the message's `summary`, and a report's heading. That is done
+// for every answer, so results that were stored without them get them too.
 void AddSummary(v1::Report& report);
 void AddSummary(v1::InspectModelResponse& response);
 

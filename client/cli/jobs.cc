@@ -18,6 +18,7 @@
 #include "client/cli/summary.h"
 #include "client/cpp/data/errors.h"
 #include "client/cpp/data/text.h"
+#include "common/report_words.h"
 
 namespace quantd {
 namespace {
@@ -44,15 +45,17 @@ std::string Detail(const v1::Job& job) {
   if (job.state() == v1::JOB_STATE_COMPLETED) {
     return absl::StrCat(
         job.verdict().passed() ? "passed" : "missed a requirement",
+        job.verdict().heading() == "Unverified" ? " (unverified)" : "",
         job.cached() ? " (cached)" : "");
   }
   if (job.state() != v1::JOB_STATE_RUNNING ||
       now.stage() == v1::STAGE_UNSPECIFIED) {
     return job.error().message();
   }
-  if (now.total() == 0) return StageName(now.stage());
-  return absl::StrCat(StageName(now.stage()), " ", now.done(), "/",
-                      now.total());
+  return absl::StrCat(
+      StageName(now.stage()),
+      now.total() == 0 ? "" : absl::StrCat(" ", now.done(), "/", now.total()),
+      StepWords(": ", now, /*with_percent=*/false));
 }
 
 std::string TimeText(const google::protobuf::Timestamp& time) {

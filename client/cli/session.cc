@@ -6,9 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "client/cli/interrupts.h"
-#include "client/cli/summary.h"
 #include "client/cpp/data/errors.h"
 #include "client/cpp/data/text.h"
+#include "common/report_words.h"
 
 namespace quantd {
 namespace {
@@ -102,7 +102,7 @@ absl::StatusOr<v1::Job> Session::Wait(const std::string& job_id) const {
       progress_->Show("queued");
     } else if (job.state() == v1::JOB_STATE_RUNNING &&
                now.stage() != v1::STAGE_UNSPECIFIED) {
-      progress_->Show(StageName(now.stage()), now.done(), now.total());
+      progress_->Show(StageName(now.stage()), now);
     }
   });
 }

@@ -1,15 +1,9 @@
 #include "client/cli/summary.h"
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "client/cli/sections.h"
+#include "common/report_words.h"
 
 namespace quantd {
-
-std::string StageName(v1::Stage stage) {
-  return absl::AsciiStrToLower(
-      absl::StripPrefix(v1::Stage_Name(stage), "STAGE_"));
-}
 
 std::string FormatRows(
     const google::protobuf::RepeatedPtrField<v1::SummaryRow>& rows) {
@@ -29,10 +23,9 @@ std::string Summary(const v1::Report& report) {
         "An older release made this report, so they are only in its fields and "
         "on its page."};
   }
-  return FormatSections(
-             {{verdict.passed() ? "Passed" : "FAILED", {verdict.summary()}},
-              {"Try next",
-               Lines(verdict.advice().begin(), verdict.advice().end())}}) +
+  return FormatSections({{Heading(report), {verdict.summary()}},
+                         {"Try next", Lines(verdict.advice().begin(),
+                                            verdict.advice().end())}}) +
          FormatRows(report.summary()) +
          FormatSections({{"Figures", no_rows},
                          {"Warnings", Lines(report.warnings().begin(),

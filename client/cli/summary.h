@@ -7,9 +7,6 @@
 
 namespace quantd {
 
-// Such as "calibrate".
-std::string StageName(v1::Stage stage);
-
 // A report for people, safe to print on a terminal.
 std::string Summary(const v1::Report& report);
 

@@ -1,6 +1,6 @@
 # Puts the report's page together, and embeds it as the constant of page.h.
-set(scripts words.js elements.js overview.js error_chart.js histograms.js
-            layers.js main.js)
+set(scripts words.js elements.js overview.js task.js error_chart.js
+            histograms.js layers.js main.js)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html
                                        style.css ${scripts})
 set(script "")

@@ -58,7 +58,7 @@ function drawErrors(layers, output, ranked, width) {
     ],
     svg("path.own", { d: points("own_sqnr_db").map((point) => `M${point}h0`).join(""), "stroke-width": clamp(pitch, 2.5, 6) }),
     soFar.length > 0 && svg("path.so-far", { d: `M${soFar.join("L")}h0` }),
-    marked.map((layer, place) => [
+    marked.map((layer, place) => isShown(layer.own_sqnr_db) && [
       svg("circle.ring", { cx: x(layer.number), cy: y(layer.own_sqnr_db), r: 6 }),
       svg("text.rank", { x: x(layer.number) + (isCrowded(layer) ? -16 : 9), y: y(layer.own_sqnr_db) + 4 }, place + 1),
     ]));
@@ -106,23 +106,28 @@ function errorPlot(layers, output, ranked, openLayer) {
   return plot;
 }
 
-function errorSection(layers, { outputs, options = {} }, openLayer) {
+function errorSection(layers, report, openLayer) {
   const has = (key) => layers.some((layer) => isShown(layer[key]));
   if (!has("sqnr_db") && !has("own_sqnr_db")) return null;
+  const blamed = layers.filter((layer) => layer.error_share > 0).sort((a, b) => b.error_share - a.error_share);
   // A layer that fell back has the error that it would have added, but does no harm now.
-  const ranked = layers.filter((layer) => layer.own_sqnr_db < 200 && !isUnrounded(layer))
-    .sort((a, b) => a.own_sqnr_db - b.own_sqnr_db).slice(0, 5);
-  const output = { reached: worstSqnr(outputs), required: options.min_sqnr };
+  const noisy = layers.filter((layer) => layer.own_sqnr_db < 200 && !isUnrounded(layer))
+    .sort((a, b) => a.own_sqnr_db - b.own_sqnr_db);
+  const byShare = blamed.length > 0;
+  const ranked = (byShare ? blamed : noisy).slice(0, 5);
+  const output = worstSqnr(report);
   const key = (selector, d, width, words) => html("span", {},
     svg("svg", { width: 16, height: 12 }, svg(selector, { d, "stroke-width": width })), words);
   const legend = html("div.legend.note", {},
     has("sqnr_db") && key("path.so-far", "M1 6H15", 2, "All the error so far"),
     has("own_sqnr_db") && key("path.own", "M8 6h0", 6, "Each layer's own error"),
-    isShown(options.min_sqnr) && key("path.required", "M2 6H16", 1.5, "Required of the output"),
+    isShown(output.required) && key("path.required", "M2 6H16", 1.5, "Required of the output"),
     layers.some(isUnrounded) && key("path.floats", "M2 6H14", 12, "Computed in float"));
-  const ranking = ranked.length > 0 && html("div.ranking", {}, html("h3", {}, "Most error of their own"),
+  const ranking = ranked.length > 0 && html("div.ranking", {},
+    html("h3", {}, byShare ? "Most of the error at the outputs" : "Most error of their own"),
     ranked.map((layer, place) => html("button", { click: () => openLayer(layer) },
-      html("span.place", {}, place + 1), wrappedName(layer.name), html("b.number", {}, decibels(layer.own_sqnr_db)),
+      html("span.place", {}, place + 1), wrappedName(layer.name),
+      html("b.number", {}, byShare ? percent(layer.error_share) : decibels(layer.own_sqnr_db)),
       html("span.note.cut", {}, `${layer.op_type} · ${precisionWords(layer)}`,
         layer.clipped_share >= 0.001 && ` · ${percent(layer.clipped_share)} clipped`))));
   return section("errors", "Error along the network",

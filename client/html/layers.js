@@ -14,6 +14,14 @@ const LAYER_COLUMNS = [
     value: (layer) => layer.precision !== "PRECISION_UNSPECIFIED" && precisionWords(layer),
     cell: (words, layer) => html(`span.tag.${enumWord(layer.precision, "precision")}`, { title: printable(layer.reason) }, words),
   },
+  {
+    title: "Error share",
+    help: "Its share of the error at the model's outputs, as the search predicts it",
+    numeric: true,
+    worstIsLargest: true,
+    value: (layer) => layer.error_share,
+    cell: percent,
+  },
   decibelColumn("Own SQNR", "own_sqnr_db", "SQNR of this layer alone, on float inputs", "own"),
   decibelColumn("SQNR so far", "sqnr_db", "SQNR of this layer's output, with all the error before it", "so-far"),
   {

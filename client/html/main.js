@@ -1,6 +1,7 @@
 // The remaining sections, and the page as a whole.
 
-function outputsSection({ outputs, tolerance, options = {} }) {
+function outputsSection(report) {
+  const { outputs, tolerance, task, options = {} } = report;
   if (outputs.length === 0) return null;
   const number = (title, key, cell, worstIsLargest) => ({ title, numeric: true, value: (row) => row[key], cell, worstIsLargest });
   const table = sortableTable([
@@ -9,10 +10,12 @@ function outputsSection({ outputs, tolerance, options = {} }) {
     number("SQNR", "sqnr_db", decibels),
     number("Cosine", "cosine", (value) => fixed(value, 5)),
     number("Largest error", "max_abs_error", rounded, true),
-    number("Top-1 agreement", "top1_agreement", percent),
+    ...(showsAgreement(report) ? [number("Top-1 agreement", "top1_agreement", percent)] : []),
+    { title: "Role", value: (output) => output.is_state && "state for the next run, not judged" },
   ], numbered(outputs));
-  const isRequired = ["atol", "rtol", "err_rate"].some((key) => key in options) && !(options.err_rate < 0);
-  const within = tolerance?.tensors > 0 &&
+  const isAsked = ["atol", "rtol", "err_rate"].some((key) => key in options);
+  const isRequired = isAsked && !(options.err_rate < 0);
+  const within = tolerance?.tensors > 0 && (isAsked || !task) &&
     ` ${whole(tolerance.passed_tensors)} of ${counted(tolerance.tensors, "tensor")} came within ` +
     `atol ${rounded(tolerance.atol)} and rtol ${rounded(tolerance.rtol)}${isRequired ? "" : ", which was not required"}.`;
   return section("outputs", "Outputs", ["Against the original model, in ONNX Runtime.", within], table.node);
@@ -31,6 +34,7 @@ function timeSection({ stages }) {
 
 // As --config takes them.
 function optionText(key, value) {
+  if (key === "max_size") return value;
   if (typeof value === "string") return enumWord(value, key.startsWith("dtype") ? "data_type" : key);
   return JSON.stringify(value.values ?? value);
 }
@@ -58,11 +62,12 @@ const numbered = (rows) => rows.map((row, index) => ({ ...row, number: index + 1
 function renderPage(report) {
   const layers = numbered(report.layers);
   const table = layersSection(layers, report);
-  document.title = `${report.verdict?.passed ? "Passed" : "Failed"}: ${printable(report.model_name) || "quantd report"}`;
+  document.title = `${printable(headingOf(report))}: ${printable(report.model_name) || "quantd report"}`;
   document.body.append(html("main", {},
-    pageHeader(report), verdictSection(report), figuresSection(report), errorSection(layers, report, table.open),
-    table.node, rangesSection(report), outputsSection(report), timeSection(report), optionsSection(report),
-    pageFooter(report)));
+    pageHeader(report), verdictSection(report), figuresSection(report), metricsSection(report),
+    worstSamplesSection(report), errorSection(layers, report, table.open), table.node, rangesSection(report),
+    outputsSection(report), timeSection(report), optionsSection(report), pageFooter(report)));
 }
 
-renderPage(JSON.parse(document.getElementById("report").textContent));
+// An older release's report lacks these lists.
+renderPage({ metrics: [], worst_samples: [], ...JSON.parse(document.getElementById("report").textContent) });

@@ -8,11 +8,21 @@ function pageHeader({ model_name: name, options = {} }) {
   return html("header", {}, title, note(["quantd report", ...settings].join(" · ")));
 }
 
-function verdictSection({ verdict = {}, warnings, exact_evaluation: exact }) {
+// An older release's report has no heading.
+function headingOf({ verdict = {}, samples }) {
+  if (verdict.heading) return verdict.heading;
+  if (!verdict.passed) return "FAILED";
+  return samples?.evaluation_source === "EVALUATION_SOURCE_RANDOM" ? "Unverified" : "Passed";
+}
+
+function verdictSection(report) {
+  const { verdict = {}, warnings, exact_evaluation: exact } = report;
+  const heading = headingOf(report);
+  const tone = verdict.passed ? (heading === "Passed" ? "passed" : "unverified") : "";
   const list = (tag, title, items = []) =>
     items.length > 0 && html("div", {}, html("h3", {}, title), html(tag, {}, items.map((item) => html("li", {}, item))));
-  return html(verdict.passed ? "section.passed" : "section", { id: "verdict" },
-    html("div.headline", {}, html("h2", {}, verdict.passed ? "Passed" : "Failed"), html("p", {}, verdict.summary)),
+  return html(`section.${tone}`, { id: "verdict" },
+    html("div.headline", {}, html("h2", {}, heading), html("p", {}, verdict.summary)),
     list("ol", "What to try next", verdict.advice),
     list("ul", "Worth knowing", exact ? [exact, ...warnings] : warnings));
 }
@@ -20,17 +30,34 @@ function verdictSection({ verdict = {}, warnings, exact_evaluation: exact }) {
 const figure = (title, value, detail, tone = "") =>
   html("div", {}, html("h3", {}, title), html(`strong.${tone}`, {}, value), note(detail));
 
-const worstSqnr = (outputs) => (outputs.length > 0 ? least(outputs.map((output) => output.sqnr_db)) : undefined);
-
-function sqnrFigure({ outputs, options = {} }) {
-  if (outputs.length === 0) return null;
-  const worst = worstSqnr(outputs);
-  const required = options.min_sqnr;
-  return figure(outputs.length > 1 ? "SQNR of the worst output" : "SQNR of the output", decibels(worst),
-    isShown(required) ? `${rounded(required)} dB required` : "none required", worst < required ? "bad" : "");
+// The SQNR of the worst output that is judged, and what it had to reach.
+function worstSqnr({ outputs, metrics, options = {} }) {
+  const [worst] = outputs.filter((output) => !output.is_state).sort((a, b) => a.sqnr_db - b.sqnr_db);
+  const floors = metrics.filter((metric) => metric.name === "sqnr_db" && metric.output === worst?.name)
+    .flatMap(boundsOf).filter((bound) => bound.isLeast).map((bound) => bound.limit);
+  return { reached: worst?.sqnr_db, required: floors.length > 0 ? most(floors) : options.min_sqnr };
 }
 
-function top1Figure({ accuracy, outputs }) {
+function taskFigure(report) {
+  const own = report.metrics.filter(isOfTask);
+  const metric = own.find((each) => hasMissed(each, report)) ?? own.find((each) => each.requirements.length > 0) ?? own[0];
+  return metric && figure(metric.name, metricNumber(metric, metric.value), MEANINGS.get(metric.name),
+    hasMissed(metric, report) ? "bad" : "");
+}
+
+function sqnrFigure(report) {
+  const { reached, required } = worstSqnr(report);
+  if (!isShown(reached)) return null;
+  return figure(report.outputs.length > 1 ? "SQNR of the worst output" : "SQNR of the output", decibels(reached),
+    isShown(required) ? `${rounded(required)} dB required` : "none required", reached < required ? "bad" : "");
+}
+
+// A task has it among its metrics where it means something.
+const showsAgreement = ({ task, accuracy, options = {} }) =>
+  !task || (task === "tensor" && ("max_drop" in options || isShown(accuracy)));
+
+function top1Figure(report) {
+  const { accuracy, outputs } = report;
   if (accuracy) {
     const change = 100 * (accuracy.quantized_top1 - accuracy.float_top1);
     return figure("Top-1 accuracy", percent(accuracy.quantized_top1),
@@ -38,7 +65,7 @@ function top1Figure({ accuracy, outputs }) {
       `on ${counted(accuracy.labelled_samples, "sample")}`);
   }
   const shares = outputs.map((output) => output.top1_agreement).filter(isShown);
-  return shares.length > 0 &&
+  return shares.length > 0 && showsAgreement(report) &&
     figure("Top-1 agreement", percent(least(shares)), shares.length > 1 ? "in the worst output" : "with the original");
 }
 
@@ -80,7 +107,7 @@ function samplesFigure({ samples }) {
 }
 
 function figuresSection(report) {
-  const figures = [sqnrFigure, top1Figure, sizeFigure, speedFigure, layersFigure, samplesFigure]
+  const figures = [taskFigure, sqnrFigure, top1Figure, sizeFigure, speedFigure, layersFigure, samplesFigure]
     .map((make) => make(report)).filter(isShown);
   return figures.length > 0 && html("section", { id: "figures" }, figures);
 }

@@ -87,8 +87,8 @@ bool IsStillHeld(const JobRecord& now, const JobRecord& held) {
 bool SetProgress(JobRecord& record, const v1::Progress& progress) {
   const v1::Progress& old = record.job().progress();
   if (record.job().state() != v1::JOB_STATE_RUNNING ||
-      (old.stage() == progress.stage() && old.done() == progress.done() &&
-       old.total() == progress.total())) {
+      (old.stage() == progress.stage() && old.step() == progress.step() &&
+       old.done() == progress.done() && old.total() == progress.total())) {
     return false;
   }
   *record.mutable_job()->mutable_progress() = progress;

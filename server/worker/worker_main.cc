@@ -51,7 +51,7 @@ void KeepFreedBuffers() {
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
-// Passes on the start and end of each stage, and ten updates a second between.
+// Passes on the start and end of each step, and ten updates a second between.
 class ProgressSender {
  public:
   explicit ProgressSender(Channel& channel) : channel_(channel) {}

@@ -7,6 +7,8 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/report_words.h"
 #include "server/errors.h"
 #include "server/logging.h"
 #include "server/store/blob_fields.h"
@@ -17,6 +19,36 @@ namespace quantd {
 namespace {
 
 constexpr absl::Duration kPauseAfterError = absl::Seconds(1);
+constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
+constexpr absl::Duration kLogInterval = absl::Seconds(30);
+
+// What the queue and the log hear of a running job's progress. Short steps come
+// by the hundred, and each change of a record wakes all who watch it.
+class PacedProgress {
+ public:
+  explicit PacedProgress(const JobRecord& job) : job_(job) {}
+
+  // It is offered again at each poll, so the last of a burst is not lost.
+  void Offer(const v1::Progress& progress) {
+    const absl::Time now = absl::Now();
+    if (progress.stage() == latest_.stage() && now < next_change_) return;
+    latest_ = progress;
+    next_change_ = now + kProgressInterval;
+    if (now < next_log_ || progress.stage() == v1::STAGE_UNSPECIFIED) return;
+    next_log_ = now + kLogInterval;
+    LogJob(absl::LogSeverity::kInfo, job_.tenant(), job_.job().id(),
+           absl::StrCat("job in ", StageName(progress.stage()),
+                        StepWords(": ", progress, /*with_percent=*/true)));
+  }
+
+  const v1::Progress& latest() const { return latest_; }
+
+ private:
+  const JobRecord& job_;
+  v1::Progress latest_;
+  absl::Time next_change_;
+  absl::Time next_log_ = absl::Now() + kLogInterval;
+};
 
 // Stores the outcome, and gives the fields that SetResult takes.
 absl::StatusOr<JobRecord> StoreOutcome(BlobStore& store, const Tenant& tenant,
@@ -152,12 +184,12 @@ absl::StatusOr<server::Outcome> WorkerPool::RunVerified(
                                     read.message(), "; submit the job again"));
   }
   RETURN_IF_ERROR(read);
-  v1::Progress latest;
-  const auto keep_going = [&] { return heartbeat(latest); };
+  PacedProgress paced(job);
+  const auto keep_going = [&] { return heartbeat(paced.latest()); };
   RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
   absl::StatusOr<server::Outcome> outcome = worker.Run(
       tenant, work, Worker::Mode::kPerform, [&](const v1::Progress& progress) {
-        latest = progress;
+        paced.Offer(progress);
         return keep_going();
       });
   // The worker reads its files again and again, for as long as it runs.

@@ -6,6 +6,7 @@ import os
 import pty
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_the_report_has_default_values_and_plain_numbers(quantctl, recorder):
     recorder.result.report.sizes.float_bytes = 12
     quantctl.run("x.npy", "--report", "report.json", expect=3)
     report = json.loads(Path("report.json").read_text())
-    assert report["verdict"] == {"passed": False, "summary": "", "advice": [], "suggestions": []}
+    assert report["verdict"] == {"passed": False, "summary": "", "advice": [], "suggestions": [], "heading": ""}
     assert report["sizes"] == {"float_bytes": 12, "quantized_bytes": 0}
     assert not Path("int8.onnx").exists()
 
@@ -108,7 +109,25 @@ def test_progress_is_plain_lines_in_a_pipe(quantctl):
     assert quantctl.run("x.npy").stderr.splitlines() == ["read data", "upload", "calibrate", "download"]
 
 
-def test_progress_is_a_bar_on_a_terminal(quantctl):
+def test_a_long_stage_has_a_further_line_in_a_pipe(quantctl, recorder):
+    def updates():
+        yield {"stage": "STAGE_REFINE", "step": "try ranges"}
+        time.sleep(12)
+        for done in (9, 10):
+            yield {"stage": "STAGE_REFINE", "step": "fit weights", "done": done, "total": 20, "seconds_left": 130}
+
+    recorder.updates = updates()
+    lines = quantctl.run("x.npy").stderr.splitlines()
+    assert lines[2:] == ["refine", "refine: fit weights, 45%, 2 min left", "download"]
+
+
+def test_a_pass_on_random_inputs_from_an_older_server_is_unverified(quantctl, recorder):
+    recorder.result.report.samples.evaluation_source = "EVALUATION_SOURCE_RANDOM"
+    assert quantctl.run("random").stdout.split() == ["Unverified"]
+
+
+def test_progress_is_a_bar_on_a_terminal(quantctl, recorder):
+    recorder.updates.append({"stage": "STAGE_REFINE", "step": "fit\n", "done": 1, "total": 4, "seconds_left": 11.2})
     ours, theirs = pty.openpty()
     quantctl.run("x.npy", stderr=theirs)
     os.close(theirs)
@@ -117,5 +136,6 @@ def test_progress_is_a_bar_on_a_terminal(quantctl):
         while chunk := terminal.read(4096):
             shown += chunk
     assert b"calibrate  [############            ]  50%" in shown
+    assert b" 25%  fit\\u000a, 12 s left" in shown
     assert b"\n" not in shown
     assert shown.endswith(b"\r\x1b[K")

@@ -8,9 +8,11 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from harness import PATIENCE, classifier
+from harness import PATIENCE, classifier, make_model, normal
+from released import RELEASED
 
 HOSTILE = "</script></noscript><!--<img src=x onerror=\"document.title='run'\">'&amp;{{report}}{{summary}}\\"
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -89,7 +91,7 @@ def test_a_large_hostile_report_sorts_and_stays_text(quantctl, report):
     }}""")
     assert seen == {
         "first": "verdict",
-        "verdict": ["Failed", HOSTILE],
+        "verdict": ["FAILED", HOSTILE],
         "worst": "1235",
         "best": "97",
         "opened": [HOSTILE] * 4,
@@ -104,3 +106,79 @@ def test_a_comparison_has_only_the_sections_that_it_has_figures_for(quantctl, re
     recorder.result.report.outputs.add(name="y", sqnr_db=30)
     quantctl.command("compare", "model.onnx", "model.onnx", "--eval", "random", "--html", "report.html")
     assert in_browser("$('section').map((section) => section.id)") == ["verdict", "figures", "outputs"]
+
+
+@needs_chromium
+@pytest.mark.parametrize("unit", [1, 640])
+def test_a_detector_has_its_metrics_and_its_boxes_on_one_scale(quantctl, recorder, unit):
+    def drawing(*corners):
+        edges = dict(zip(("left", "top", "right", "bottom"), unit * np.array(corners), strict=True))
+        return {"boxes": [edges | {"label": 3, "score": 0.9}, {"left": float("nan")}]}
+
+    onnx.save(classifier(), "model.onnx")
+    report = recorder.result.report
+    report.verdict.passed, report.task, report.task_reason = False, "detection", HOSTILE
+    report.outputs.add(name="y", sqnr_db=30, top1_agreement=0.5)
+    report.outputs.add(name="cache", sqnr_db=3, is_state=True)
+    report.tolerance.tensors = 16
+    report.metrics.add(name="box_map", output=HOSTILE, value=0.5, low=0.4, high=0.6, requirements=["box_map>=0.8"])
+    report.metrics.add(name="sqnr_db", output="cache", value=3)
+    report.layers.add(name="noisy", precision="PRECISION_INTEGER", own_sqnr_db=10, error_share=0.25)
+    report.layers.add(name="harmful", precision="PRECISION_INTEGER", own_sqnr_db=40, error_share=0.75)
+    report.worst_samples.add(name=HOSTILE, original=drawing(0.5, 0, 1, 1), quantized=drawing(0, 0, 0.25, 0.5))
+    report.worst_samples.add(original={}, quantized=drawing(0, 0, 1e9, 1e9))
+    quantctl.run(None, "--html", "report.html", expect=3)
+    seen = in_browser("""{
+        metrics: $('#metrics td').slice(1, -1).map((cell) => cell.textContent),
+        missed: $('#metrics .bad').length,
+        figures: $('#figures strong').slice(0, 2).map((figure) => figure.textContent),
+        meaningless: /Top-1|atol/.test($('main')[0].textContent),
+        blamed: $('.ranking .name, .ranking b').map((node) => node.textContent),
+        hasShares: $('#layers th').some((header) => header.textContent == 'Error share'),
+        sample: $('#worst .name')[0].textContent,
+        boxes: $('#worst rect').slice(0, 2).map((box) => ['x', 'width', 'height'].map((key) => +box.getAttribute(key))),
+        frames: new Set($('#worst svg').map((frame) => frame.getAttribute('viewBox'))).size,
+        images: $('img').length,
+    }""")
+    assert seen == {
+        "metrics": ["box_map", HOSTILE, "0.5", "0.4 to 0.6", ">=0.8"],
+        "missed": 1,
+        "figures": ["0.5", "30.0 dB"],
+        "meaningless": False,
+        "blamed": ["harmful", "75%", "noisy", "25%"],
+        "hasShares": True,
+        "sample": HOSTILE,
+        "boxes": [[50, 50, 100], [0, 25, 50]],
+        "frames": 1,
+        "images": 0,
+    }
+
+
+@needs_chromium
+def test_a_segmenters_masks_are_drawn_pixel_for_pixel(quantctl):
+    signature = "(float[N,3,16,24] x) => (float[N,3,16,24] y)"
+    shift = np.float32([0, 0.5, 0]).reshape(3, 1, 1)
+    onnx.save(make_model(signature, "y = Identity(x)"), "original.onnx")
+    onnx.save(make_model(signature, "y = Add(x, shift)", shift=shift), "shifted.onnx")
+    scores = normal(1, 3, 4, 3).repeat(4, axis=2).repeat(8, axis=3)
+    np.save("x.npy", scores)
+    flags = ["--task", "segmentation", "--require", "mask_iou>=1", "--eval", "x.npy", "--html", "report.html"]
+    quantctl.command("compare", "original.onnx", "shifted.onnx", *flags, expect=3)
+    drawn = in_browser("""$('#worst svg').map((mask) => Array.from({length: 16 * 24}, (_, pixel) => {
+        const point = new DOMPoint(pixel % 24 + 0.5, Math.floor(pixel / 24) + 0.5);
+        return +([...mask.children].find((path) => path.isPointInFill(point))?.textContent.slice(-1) ?? 0);
+    }))""")
+    assert drawn == [each.argmax(1).ravel().tolist() for each in (scores, scores + shift)]
+
+
+@needs_chromium
+def test_the_releases_report_opens_and_a_pass_on_random_inputs_is_unverified(quantctl, recorder):
+    onnx.save(classifier(), "model.onnx")
+    quantctl.run(None, "--html", "report.html")
+    old = json.loads((RELEASED / "report.json").read_text())
+    old["samples"]["evaluation_source"] = "EVALUATION_SOURCE_RANDOM"
+    page = Path("report.html")
+    page.write_text(re.sub('(?<=id="report">)[^<]*', lambda _: json.dumps(old), page.read_text()))
+    heading, sections = in_browser("[$('#verdict h2')[0].textContent, $('section').map((section) => section.id)]")
+    assert heading == "Unverified"
+    assert {"figures", "errors", "layers", "outputs"} <= set(sections)

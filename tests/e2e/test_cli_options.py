@@ -39,6 +39,8 @@ def test_every_option_has_a_flag(sent):
             words = [flag, value.removeprefix(field.enum_type.values[0].name.removesuffix("UNSPECIFIED")).lower()]
         elif field.message_type:
             words, value = [flag, "3"], {"values": ["3" if field.message_type.name == "StringList" else 3]}
+        elif field.type == field.TYPE_STRING:
+            words, value = [flag, "3"], "3"
         else:
             words, value = ([flag], True) if field.type == field.TYPE_BOOL else ([flag, "3"], 3)
         assert sent(*words) == {field.name: value}
@@ -60,6 +62,8 @@ def test_every_option_has_a_flag(sent):
         (["--debug-enabled-ops", "nn.conv2d,add"], {"debug_enabled_ops": {"values": ["nn.conv2d", "add"]}}),
         (["--exclude", "a,b", "--exclude", "[c]", "--exclude", "{}"], {"exclude": {"values": ["a,b", "[c]", "{}"]}}),
         (["--err-rate", "-1", "--calibrate-chunk-by", "-1"], {"err_rate": -1, "calibrate_chunk_by": -1}),
+        (["--require", "kl<=0.05", "--require", "cosine>=0.9"], {"require": {"values": ["kl<=0.05", "cosine>=0.9"]}}),
+        (["--max-size", "20%"], {"max_size": "20%"}),
         (["--nbit-input", "99"], {"nbit_input": 99}),
         (["--calib", "random"], {"random_batches": 5}),
         (["--calib", "random", "--random-batches", "2"], {"random_batches": 2}),
@@ -91,6 +95,22 @@ def test_a_config_file_takes_short_words_and_protobufs_json_alike(sent):
     }
     Path("long.json").write_text(json.dumps(expected | {"target": 3}).replace("skip_conv_layers", "skipConvLayers"))
     assert sent("--config", "short.json") == sent("--config", "long.json") == expected
+
+
+def test_a_config_file_takes_requirements_and_a_size_in_bytes(sent):
+    Path("config.json").write_text(json.dumps({"require": ["kl<=0.05", "cosine>=0.9"], "max_size": 8_300_000_000}))
+    expected = {"require": {"values": ["kl<=0.05", "cosine>=0.9"]}, "max_size": "8300000000"}
+    assert sent("--config", "config.json") == expected
+
+
+def test_compare_takes_the_task_and_requirements_before_its_models(quantctl, recorder):
+    flags = ["--task", "ranking", "--task-outputs", "a,b", "--require", "kl<=1"]
+    quantctl.command("compare", *flags, "model.onnx", "model.onnx", "--eval", "x.npy")
+    assert json_format.MessageToDict(recorder.request.options) == {
+        "task": "TASK_RANKING",
+        "taskOutputs": {"values": ["a", "b"]},
+        "require": {"values": ["kl<=1"]},
+    }
 
 
 def test_flags_win_over_the_config_file_and_add_to_its_overrides(sent):

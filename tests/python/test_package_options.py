@@ -31,9 +31,9 @@ def test_the_keywords_are_the_fields_and_the_flags():
 def test_each_keyword_has_its_fields_type(name):
     field, annotation = FIELDS[name], quantd.Options.__annotations__[name]
     if not field.enum_type:
-        expected = {field.TYPE_BOOL: bool, field.TYPE_DOUBLE: float}.get(field.type, int)
+        expected = {field.TYPE_BOOL: bool, field.TYPE_DOUBLE: float, field.TYPE_STRING: str}.get(field.type, int)
         assert expected in (annotation, *typing.get_args(annotation))
-        assert getattr(options_message({name: expected(1)}), name) == 1
+        assert getattr(options_message({name: expected(1)}), name) == expected(1)
         return
     numbers = {getattr(options_message({name: word}), name) for word in typing.get_args(annotation)}
     assert len(numbers) == len(typing.get_args(annotation))
@@ -52,6 +52,8 @@ def test_values_are_written_as_the_flags_take_them():
         "skip_conv_layers": [],
         "nbit_weight": np.int64(4),
         "max_drop": None,
+        "max_size": np.int64(83_000_000),
+        "require": "kl<=0.05",
         "overrides": {"b*": {"precision": "float"}, "a": {"nbit_weight": 2}},
     }
     assert options_message(given) == options_pb2.Options(
@@ -61,6 +63,8 @@ def test_values_are_written_as_the_flags_take_them():
         debug_enabled_ops={"values": ["Conv", "Add"]},
         skip_conv_layers={},
         nbit_weight=4,
+        max_size="83000000",
+        require={"values": ["kl<=0.05"]},
         overrides=[
             {"nodes": "b*", "options": {"precision": "PRECISION_FLOAT"}},
             {"nodes": "a", "options": {"nbit_weight": 2}},
@@ -80,6 +84,7 @@ def test_values_are_written_as_the_flags_take_them():
         ({"min_sqnr": 40, "min_sqnr_off": True}, quantd.InvalidInputError, "only one of"),
         ({"nbit_weight": 4.5}, quantd.InvalidInputError, "nbit_weight: expected a whole number"),
         ({"nbit_weight": -1}, quantd.InvalidInputError, "nbit_weight: .*range"),
+        ({"max_size": 0.2}, quantd.InvalidInputError, "max_size: expected a whole number of bytes"),
         ({"smooth": "false"}, quantd.InvalidInputError, "smooth: expected True or False"),
         ({"overrides": ["a"]}, quantd.InvalidInputError, "overrides: expected a dict"),
         ({"max_samples": 0}, quantd.InvalidInputError, "max_samples: expected"),

@@ -56,5 +56,15 @@ TEST_F(RecordTest, RefusesWhatParsesButCannotBeTrue) {
   EXPECT_TRUE(ParsesAfter([](JobRecord& r) { r.set_crashes(2); }));
 }
 
+TEST_F(RecordTest, ANewStepIsProgress) {
+  JobRecord record;
+  record.mutable_job()->set_state(v1::JOB_STATE_RUNNING);
+  v1::Progress progress;
+  progress.set_step("fit weights");
+  EXPECT_TRUE(SetProgress(record, progress));
+  EXPECT_FALSE(SetProgress(record, progress));
+  EXPECT_EQ(record.job().progress().step(), "fit weights");
+}
+
 }  // namespace
 }  // namespace quantd

@@ -100,5 +100,84 @@ TEST(SummaryTest, OfManyOutputsShowsTheWorst) {
   EXPECT_THAT(Summary(report), Not(HasSubstr("out12")));
 }
 
+v1::Report Parsed(const std::string& text) {
+  v1::Report report;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &report));
+  return report;
+}
+
+TEST(SummaryTest, ShowsOnlyWhatMeansSomethingForTheTask) {
+  EXPECT_EQ(Summary(Parsed(R"(
+      task: "detection" task_reason: "'y' has boxes"
+      metrics { name: "box_map" output: "y" value: 0.9123 low: 0.85 high: 0.9961
+                requirements: "box_map>=0.8" }
+      metrics { name: "sqnr_db" output: "y" part: "4:84 of axis 1"
+                value: 21 low: 20 high: 22 }
+      metrics { name: "sqnr_db" output: "cache" part: "0:2 of axis 0" value: 3 }
+      metrics { name: "size_ratio" value: 0.25 low: 0.25 high: 0.25 }
+      outputs { name: "y" sqnr_db: 21 cosine: 1 top1_agreement: 0.5 }
+      outputs { name: "cache" sqnr_db: 3 is_state: true }
+      tolerance { tensors: 16 }
+      layers { name: "a" op_type: "Conv" precision: PRECISION_INTEGER
+               own_sqnr_db: 12 error_share: 0.25 }
+      layers { name: "b" op_type: "Conv" precision: PRECISION_INTEGER
+               own_sqnr_db: 40 error_share: 0.75 }
+      layers { name: "c" op_type: "Add" precision: PRECISION_INTEGER
+               own_sqnr_db: 5 error_share: 0 })")),
+            R"(
+Task          detection: 'y' has boxes
+Metrics       box_map of y: 0.912 (95% interval 0.85 to 0.9961), required >=0.8
+                how well the detections match the original's; 1 is best
+              sqnr_db of y [4:84 of axis 1]: 21.0 (95% interval 20.0 to 22.0)
+                signal over noise; each 6 dB more halves the error
+Outputs       y: SQNR 21.0 dB, cosine 1.0000, largest error 0
+              cache: state for the next run, not judged
+Layers        3 integer
+Worst layers  b (Conv): 75.0% of the error at the outputs, 40.0 dB on its own
+              a (Conv): 25.0% of the error at the outputs, 12.0 dB on its own
+Samples       0 to evaluate
+)");
+}
+
+TEST(SummaryTest, ShowsAgreementAndToleranceIfAskedForOrOld) {
+  const std::string figures =
+      R"(outputs { top1_agreement: 0.5 } tolerance { tensors: 4 })";
+  for (const char* row : {"top-1 agreement 50.0%", "0 of 4 output tensors"}) {
+    EXPECT_THAT(Summary(Parsed(figures)), HasSubstr(row));
+    EXPECT_THAT(Summary(Parsed(figures + "task: 'tensor'")),
+                Not(HasSubstr(row)));
+    EXPECT_THAT(
+        Summary(
+            Parsed(figures + "task: 'tensor' options { max_drop: 1 atol: 1 }")),
+        HasSubstr(row));
+  }
+}
+
+TEST(SummaryTest, OfOneMetricOnManyOutputsShowsTheWorst) {
+  v1::Report report;
+  for (int index = 0; index < 20; ++index) {
+    v1::MetricReport& metric = *report.add_metrics();
+    metric.set_name("kl");
+    metric.set_value(index);
+  }
+  EXPECT_THAT(Summary(report), HasSubstr("Metrics       kl: 19\n"));
+  EXPECT_THAT(Summary(report), HasSubstr("and 17 more"));
+}
+
+TEST(SummaryTest, GivesAnOldReportItsHeading) {
+  const auto heading = [](const std::string& text) {
+    v1::Report report = Parsed(text);
+    AddSummary(report);
+    return report.verdict().heading();
+  };
+  const std::string random =
+      "samples { evaluation_source: EVALUATION_SOURCE_RANDOM }";
+  EXPECT_EQ(heading("verdict { passed: true }"), "Passed");
+  EXPECT_EQ(heading(random), "FAILED");
+  EXPECT_EQ(heading(random + "verdict { passed: true }"), "Unverified");
+  EXPECT_EQ(heading(random + "verdict { passed: true heading: 'Passed' }"),
+            "Passed");
+}
+
 }  // namespace
 }  // namespace quantd

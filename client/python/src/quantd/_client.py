@@ -44,7 +44,7 @@ class Client:
         tls_server_name: The name in the server's certificate, if it is not the address's host.
         insecure: Lets the token leave this machine without TLS.
         retry_for: Seconds to keep trying a server that is away or busy: 60, or 2 until it has answered once.
-        progress: Shows a bar on a terminal or in a notebook.
+        progress: Shows a bar on a terminal or in a notebook, and elsewhere a line every ten seconds.
 
     Credentials that are not given come from quantctl's variables, such as QUANTCTL_TOKEN.
     """
@@ -259,7 +259,7 @@ def quantize(
         max_samples: Reads no more than this from each of `calib` and `eval`.
         request_id: Names the job, so that it outlasts Ctrl-C and the same call picks it up again.
         dump_stages: Asks for `Result.stages`.
-        progress: Shows a bar on a terminal or in a notebook. A Client has its own setting.
+        progress: Shows a bar, or in a log a line every ten seconds. A Client has its own setting.
         options: The flags of `quantctl quantize`, with underscores.
 
     Raises:

@@ -20,7 +20,6 @@ from quantd._rpc.connection import Attempt, Connection
 from quantd._rpc.relay import CallFailed
 from quantd._rpc.transfer import download, download_model
 from quantd._support.progress import Progress
-from quantd._support.summary import stage_name
 from quantd.v1 import service_pb2, tasks_pb2
 
 CANCEL_SECONDS = 10
@@ -123,7 +122,7 @@ class Job:
                 if job.state == service_pb2.JOB_STATE_QUEUED:
                     progress.show("queued")
                 elif job.progress.stage:
-                    progress.show(stage_name(job.progress.stage), job.progress.done, job.progress.total)
+                    progress.show_job(job.progress)
             raise CallFailed(grpc.StatusCode.UNAVAILABLE, "it stopped reporting on the job")
 
         try:

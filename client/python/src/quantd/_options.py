@@ -37,6 +37,11 @@ class LayerOptions(TypedDict, total=False):
 class CompareOptions(TypedDict, total=False):
     """The requirements, and how to measure."""
 
+    task: Literal[
+        "auto", "tensor", "classification", "detection", "segmentation", "embedding", "ranking", "language", "audio"
+    ]
+    task_outputs: Sequence[str]
+    require: Sequence[str]
     min_sqnr: float | Literal["off"]
     min_sqnr_off: bool
     max_drop: float
@@ -54,6 +59,7 @@ class Options(LayerOptions, CompareOptions, total=False):
     preset: Literal["fast", "default", "best", "tvm"]
     target: Literal["x86", "x86-vnni", "arm64", "openvino", "tensorrt"]
     format: Literal["qdq", "integer", "simulated"]
+    max_size: int | str
     do_simulation: bool
     exclude: Sequence[str]
     skip_conv_layers: Sequence[int]
@@ -113,6 +119,10 @@ def _set(message: options_pb2.Options, name: str, value: Any) -> None:
         if value.lower() != "off":
             raise _expected('a number or "off"', value)
         message.min_sqnr_off = True
+    elif name == "max_size":
+        if isinstance(value, bool) or not isinstance(value, str | numbers.Integral):
+            raise _expected('a whole number of bytes, or a size such as "83MB" or "20%"', value)
+        message.max_size = str(value)
     elif field.message_type:
         items = _items(value, has_commas=name != "exclude")
         getattr(message, name).SetInParent()  # An empty list is not an absent one.

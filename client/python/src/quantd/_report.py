@@ -25,6 +25,10 @@ class Report:
     format_version: int
     model_name: str
     verdict: report_pb2.Verdict
+    task: str
+    task_reason: str
+    metrics: Sequence[report_pb2.MetricReport]
+    worst_samples: Sequence[report_pb2.WorstSample]
     outputs: Sequence[report_pb2.OutputReport]
     accuracy: report_pb2.AccuracyReport
     tolerance: report_pb2.ToleranceReport
@@ -53,8 +57,8 @@ class Report:
 
     @property
     def sqnr_db(self) -> float:
-        """Of the worst output: the figure that `min_sqnr` is held against."""
-        return min((output.sqnr_db for output in self.outputs), default=math.nan)
+        """Of the worst output that is not state: the figure that `min_sqnr` is held against."""
+        return min((output.sqnr_db for output in self.outputs if not output.is_state), default=math.nan)
 
     def __repr__(self) -> str:
         return summary(self.message)

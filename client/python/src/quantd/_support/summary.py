@@ -1,5 +1,7 @@
 """The report as text, from the rows and the advice that the server put into it."""
 
+import re
+
 from quantd._support.text import enum_word, printable
 from quantd.v1 import report_pb2
 
@@ -8,7 +10,7 @@ _NO_ROWS = "An older release made this report, so they are only in its fields an
 
 def summary(report: report_pb2.Report) -> str:
     sections = [
-        ("Passed" if report.verdict.passed else "FAILED", [report.verdict.summary]),
+        (_heading(report), [report.verdict.summary]),
         ("Try next", advice(report.verdict)),
         *((row.heading, list(row.lines)) for row in report.summary),
         ("Figures", [_NO_ROWS] if report.outputs and not report.summary else []),
@@ -30,6 +32,15 @@ def stage_name(stage: int) -> str:
     return enum_word(report_pb2.DESCRIPTOR.enum_types_by_name["Stage"], stage)
 
 
+def _heading(report: report_pb2.Report) -> str:
+    """An older release's report has none of its own."""
+    if report.verdict.heading:
+        return report.verdict.heading
+    if not report.verdict.passed:
+        return "FAILED"
+    return "Unverified" if report.samples.evaluation_source == report_pb2.EVALUATION_SOURCE_RANDOM else "Passed"
+
+
 def _sentence(suggestion: report_pb2.Suggestion) -> str:
     keywords = ["", *map(_keyword, suggestion.settings)]
     return "".join(keyword + text for keyword, text in zip(keywords, suggestion.texts, strict=True))
@@ -38,4 +49,6 @@ def _sentence(suggestion: report_pb2.Suggestion) -> str:
 def _keyword(setting: report_pb2.Setting) -> str:
     if not setting.value:
         return f"`{setting.option}`"
-    return f"{setting.option}=True" if setting.value == "true" else f'{setting.option}="{setting.value}"'
+    if setting.value in ("true", "false") or re.fullmatch(r"-?\d+(\.\d+)?", setting.value):
+        return f"{setting.option}={setting.value.capitalize()}"
+    return f'{setting.option}="{setting.value}"'
