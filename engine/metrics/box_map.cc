@@ -33,13 +33,14 @@ struct Guess {
 };
 
 struct ClassRecord {
-  std::vector<Guess> guesses;  // The best first, once sorted.
+  std::vector<Guess> guesses;         // The best first, once sorted.
   std::map<size_t, int64_t> objects;  // By group.
 };
 using Records = std::map<int, ClassRecord>;
 
 // NaN if there is no object. The guesses must be sorted.
-double MeanAveragePrecision(const Records& records, std::optional<size_t> without) {
+double MeanAveragePrecision(const Records& records,
+                            std::optional<size_t> without) {
   double sum = 0;
   int classes = 0;
   for (const auto& [label, record] : records) {
@@ -63,7 +64,8 @@ double MeanAveragePrecision(const Records& records, std::optional<size_t> withou
         precisions[i - 1] = std::max(precisions[i - 1], precisions[i]);
       }
       for (int64_t percent = 0; percent < kRecalls; ++percent) {
-        const int64_t hits = std::max<int64_t>(1, ((percent * objects) + 99) / 100);
+        const int64_t hits =
+            std::max<int64_t>(1, ((percent * objects) + 99) / 100);
         if (hits <= std::ssize(precisions)) sum += precisions[hits - 1];
       }
     }
@@ -73,7 +75,8 @@ double MeanAveragePrecision(const Records& records, std::optional<size_t> withou
 
 // For each guess, the object that it finds, or -1. The best chooses first.
 std::vector<int> Assign(std::span<const Detection> objects,
-                        std::span<const Detection> guesses, double least_overlap) {
+                        std::span<const Detection> guesses,
+                        double least_overlap) {
   std::vector<int> found;
   for (const Detection& guess : guesses) {
     int best = -1;
@@ -90,7 +93,8 @@ std::vector<int> Assign(std::span<const Detection> objects,
   return found;
 }
 
-void Draw(std::span<const Detection> detections, float least, v1::Drawing& drawing) {
+void Draw(std::span<const Detection> detections, float least,
+          v1::Drawing& drawing) {
   for (const auto& [corners, label, score] : detections) {
     if (score < least) continue;
     v1::Box& box = *drawing.add_boxes();
@@ -109,12 +113,17 @@ class BoxMap : public Metric {
       : criteria_(criteria), layout_(*criteria.task.detector) {}
 
   void Add(const Comparison& sample) override {
-    auto truths = layout_.Decode(sample.expected, kTrueScore);
+    auto truths = layout_.Decode(sample.expected, kFoundScore);
     auto others = layout_.Decode(sample.actual, kFoundScore);
     truths.resize(std::max(truths.size(), others.size()));
     others.resize(truths.size());
     for (size_t image = 0; image < truths.size(); ++image) {
-      const Records records = Record(sample.index, truths[image], others[image]);
+      AddScoreErrors(sample.index, truths[image], others[image]);
+      std::erase_if(truths[image], [](const Detection& object) {
+        return object.score < kTrueScore;
+      });
+      const Records records =
+          Record(sample.index, truths[image], others[image]);
       Merge(records);
       if (!criteria_.is_final || truths[image].empty()) continue;
       v1::WorstSample view;
@@ -151,9 +160,10 @@ class BoxMap : public Metric {
         std::bind_front(MeanAveragePrecision, std::cref(sorted)), {0, 1});
     std::vector<Figure> figures = {
         {"box_map", layout_.boxes.output,
-         AtLeastAsWide(map, [value = map.value, objects](double times) {
-           return ShareInterval(value, objects * times);
-         }),
+         AtLeastAsWide(map,
+                       [value = map.value, objects](double times) {
+                         return ShareInterval(value, objects * times);
+                       }),
          objects}};
     if (const double pairs = score_errors_.Total(1); pairs > 0) {
       figures.push_back({"score_error", layout_.scores.output,
@@ -168,24 +178,36 @@ class BoxMap : public Metric {
   }
 
  private:
-  Records Record(size_t sample, std::span<const Detection> objects,
-                 std::span<const Detection> guesses) {
+  // Average precision overlooks false objects that rank last, or are of a class
+  // that is not there. Here each counts by how far its score must have risen.
+  void AddScoreErrors(size_t sample, std::span<const Detection> objects,
+                      std::span<const Detection> guesses) {
+    const std::vector<int> found = Assign(objects, guesses, 0.5);
+    for (size_t i = 0; i < found.size(); ++i) {
+      const float before = found[i] < 0 ? kFoundScore : objects[found[i]].score;
+      if (std::max(before, guesses[i].score) < kTrueScore) continue;
+      score_errors_.Add(sample, {std::abs(guesses[i].score - before), 1});
+    }
+  }
+
+  static Records Record(size_t sample, std::span<const Detection> objects,
+                        std::span<const Detection> guesses) {
     const auto group = static_cast<uint16_t>(sample % kSampleGroups);
     std::vector<uint16_t> hits(guesses.size());
     for (int overlap = 0; overlap < kOverlaps; ++overlap) {
-      const std::vector<int> found = Assign(objects, guesses, 0.5 + (0.05 * overlap));
+      const std::vector<int> found =
+          Assign(objects, guesses, 0.5 + (0.05 * overlap));
       for (size_t i = 0; i < found.size(); ++i) {
-        if (found[i] < 0) continue;
-        hits[i] |= 1 << overlap;
-        if (overlap > 0) continue;
-        score_errors_.Add(sample,
-                          {std::abs(guesses[i].score - objects[found[i]].score), 1});
+        if (found[i] >= 0) hits[i] |= 1 << overlap;
       }
     }
     Records records;
-    for (const Detection& object : objects) ++records[object.label].objects[group];
+    for (const Detection& object : objects) {
+      ++records[object.label].objects[group];
+    }
     for (size_t i = 0; i < guesses.size(); ++i) {
-      records[guesses[i].label].guesses.push_back({guesses[i].score, hits[i], group});
+      records[guesses[i].label].guesses.push_back(
+          {guesses[i].score, hits[i], group});
     }
     return records;
   }
@@ -195,7 +217,9 @@ class BoxMap : public Metric {
       ClassRecord& own = records_[label];
       own.guesses.insert(own.guesses.end(), record.guesses.begin(),
                          record.guesses.end());
-      for (const auto& [group, count] : record.objects) own.objects[group] += count;
+      for (const auto& [group, count] : record.objects) {
+        own.objects[group] += count;
+      }
     }
   }
 

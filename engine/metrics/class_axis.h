@@ -2,10 +2,10 @@
 #define QUANTD_ENGINE_METRICS_CLASS_AXIS_H_
 
 #include <optional>
-
-#include "engine/graph/model.h"
-#include "engine/graph/graph_index.h"
 #include <string>
+
+#include "engine/graph/graph_index.h"
+#include "engine/graph/model.h"
 
 namespace quantd {
 

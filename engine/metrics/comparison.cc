@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "engine/graph/tensor_cast.h"
+#include "engine/metrics/difference.h"
 #include "engine/metrics/rows.h"
 
 namespace quantd {
@@ -64,7 +66,8 @@ std::vector<int64_t> Match(const std::vector<float>& distances, int64_t rows,
                            int64_t others) {
   std::vector<int32_t> pairs(distances.size());
   std::iota(pairs.begin(), pairs.end(), 0);
-  std::ranges::stable_sort(pairs, {}, [&](int32_t pair) { return distances[pair]; });
+  std::ranges::stable_sort(pairs, {},
+                           [&](int32_t pair) { return distances[pair]; });
   std::vector<int64_t> order(rows, -1);
   std::vector<bool> taken(others);
   for (const int32_t pair : pairs) {
@@ -78,21 +81,38 @@ std::vector<int64_t> Match(const std::vector<float>& distances, int64_t rows,
   return order;
 }
 
+// Indices alone do not show that a tie was near, so they may move only a
+// little. Else any order of a whole sort would pass.
+void ForbidLongMoves(int64_t others, std::vector<float>& distances) {
+  for (int64_t pair = 0; pair < std::ssize(distances); ++pair) {
+    if (std::abs((pair / others) - (pair % others)) > 1 + (others / 4)) {
+      distances[pair] = std::numeric_limits<float>::max();
+    }
+  }
+}
+
 // The pairs must agree in their numbers of images and of rows.
 void MatchRows(std::span<const RowPair> pairs) {
   const AxisView view(pairs[0].expected->shape(), pairs[0].axis);
   const int64_t others = pairs[0].actual->shape()[pairs[0].axis];
   if (std::max(view.length, others) > kMaxMatchedRows) return;
+  const bool has_values = std::ranges::any_of(pairs, [](const RowPair& pair) {
+    return IsMeasurement(pair.expected->type());
+  });
+  // Among many single numbers, even a wrong one has a close match.
+  if (has_values && pairs.size() == 1 && view.inner == 1) return;
   std::vector<std::string> ordered(pairs.size());
   for (int64_t image = 0; image < view.outer; ++image) {
     std::vector<float> distances(view.length * others);
     for (const RowPair& pair : pairs) AddDistances(pair, image, distances);
+    if (!has_values) ForbidLongMoves(others, distances);
     for (const int64_t row : Match(distances, view.length, others)) {
       for (size_t i = 0; i < pairs.size(); ++i) {
         const std::string_view bytes = pairs[i].actual->bytes();
         const size_t size = bytes.size() / view.outer / others;
         ordered[i] += row < 0 ? std::string(size, '\0')
-                              : std::string(bytes.substr(((image * others) + row) * size, size));
+                              : std::string(bytes.substr(
+                                    ((image * others) + row) * size, size));
       }
     }
   }
@@ -124,18 +144,26 @@ std::optional<RowPair> AsRows(const Tensor& expected, Tensor& actual,
 
 // Empty if there is none, or the mask is not of ones and zeros. A mask that
 // also covers a cache ends with the tensor's positions.
-std::vector<bool> PaddingOf(const Tensor& mask, const Shape& shape) {
+std::vector<bool> PaddingOf(const Criteria& criteria,
+                            std::span<const Value> inputs, const Shape& shape) {
+  const Tensor& mask = inputs[criteria.mask_input->place].tensor;
+  const bool has_cache =
+      shape.size() == 3 &&
+      std::ranges::any_of(criteria.outputs, &OutputLayout::is_state);
   const Rows rows = Rows::AlongLastAxis(mask);
   if (mask.rank() != 2 || shape.size() < 2 || shape[0] != rows.size() ||
-      shape[1] > rows.width() || (shape[1] < rows.width() && shape.size() != 3) ||
+      shape[1] > rows.width() || (shape[1] < rows.width() && !has_cache) ||
       !AreShares(rows.values()) || !AreWhole(rows.values())) {
     return {};
   }
   std::vector<bool> padding;
   for (int64_t row = 0; row < rows.size(); ++row) {
     const std::span<const float> flags = rows[row].last(shape[1]);
-    // A summary of the whole row is no position, and must not be left out.
-    if (std::ranges::count(flags, 1) == 0) return {};
+    // Leaving out the wrong positions would leave nothing checked.
+    if (std::ranges::count(flags, 1) == 0 ||
+        (flags[0] == 0 && !criteria.mask_input->is_sure)) {
+      return {};
+    }
     for (const float flag : flags) padding.push_back(flag == 0);
   }
   return std::ranges::count(padding, true) > 0 ? padding : std::vector<bool>();
@@ -154,9 +182,8 @@ Tensor Masked(const Tensor& tensor, const std::vector<bool>& padding) {
 }  // namespace
 
 void Comparison::Align(const Criteria& criteria) {
-  const int64_t batch = inputs.empty() || inputs[0].tensor.rank() == 0
-                            ? 1
-                            : inputs[0].shape()[0];
+  const int64_t batch =
+      inputs.empty() || inputs[0].tensor.rank() == 0 ? 1 : inputs[0].shape()[0];
   // Outputs with equal counts of rows tell of the same objects.
   std::map<std::array<int64_t, 3>, std::vector<RowPair>> lists;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -166,17 +193,21 @@ void Comparison::Align(const Criteria& criteria) {
     if (criteria.outputs[i].is_ordered) {
       if (const std::optional<RowPair> pair = AsRows(wanted, got, batch)) {
         const AxisView view(wanted.shape(), pair->axis);
-        lists[{view.outer, view.length, got.shape()[pair->axis]}].push_back(*pair);
+        lists[{view.outer, view.length, got.shape()[pair->axis]}].push_back(
+            *pair);
       }
     } else if (criteria.mask_input && criteria.outputs[i].has_positions &&
                !criteria.outputs[i].is_state && IsFloat(wanted.type()) &&
-               IsFloat(got.type()) && wanted.shape() == got.shape()) {
-      std::vector<bool> padded =
-          PaddingOf(inputs[*criteria.mask_input].tensor, wanted.shape());
+               IsFloat(got.type()) && wanted.shape() == got.shape() &&
+               wanted.size() > 0) {
+      std::vector<bool> padded = PaddingOf(criteria, inputs, wanted.shape());
       if (padded.empty()) continue;
       wanted = Masked(wanted, padded);
       got = Masked(got, padded);
-      if (wanted.rank() > 2) padding[i] = std::move(padded);
+      // In a matrix, the positions may be the classes of one row.
+      if (wanted.rank() > 2 || criteria.task.kind == v1::TASK_RANKING) {
+        padding[i] = std::move(padded);
+      }
     }
   }
   for (const auto& [counts, pairs] : lists) MatchRows(pairs);

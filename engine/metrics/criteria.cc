@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,13 +10,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "engine/base/invalid.h"
-#include <iterator>
 
 namespace quantd {
 namespace {
 
 bool Has(v1::Task task, const Requirement& requirement) {
-  const std::vector<v1::Task>& tasks = FindMetricName(requirement.metric)->tasks;
+  const std::vector<v1::Task>& tasks =
+      FindMetricName(requirement.metric)->tasks;
   return tasks.empty() || std::ranges::count(tasks, task) > 0;
 }
 
@@ -25,8 +26,11 @@ absl::StatusOr<Task> TaskWithMetrics(const Model& model,
                                      const Criteria& criteria) {
   v1::Options options = criteria.options;
   const bool is_named = options.has_task() && options.task() != v1::TASK_AUTO;
-  if (criteria.has_random_inputs && !is_named) options.set_task(v1::TASK_TENSOR);
-  ASSIGN_OR_RETURN(Task task, FindTask(model, criteria.outputs, examples, options));
+  if (criteria.has_random_inputs && !is_named) {
+    options.set_task(v1::TASK_TENSOR);
+  }
+  ASSIGN_OR_RETURN(Task task,
+                   FindTask(model, criteria.outputs, examples, options));
   if (criteria.has_random_inputs && !is_named) {
     task.reason = "random inputs say nothing of the task";
   }
@@ -55,17 +59,24 @@ absl::StatusOr<Criteria> Criteria::Of(const Model& reference,
                     .outputs = FindOutputLayouts(reference),
                     .mask_input = FindMaskInput(reference),
                     .has_random_inputs = are_random};
+  for (OutputLayout& output : criteria.outputs) {
+    output.is_state &=
+        std::ranges::count(options.task_outputs().values(), output.name) == 0;
+  }
   std::vector<Requirement>& requirements = criteria.requirements;
   for (const std::string& text : options.require().values()) {
     ASSIGN_OR_RETURN(requirements.emplace_back(), Requirement::Parse(text));
   }
-  ASSIGN_OR_RETURN(criteria.task, TaskWithMetrics(reference, examples, criteria));
+  ASSIGN_OR_RETURN(criteria.task,
+                   TaskWithMetrics(reference, examples, criteria));
   if (options.has_min_sqnr()) {
     requirements.push_back({"sqnr_db", true, options.min_sqnr()});
   }
   criteria.has_floor =
       !options.min_sqnr_off() &&
-      std::ranges::count(requirements, "sqnr_db", &Requirement::metric) == 0;
+      std::ranges::none_of(requirements, [](const Requirement& requirement) {
+        return requirement.metric == "sqnr_db" && requirement.is_least;
+      });
   const bool bounds_task =
       std::ranges::any_of(requirements, [](const Requirement& requirement) {
         return !FindMetricName(requirement.metric)->tasks.empty();
@@ -81,17 +92,19 @@ absl::StatusOr<Criteria> Criteria::Of(const Model& reference,
 }
 
 const TaskOutput* Criteria::InTask(size_t output) const {
-  const auto found = std::ranges::find(task.outputs, output, &TaskOutput::place);
+  const auto found =
+      std::ranges::find(task.outputs, output, &TaskOutput::place);
   return found == task.outputs.end() ? nullptr : &*found;
 }
 
 bool HasBudget(const v1::Options& options) {
   return options.has_max_drop() || options.min_sqnr() > kRuinedSqnrDb ||
-         std::ranges::any_of(options.require().values(), [](const std::string& text) {
-           const auto requirement = Requirement::Parse(text);
-           return requirement.ok() &&
-                  FindMetricName(requirement->metric)->exponent > 0;
-         });
+         std::ranges::any_of(
+             options.require().values(), [](const std::string& text) {
+               const auto requirement = Requirement::Parse(text);
+               return requirement.ok() &&
+                      FindMetricName(requirement->metric)->exponent > 0;
+             });
 }
 
 }  // namespace quantd

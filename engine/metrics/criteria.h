@@ -21,10 +21,11 @@ inline constexpr double kRuinedSqnrDb = 10;
 
 // What a model is judged by.
 struct Criteria {
-  // There must be an example. `are_random` says that the model will be judged on
-  // random inputs.
+  // There must be an example. `are_random` says that the model will be judged
+  // on random inputs.
   static absl::StatusOr<Criteria> Of(const Model& reference,
-                                     std::span<const Example> examples, bool are_random,
+                                     std::span<const Example> examples,
+                                     bool are_random,
                                      const v1::Options& options);
 
   // Null unless the task's metrics read that output.
@@ -33,7 +34,7 @@ struct Criteria {
   v1::Options options;
   std::vector<OutputLayout> outputs;
   Task task;
-  std::optional<size_t> mask_input;
+  std::optional<MaskInput> mask_input;
   // But for tolerances, max_drop and max_size.
   std::vector<Requirement> requirements;
   // Whether the outputs that those leave unchecked must reach kRuinedSqnrDb.

@@ -65,8 +65,9 @@ double Overlap(const Detection& one, const Detection& other) {
   if (a == b) return 1;
   const double shared = area(std::max(a[0], b[0]), std::max(a[1], b[1]),
                              std::min(a[2], b[2]), std::min(a[3], b[3]));
-  return shared > 0 ? shared / (std::apply(area, a) + std::apply(area, b) - shared)
-                    : 0;
+  return shared > 0
+             ? shared / (std::apply(area, a) + std::apply(area, b) - shared)
+             : 0;
 }
 
 Rows DetectorLayout::Columns::In(const Outputs& outputs) const {
@@ -115,7 +116,9 @@ std::vector<std::vector<Detection>> DetectorLayout::Decode(
     }
     images[row * images.size() / box_rows.size()].push_back(found);
   }
-  for (std::vector<Detection>& image : images) image = Suppressed(std::move(image));
+  for (std::vector<Detection>& image : images) {
+    image = Suppressed(std::move(image));
+  }
   return images;
 }
 

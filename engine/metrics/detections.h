@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "engine/metrics/output_layout.h"
-#include "engine/runtime/stock_model.h"
 #include "engine/metrics/rows.h"
+#include "engine/runtime/stock_model.h"
 
 namespace quantd {
 
@@ -36,7 +36,7 @@ struct DetectorLayout {
     int64_t first = 0;
     int64_t count = 1;
     bool rows_come_last = false;  // As in [batch, columns, rows].
-    bool is_list = false;  // Whether the output has no axis for columns.
+    bool is_list = false;         // Whether the output has no axis for columns.
   };
   enum class Logits { kNone, kSigmoid, kSoftmax };
 

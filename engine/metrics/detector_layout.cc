@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -12,7 +13,6 @@
 
 #include "engine/metrics/detections.h"
 #include "engine/metrics/rows.h"
-#include <iterator>
 
 namespace quantd {
 namespace {
@@ -51,8 +51,20 @@ struct Table {
   }
 
   double ShareOfRows(const std::function<bool(size_t)>& holds) const {
-    return 1.0 * std::ranges::count_if(std::views::iota(size_t{0}, size()), holds) /
+    return 1.0 *
+           std::ranges::count_if(std::views::iota(size_t{0}, size()), holds) /
            size();
+  }
+
+  // Whether each row of these columns sums to 1.
+  bool AreProbabilities(int64_t first, int64_t count) const {
+    return ShareOfRows([&](size_t row) {
+             double sum = 0;
+             for (int64_t c = first; c < first + count; ++c) {
+               sum += columns[c][row];
+             }
+             return std::abs(sum - 1) < 0.01;
+           }) == 1;
   }
 
   // Whether four columns are a centre and a size. Nothing if they are no boxes.
@@ -60,13 +72,18 @@ struct Table {
     if (first + 4 > width() || size() == 0) return std::nullopt;
     const auto* box = &columns[first];
     constexpr double kNearlyAll = 0.98;
+    // Rows that only fill up a list have one value throughout.
+    const double filled = ShareOfRows([&](size_t i) {
+      return box[2][i] != box[0][i] || box[3][i] != box[1][i];
+    });
+    const double inverted = ShareOfRows([&](size_t i) {
+      return !(box[2][i] >= box[0][i] && box[3][i] >= box[1][i]);
+    });
+    if (filled == 0) return std::nullopt;
+    if (inverted <= (1 - kNearlyAll) * filled) return false;
     if (ShareOfRows([&](size_t i) {
-          return box[2][i] >= box[0][i] && box[3][i] >= box[1][i];
+          return box[2][i] >= 0 && box[3][i] >= 0;
         }) >= kNearlyAll) {
-      return false;
-    }
-    if (ShareOfRows([&](size_t i) { return box[2][i] >= 0 && box[3][i] >= 0; }) >=
-        kNearlyAll) {
       return true;
     }
     return std::nullopt;
@@ -96,19 +113,14 @@ std::vector<Table> TablesOf(size_t output, std::span<const Outputs> samples) {
 
 // Finds out how the scores are scaled, and whether a class is the background.
 void ReadScores(const Table& table, DetectorLayout& layout) {
-  const auto scores =
-      std::span(table.columns).subspan(layout.scores.first, layout.scores.count);
-  const auto sum = [&](size_t row) {
-    double total = 0;
-    for (const std::vector<float>& column : scores) total += column[row];
-    return total;
-  };
+  const auto scores = std::span(table.columns)
+                          .subspan(layout.scores.first, layout.scores.count);
+
   const bool are_shares = std::ranges::all_of(scores, AreShares);
   if (!are_shares) layout.logits = DetectorLayout::Logits::kSigmoid;
   if (scores.size() < 2 ||
-      (are_shares && table.ShareOfRows([&](size_t row) {
-         return std::abs(sum(row) - 1) < 0.01;
-       }) < 1)) {
+      (are_shares &&
+       !table.AreProbabilities(layout.scores.first, layout.scores.count))) {
     return;
   }
   for (const size_t end : {size_t{0}, scores.size() - 1}) {
@@ -124,17 +136,22 @@ void ReadScores(const Table& table, DetectorLayout& layout) {
   }
 }
 
-// Objects that the graph has selected: a box, a score and a class, in any order.
+// Objects that the graph has selected: a box, a score and a class, in any
+// order.
 std::optional<DetectorLayout> FromList(const Table& table) {
   for (int64_t first = 0;
-       first + 4 <= table.width() && table.width() <= kMaxListedColumns; ++first) {
+       first + 4 <= table.width() && table.width() <= kMaxListedColumns;
+       ++first) {
     if (table.AreCentred(first) != false) continue;
     DetectorLayout layout{table.Part(first, 4)};
     int scores = 0;
     for (int64_t c = 0; c < table.width(); ++c) {
       if (c >= first && c < first + 4) continue;
       if (AreWhole(table.columns[c])) {
-        layout.labels = table.Part(c, 1);
+        // The image's number is whole too, but stays 0.
+        if (!layout.labels || std::ranges::max(table.columns[c]) > 0) {
+          layout.labels = table.Part(c, 1);
+        }
       } else {
         scores += AreShares(table.columns[c]) ? 1 : 2;
         layout.scores = table.Part(c, 1);
@@ -158,11 +175,13 @@ std::optional<DetectorLayout> FromOneTable(const Table& table) {
                         .has_other_columns = end < table.width()};
   ReadScores(table, layout);
   // Scores that hold only if there is an object stay high where there is none.
-  layout.has_objectness = !layout.background && table.ShareOfRows([&](size_t row) {
-    return std::ranges::any_of(
-        std::span(table.columns).subspan(5, end - 5),
-        [&](const std::vector<float>& column) { return column[row] > 0.05; });
-  }) > 0.5;
+  layout.has_objectness =
+      !layout.background && table.ShareOfRows([&](size_t row) {
+        return std::ranges::any_of(std::span(table.columns).subspan(5, end - 5),
+                                   [&](const std::vector<float>& column) {
+                                     return column[row] > 0.05;
+                                   });
+      }) > 0.5;
   return layout;
 }
 
@@ -178,8 +197,8 @@ bool AddOtherOutputs(const Table& boxes, std::span<const Table> tables,
                      std::ranges::all_of(table.columns, AreShares));
   };
   for (const Table& table : tables) {
-    if (table.place.output == boxes.place.output || table.counts != boxes.counts ||
-        table.width() == 0) {
+    if (table.place.output == boxes.place.output ||
+        table.counts != boxes.counts || table.width() == 0) {
       continue;
     }
     if (table.width() == 1 && AreWhole(table.columns[0])) {
@@ -216,14 +235,13 @@ std::optional<DetectorLayout> DetectorLayout::Find(
     if (table.size() == 0 || table.width() < 4) continue;
     const OutputLayout& output = layouts[table.place.output];
     const bool has_many =
-        output.is_ordered ||
-        (samples[0][table.place.output][0].rank() > 2 &&
-         std::ranges::max(table.counts) >= kMinDenseRows);
+        output.is_ordered || (samples[0][table.place.output][0].rank() > 2 &&
+                              std::ranges::max(table.counts) >= kMinDenseRows);
     if (!is_detector && !has_many) continue;
     std::optional<DetectorLayout> layout = FromOneTable(table);
     const bool has_scores = layout.has_value();
     if (const auto is_centred = table.AreCentred(0);
-        is_centred && table.width() == 4) {
+        is_centred && table.width() == 4 && !table.AreProbabilities(0, 4)) {
       layout = {.boxes = table.Part(0, 4), .is_centred = *is_centred};
     }
     // Any table of probabilities would pass for boxes between 0 and 1.
@@ -231,7 +249,9 @@ std::optional<DetectorLayout> DetectorLayout::Find(
                     std::ranges::all_of(table.columns, AreShares))) {
       continue;
     }
-    if (AddOtherOutputs(table, tables, layouts, has_scores, *layout)) return layout;
+    if (AddOtherOutputs(table, tables, layouts, has_scores, *layout)) {
+      return layout;
+    }
   }
   return std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/metrics/metric.h"
@@ -19,29 +20,55 @@ constexpr double kMostNats = 1000;
 
 enum Sum : size_t { kRows, kNats, kTokens, kExtraLoss, kFloatGain, kSums };
 
+// In probabilities that were rounded to a grid, 0 stands for anything under
+// half a step. A step is at most the least of the others, and at most 8 bits'
+// worth.
+std::vector<float> Unrounded(std::span<const float> got,
+                             std::span<const float> wanted) {
+  std::vector<float> values(got.begin(), got.end());
+  if (std::ranges::max(got) <= 0) return values;
+  float step = 1.0F / 255;
+  for (const float value : got) {
+    if (value > 0) step = std::min(step, value);
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] == 0) values[i] = std::min(wanted[i], step / 2);
+  }
+  return values;
+}
+
 class Divergence : public SummedMetric {
  public:
   using SummedMetric::SummedMetric;
 
  private:
-  Tally::Sums SumsOf(const Comparison& sample, const TaskOutput& output) override {
+  Tally::Sums SumsOf(const Comparison& sample,
+                     const TaskOutput& output) override {
     const Tensor& expected = sample.expected[output.place][0];
     const Tensor& actual = sample.actual[output.place][0];
     Tally::Sums sums(kSums);
-    if (!IsFloat(expected.type())) return sums;
+    if (!IsFloat(expected.type()) || output.scale == Scale::kClassNumbers) {
+      return sums;
+    }
     const Rows before(expected, output.axis);
-    const Rows after(actual.shape() == expected.shape() ? actual : Tensor(), output.axis);
+    const Rows after(actual.shape() == expected.shape() ? actual : Tensor(),
+                     output.axis);
     const std::vector<float> tokens = Tokens(sample, expected);
     for (int64_t row = 0; row < before.size(); ++row) {
       if (sample.IsPadding(output.place, row, before.size())) continue;
-      const std::vector<double> wanted = LogProbabilities(before[row], output.scale);
+      const std::vector<double> wanted =
+          LogProbabilities(before[row], output.scale);
       if (std::isnan(wanted[0])) continue;
       sums[kRows] += 1;
       if (after.size() == 0) {
         sums[kNats] += kMostNats;
         continue;
       }
-      const std::vector<double> got = LogProbabilities(after[row], output.scale);
+      const std::vector<double> got =
+          output.scale == Scale::kLogits
+              ? LogProbabilities(after[row], output.scale)
+              : LogProbabilities(Unrounded(after[row], before[row]),
+                                 output.scale);
       double nats = 0;
       for (size_t i = 0; i < wanted.size(); ++i) {
         const double probability = std::exp(wanted[i]);
@@ -63,15 +90,20 @@ class Divergence : public SummedMetric {
   }
 
   std::vector<Figure> FiguresOf(const Tally& tally) const override {
-    std::vector<Figure> figures = {
-        {"kl", {}, tally.SkewedRatio(kNats, kRows, kMostNats), tally.Total(kRows)}};
+    std::vector<Figure> figures = {{"kl",
+                                    {},
+                                    tally.SkewedRatio(kNats, kRows, kMostNats),
+                                    tally.Total(kRows)}};
     // A model that does no better than chance is not one for the next token.
-    if (tally.Total(kFloatGain) > 0) {
+    if (tally.Total(kFloatGain) > 0 ||
+        std::ranges::count(criteria().requirements, "perplexity_ratio",
+                           &Requirement::metric) > 0) {
       static constexpr double kMostLoss = 50;
       const auto ratio = [](const Tally::Sums& sums) {
         return std::exp(std::min(sums[kExtraLoss] / sums[kTokens], kMostLoss));
       };
-      figures.push_back({"perplexity_ratio", {},
+      figures.push_back({"perplexity_ratio",
+                         {},
                          tally.Of(ratio, {0, std::exp(kMostLoss)}),
                          tally.Total(kTokens)});
     }
@@ -79,9 +111,11 @@ class Divergence : public SummedMetric {
   }
 
   // One for each row of a language model's scores, or none.
-  std::vector<float> Tokens(const Comparison& sample, const Tensor& scores) const {
+  std::vector<float> Tokens(const Comparison& sample,
+                            const Tensor& scores) const {
     const Task& task = criteria().task;
-    if (task.kind != v1::TASK_LANGUAGE || !task.token_input || scores.rank() != 3) {
+    if (task.kind != v1::TASK_LANGUAGE || !task.token_input ||
+        scores.rank() != 3) {
       return {};
     }
     const Tensor& ids = sample.inputs[*task.token_input].tensor;

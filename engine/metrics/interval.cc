@@ -12,12 +12,12 @@
 #include <utility>
 #include <vector>
 
-
 namespace quantd {
 namespace {
 
 constexpr double kZ = 1.959964;
 constexpr double kMostTimes = 1e6;
+constexpr double kTimesToSeeSpread = 8;
 
 // Student's t at 97.5%: from a table, and past it by Fisher's expansion.
 double StudentT(double freedom) {
@@ -60,7 +60,13 @@ Estimate Jackknife(std::span<const size_t> groups,
     if (std::isfinite(other)) others.push_back(other);
   }
   const auto count = static_cast<double>(others.size());
-  if (count < 2) return {value, 0, [limits](double) { return limits; }};
+  if (count < 2) {
+    // Nothing is known of the spread until there are several samples.
+    return {value, 0, [=](double times) {
+              return times < kTimesToSeeSpread ? limits
+                                               : Interval{value, value};
+            }};
+  }
   const double mean = std::reduce(others.begin(), others.end()) / count;
   double squares = 0;
   for (const double other : others) squares += (other - mean) * (other - mean);
@@ -76,7 +82,8 @@ Estimate Jackknife(std::span<const size_t> groups,
 Interval ShareInterval(double share, double count) {
   const double weight = kZ * kZ / count;
   const double centre = share + (weight / 2);
-  const double half = std::sqrt(weight * ((share * (1 - share)) + (weight / 4)));
+  const double half =
+      std::sqrt(weight * ((share * (1 - share)) + (weight / 4)));
   return {std::clamp((centre - half) / (1 + weight), 0.0, share),
           std::clamp((centre + half) / (1 + weight), share, 1.0)};
 }
@@ -84,7 +91,8 @@ Interval ShareInterval(double share, double count) {
 Interval DropInterval(double lost, double gained, double count) {
   const auto is_refuted = [&](double drop) {
     // The likeliest share of gains, if that were the true drop.
-    const double linear = (((2 * count) - lost + gained) * drop) - lost - gained;
+    const double linear =
+        (((2 * count) - lost + gained) * drop) - lost - gained;
     const double gains =
         (std::sqrt(std::max(0.0, (linear * linear) + (8 * count * gained *
                                                       drop * (1 - drop)))) -
@@ -145,12 +153,14 @@ Estimate Tally::Of(const std::function<double(const Sums&)>& figure,
 }
 
 Estimate Tally::Ratio(size_t above, size_t below, Interval limits) const {
-  return Of([=](const Sums& sums) { return sums[above] / sums[below]; }, limits);
+  return Of([=](const Sums& sums) { return sums[above] / sums[below]; },
+            limits);
 }
 
 Estimate Tally::Share(size_t hits, size_t trials) const {
   const Estimate share = Ratio(hits, trials, {0, 1});
-  const auto wilson = [value = share.value, count = Total(trials)](double times) {
+  const auto wilson = [value = share.value,
+                       count = Total(trials)](double times) {
     return ShareInterval(value, count * times);
   };
   if (std::ranges::all_of(groups_, [&](const auto& group) {
@@ -165,7 +175,8 @@ Estimate Tally::Share(size_t hits, size_t trials) const {
 Estimate Tally::SkewedRatio(size_t above, size_t below, double most) const {
   Estimate mean = Ratio(above, below, {0, std::numeric_limits<double>::max()});
   mean.value = std::min(mean.value, most);
-  mean.interval = [even = mean.interval, value = mean.value, most](double times) {
+  mean.interval = [even = mean.interval, value = mean.value,
+                   most](double times) {
     const double half = even(times).high - value;
     if (value <= 0) return Interval{0, std::min(half, most)};
     const double factor = std::exp(half / value);

@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-
 namespace quantd {
 
 // Figures with 95% intervals. Every sample goes through both models, so the

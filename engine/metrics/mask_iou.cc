@@ -42,9 +42,12 @@ std::vector<int64_t> ClassesOf(const Tensor& tensor, const TaskOutput& output) {
   const Rows rows(tensor, output.axis);
   std::vector<int64_t> classes(rows.size());
   for (int64_t pixel = 0; pixel < rows.size(); ++pixel) {
-    const int64_t number = IsFloat(tensor.type())
-                               ? TopClass(rows[pixel], output.scale)
-                               : static_cast<int64_t>(rows[pixel][0]);
+    int64_t number = TopClass(rows[pixel], output.scale);
+    // Where no class is likely, it means nothing which leads.
+    if (output.scale == Scale::kIndependent && rows.width() > 1 &&
+        number >= 0) {
+      number = rows[pixel][number] > 0.5 ? number + 1 : 0;
+    }
     classes[pixel] = number < 0 ? 0 : 1 + (number % kMaxClasses);
   }
   return classes;
@@ -84,17 +87,20 @@ class MaskIou : public SummedMetric {
   }
 
  private:
-  Tally::Sums SumsOf(const Comparison& sample, const TaskOutput& output) override {
+  Tally::Sums SumsOf(const Comparison& sample,
+                     const TaskOutput& output) override {
     const Tensor& expected = sample.expected[output.place][0];
     const Tensor& actual = sample.actual[output.place][0];
     const std::vector<int64_t> before = ClassesOf(expected, output);
-    const std::vector<int64_t> after = actual.shape() == expected.shape()
-                                           ? ClassesOf(actual, output)
-                                           : std::vector<int64_t>(before.size());
+    const std::vector<int64_t> after =
+        actual.shape() == expected.shape()
+            ? ClassesOf(actual, output)
+            : std::vector<int64_t>(before.size());
     Tally::Sums sums;
     for (size_t pixel = 0; pixel < before.size(); ++pixel) {
       const auto [first, second] = std::pair(before[pixel], after[pixel]);
-      sums.resize(std::max(sums.size(), (std::max(first, second) + 1) * kCounts));
+      sums.resize(
+          std::max(sums.size(), (std::max(first, second) + 1) * kCounts));
       ++sums[(first * kCounts) + kEither];
       ++sums[(second * kCounts) + (first == second ? kBoth : kEither)];
     }
@@ -105,8 +111,10 @@ class MaskIou : public SummedMetric {
       v1::WorstSample view;
       view.set_name(sample.name);
       view.set_value(MeanIou(sums));
-      Draw(before, plane[plane.size() - 2], plane.back(), *view.mutable_original());
-      Draw(after, plane[plane.size() - 2], plane.back(), *view.mutable_quantized());
+      Draw(before, plane[plane.size() - 2], plane.back(),
+           *view.mutable_original());
+      Draw(after, plane[plane.size() - 2], plane.back(),
+           *view.mutable_quantized());
       if (std::isfinite(view.value())) KeepWorst({&view, 1}, worst_);
     }
     return sums;

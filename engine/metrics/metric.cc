@@ -8,15 +8,15 @@
 #include <utility>
 #include <vector>
 
-
 namespace quantd {
 namespace {
 
 // SQNR stays first: it lists the report's outputs.
 constexpr std::array kMetrics = {
-    MakeSqnr,    MakeTolerance, MakeTop1,            MakeDivergence,
-    MakeBoxMap,  MakeMaskIou,   MakeCosine,          MakeNeighbourRecall,
-    MakeRankCorrelation, MakeMelDistance};
+    MakeSqnr,       MakeTolerance,       MakeTop1,
+    MakeDivergence, MakeBoxMap,          MakeMaskIou,
+    MakeCosine,     MakeNeighbourRecall, MakeRankCorrelation,
+    MakeMelDistance};
 
 constexpr size_t kWorstSamples = 4;
 

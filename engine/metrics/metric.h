@@ -30,7 +30,7 @@ struct Figure {
 // A part of the verdict.
 struct Finding {
   bool met = true;
-  std::string clause;  // Empty if there is nothing to say.
+  std::string clause;          // Empty if there is nothing to say.
   double times_to_settle = 1;  // As TimesToSettle.
 };
 
@@ -95,7 +95,8 @@ class SummedMetric : public Metric {
 
 // Whether both models gave one tensor for the output.
 inline bool HasTensors(const Comparison& sample, size_t output) {
-  return sample.expected[output].size() == 1 && sample.actual[output].size() == 1;
+  return sample.expected[output].size() == 1 &&
+         sample.actual[output].size() == 1;
 }
 
 // Adds to a list of samples, and keeps the few with the lowest values.

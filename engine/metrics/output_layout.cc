@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "engine/graph/graph_index.h"
 #include "engine/graph/operators.h"
-#include <numeric>
-#include "absl/strings/str_cat.h"
-#include <utility>
 
 namespace quantd {
 namespace {
@@ -100,8 +100,9 @@ absl::flat_hash_set<std::string> OrderedValues(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     bool is_ordered = selecting.Has(node);
     for (const Graph& subgraph : node.subgraphs) {
-      ForEachNode(subgraph,
-                  [&](const Node& inner) { is_ordered |= selecting.Has(inner); });
+      ForEachNode(subgraph, [&](const Node& inner) {
+        is_ordered |= selecting.Has(inner);
+      });
     }
     for (const std::string& input : node.inputs) {
       is_ordered |= ordered.contains(input) && !Has(node, Trait::kProduct) &&
@@ -127,7 +128,8 @@ bool IsState(const GraphIndex& index, const Port& output) {
   };
   if (const Node* node = index.Producer(output.name)) {
     if (node->Is("Concat") && is_fed_back(node->inputs[0]) &&
-        SizeAlong(index, node->inputs[0], std::min(-1, AxisOf(index, *node))) < 0) {
+        SizeAlong(index, node->inputs[0], std::min(-1, AxisOf(index, *node))) <
+            0) {
       return true;
     }
     if ((node->Is("LSTM") || node->Is("GRU") || node->Is("RNN")) &&
@@ -164,7 +166,8 @@ Tensor Parts::Cut(const Tensor& tensor, int64_t first, int64_t end) const {
     bytes += tensor.bytes().substr(((outer * view.length) + first) * size,
                                    (end - first) * size);
   }
-  return {tensor.type(), {view.outer, end - first, view.inner},
+  return {tensor.type(),
+          {view.outer, end - first, view.inner},
           SharedBytes(std::move(bytes))};
 }
 
@@ -176,9 +179,12 @@ std::string Parts::NameOf(size_t part, int rank) const {
     if (std::ranges::all_of(before, [](int64_t size) { return size >= 0; })) {
       return absl::StrCat(std::reduce(before.begin(), before.end()));
     }
-    return after.empty() ? "" : absl::StrCat(-std::reduce(after.begin(), after.end()));
+    return after.empty()
+               ? ""
+               : absl::StrCat(-std::reduce(after.begin(), after.end()));
   };
-  return absl::StrCat(edge(part), ":", edge(part + 1), " of axis ", rank + axis);
+  return absl::StrCat(edge(part), ":", edge(part + 1), " of axis ",
+                      rank + axis);
 }
 
 std::vector<OutputLayout> FindOutputLayouts(const Model& model) {
@@ -189,10 +195,11 @@ std::vector<OutputLayout> FindOutputLayouts(const Model& model) {
     const Shape shape = output.type.shape.value_or(Shape());
     // A matrix with a fixed width has features, which only chance makes as many
     // as the positions.
-    layouts.push_back({output.name, FindClassAxis(index, output.name),
-                       TraceParts(index, output.name, 0),
-                       ordered.contains(output.name), IsState(index, output),
-                       shape.size() > 2 || (shape.size() == 2 && shape[1] < 0)});
+    layouts.push_back(
+        {output.name, FindClassAxis(index, output.name),
+         TraceParts(index, output.name, 0), ordered.contains(output.name),
+         IsState(index, output),
+         shape.size() > 2 || (shape.size() == 2 && shape[1] < 0)});
   }
   if (std::ranges::all_of(layouts, &OutputLayout::is_state)) {
     for (OutputLayout& layout : layouts) layout.is_state = false;
@@ -200,7 +207,7 @@ std::vector<OutputLayout> FindOutputLayouts(const Model& model) {
   return layouts;
 }
 
-std::optional<size_t> FindMaskInput(const Model& model) {
+std::optional<MaskInput> FindMaskInput(const Model& model) {
   const std::vector<Port>& inputs = model.graph.inputs;
   // A padding mask marks the opposite positions.
   const auto is_mask = [](const Port& input) {
@@ -212,7 +219,7 @@ std::optional<size_t> FindMaskInput(const Model& model) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (is_mask(inputs[i]) && !Mentions(inputs[i].name, {"encoder"}) &&
           Mentions(inputs[i].name, {"decoder"}) == of_decoder) {
-        return i;
+        return MaskInput{i, Mentions(inputs[i].name, {"attention"})};
       }
     }
     if (std::ranges::any_of(inputs, [](const Port& input) {

@@ -20,7 +20,8 @@ struct Parts {
   // Where each part starts in a tensor of this shape, and where the last ends.
   // Empty if the tensor is not made so.
   std::vector<int64_t> EdgesIn(const Shape& shape) const;
-  // The indices from `first` to `end` of the axis. Elements must be whole bytes.
+  // The indices from `first` to `end` of the axis. Elements must be whole
+  // bytes.
   Tensor Cut(const Tensor& tensor, int64_t first, int64_t end) const;
   // Such as "4:84 of axis 1".
   std::string NameOf(size_t part, int rank) const;
@@ -45,8 +46,13 @@ struct OutputLayout {
 
 std::vector<OutputLayout> FindOutputLayouts(const Model& model);
 
-// The place of the input that tells tokens from padding.
-std::optional<size_t> FindMaskInput(const Model& model);
+// The input that tells tokens from padding.
+struct MaskInput {
+  size_t place;
+  // Whether its name shows that 1 is a token. Some masks mark the opposite.
+  bool is_sure;
+};
+std::optional<MaskInput> FindMaskInput(const Model& model);
 
 // Whether a name holds any of the words, in any case.
 bool Mentions(std::string_view name,

@@ -27,7 +27,8 @@ struct ScorePair {
 };
 
 // Less their mean. Equal scores share the mean of their ranks.
-std::vector<double> Ranks(std::span<const ScorePair> pairs, float ScorePair::* score) {
+std::vector<double> Ranks(std::span<const ScorePair> pairs,
+                          float ScorePair::* score) {
   std::vector<float> sorted(pairs.size());
   std::ranges::transform(pairs, sorted.begin(), score);
   std::ranges::sort(sorted);
@@ -35,17 +36,20 @@ std::vector<double> Ranks(std::span<const ScorePair> pairs, float ScorePair::* s
   ranks.reserve(pairs.size());
   for (const ScorePair& pair : pairs) {
     const auto equal = std::ranges::equal_range(sorted, pair.*score);
-    ranks.push_back((equal.begin() - sorted.begin()) - (sorted.end() - equal.end()));
+    ranks.push_back((equal.begin() - sorted.begin()) -
+                    (sorted.end() - equal.end()));
   }
   return ranks;
 }
 
 // NaN if the float model's scores are all equal.
 double Spearman(std::vector<ScorePair> pairs, std::optional<size_t> without) {
-  std::erase_if(pairs, [&](const ScorePair& pair) { return pair.group == without; });
+  std::erase_if(pairs,
+                [&](const ScorePair& pair) { return pair.group == without; });
   const std::vector<double> before = Ranks(pairs, &ScorePair::expected);
   const std::vector<double> after = Ranks(pairs, &ScorePair::actual);
-  const auto dot = [](const std::vector<double>& left, const std::vector<double>& right) {
+  const auto dot = [](const std::vector<double>& left,
+                      const std::vector<double>& right) {
     return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
   };
   return dot(before, after) /
@@ -62,7 +66,10 @@ class RankCorrelation : public Metric {
       const Rows before(sample.expected[output.place][0], std::nullopt);
       const Rows after(sample.actual[output.place][0], std::nullopt);
       for (int64_t i = 0; i < before.size(); ++i) {
-        if (std::isnan(before[i][0])) continue;
+        if (std::isnan(before[i][0]) ||
+            sample.IsPadding(output.place, i, before.size())) {
+          continue;
+        }
         const bool is_valid = i < after.size() && !std::isnan(after[i][0]);
         Keep(output.place, {before[i][0], is_valid ? after[i][0] : 0,
                             sample.index % kSampleGroups});
@@ -71,7 +78,8 @@ class RankCorrelation : public Metric {
   }
 
   void Merge(const Metric& other) override {
-    for (const auto& [output, pairs] : static_cast<const RankCorrelation&>(other).pairs_) {
+    for (const auto& [output, pairs] :
+         static_cast<const RankCorrelation&>(other).pairs_) {
       for (const ScorePair& pair : pairs) Keep(output, pair);
     }
   }
@@ -81,8 +89,9 @@ class RankCorrelation : public Metric {
     for (const auto& [output, pairs] : pairs_) {
       std::set<size_t> groups;
       for (const ScorePair& pair : pairs) groups.insert(pair.group);
-      const Estimate estimate = Jackknife(std::vector(groups.begin(), groups.end()),
-                                          std::bind_front(Spearman, pairs), {-1, 1});
+      const Estimate estimate =
+          Jackknife(std::vector(groups.begin(), groups.end()),
+                    std::bind_front(Spearman, pairs), {-1, 1});
       if (std::isnan(estimate.value)) continue;
       figures.push_back({"rank_correlation", output, estimate,
                          static_cast<double>(pairs.size())});

@@ -38,6 +38,7 @@ const std::vector<MetricName>& MetricNames() {
       {"same_token", {TASK_LANGUAGE}, true, 1, 0.5},
       {"perplexity_ratio", {TASK_LANGUAGE}, false, 1, 1},
       {"mel_distance", {TASK_AUDIO}, false, 0, 0.5},
+      {"duration_error", {TASK_AUDIO}, false, 0, 0.5},
   };
   return names;
 }
@@ -59,13 +60,15 @@ absl::StatusOr<Requirement> Requirement::Parse(std::string_view text) {
                    "'; expected a metric, <= or >=, and a number, as in "
                    "kl<=0.05");
   }
-  const std::string_view name = absl::StripAsciiWhitespace(text.substr(0, sign));
+  const std::string_view name =
+      absl::StripAsciiWhitespace(text.substr(0, sign));
   if (!FindMetricName(name)) {
-    return Invalid("option require names '", name, "'; the metrics are ",
-                   absl::StrJoin(MetricNames(), ", ",
-                                 [](std::string* list, const MetricName& known) {
-                                   list->append(known.name);
-                                 }));
+    return Invalid(
+        "option require names '", name, "'; the metrics are ",
+        absl::StrJoin(MetricNames(), ", ",
+                      [](std::string* list, const MetricName& known) {
+                        list->append(known.name);
+                      }));
   }
   return Requirement{std::string(name), text[sign] == '>', bound};
 }

@@ -23,6 +23,7 @@ double Log(double probability) {
 }  // namespace
 
 Rows::Rows(const Tensor& tensor, std::optional<int> axis) {
+  if (axis >= tensor.rank()) return;
   const std::optional<Tensor> numbers = Cast(tensor, DType::kFloat32);
   if (!numbers) return;
   const AxisView view(tensor.shape(), axis);
@@ -56,9 +57,10 @@ std::vector<float> Rows::Column(int64_t column) const {
 Scale ScaleOf(std::span<const Rows> samples) {
   bool sum_to_one = true;
   for (const Rows& rows : samples) {
-    if (!AreShares(rows.values())) return Scale::kLogits;
     for (int64_t row = 0; row < rows.size(); ++row) {
       const double sum = std::reduce(rows[row].begin(), rows[row].end(), 0.0);
+      if (std::isnan(sum)) continue;
+      if (!AreShares(rows[row])) return Scale::kLogits;
       sum_to_one &= rows.width() > 1 && std::abs(sum - 1) < 0.01;
     }
   }
@@ -69,7 +71,12 @@ int64_t TopClass(std::span<const float> scores, Scale scale) {
   if (std::ranges::any_of(scores, [](float x) { return std::isnan(x); })) {
     return -1;
   }
-  if (scores.size() > 1) return std::ranges::max_element(scores) - scores.begin();
+  if (scale == Scale::kClassNumbers) {
+    return std::lround(std::clamp(scores[0], -1.0F, 1e9F));
+  }
+  if (scores.size() > 1) {
+    return std::ranges::max_element(scores) - scores.begin();
+  }
   return scores[0] > (scale == Scale::kLogits ? 0 : 0.5) ? 1 : 0;
 }
 
@@ -97,7 +104,8 @@ bool AreShares(std::span<const float> values) {
 }
 
 bool AreWhole(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float x) { return x == std::floor(x); });
+  return std::ranges::all_of(values,
+                             [](float x) { return x == std::floor(x); });
 }
 
 }  // namespace quantd

@@ -14,7 +14,8 @@ namespace quantd {
 // sample, token or pixel.
 class Rows {
  public:
-  // Without an axis, each element is a row. Strings give no rows.
+  // Without an axis, each element is a row. Strings give no rows, nor does a
+  // tensor that lacks the axis.
   Rows(const Tensor& tensor, std::optional<int> axis);
   static Rows AlongLastAxis(const Tensor& tensor);
 
@@ -36,13 +37,15 @@ enum class Scale {
   kLogits,
   kProbabilities,  // They sum to 1.
   kIndependent,    // Each is the probability of its own class.
+  kClassNumbers,   // Each is no score, but the answer.
 };
 Scale ScaleOf(std::span<const Rows> samples);
 
 // A single score stands for two classes. A row with a NaN has the class -1.
 int64_t TopClass(std::span<const float> scores, Scale scale);
 // For kIndependent, those of each class and of its absence, in turns.
-std::vector<double> LogProbabilities(std::span<const float> scores, Scale scale);
+std::vector<double> LogProbabilities(std::span<const float> scores,
+                                     Scale scale);
 
 bool AreShares(std::span<const float> values);  // From 0 to 1.
 bool AreWhole(std::span<const float> values);

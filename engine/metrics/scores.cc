@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <limits>
 #include <numbers>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -19,7 +21,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "engine/metrics/difference.h"
-#include <iterator>
 
 namespace quantd {
 namespace {
@@ -47,7 +48,8 @@ Check CheckOf(const Requirement& requirement, std::span<const Figure> figures,
     }
   }
   std::ranges::stable_sort(check.figures, {}, [&](const Figure* figure) {
-    return requirement.is_least ? figure->estimate.value : -figure->estimate.value;
+    return requirement.is_least ? figure->estimate.value
+                                : -figure->estimate.value;
   });
   return check;
 }
@@ -56,7 +58,9 @@ Check CheckOf(const Requirement& requirement, std::span<const Figure> figures,
 std::vector<Check> ChecksOf(const Criteria& criteria,
                             std::span<const Figure> figures) {
   std::vector<Check> checks;
-  bool is_covered = !criteria.task.is_doubtful;
+  std::set<size_t> covered;
+  std::set<size_t> uncovered;
+  bool asks_accuracy = criteria.options.has_max_drop();
   for (const Requirement& requirement : criteria.requirements) {
     const double least = requirement.is_default
                              ? FindMetricName(requirement.metric)->least_items
@@ -64,18 +68,37 @@ std::vector<Check> ChecksOf(const Criteria& criteria,
     Check check = CheckOf(requirement, figures, [&](const Figure& figure) {
       return IsJudged(criteria, figure) && figure.items >= least;
     });
-    if (requirement.is_default && check.figures.empty()) {
-      is_covered = false;
-    } else {
+    const bool is_of_task = !FindMetricName(requirement.metric)->tasks.empty();
+    asks_accuracy |= is_of_task;
+    for (const TaskOutput& output : criteria.task.outputs) {
+      // A detector's figures read its outputs together.
+      const bool is_held =
+          std::ranges::any_of(check.figures, [&](const Figure* figure) {
+            return criteria.task.detector || figure->output == output.place;
+          });
+      if (is_held && is_of_task) covered.insert(output.place);
+      if (!is_held && requirement.is_default) uncovered.insert(output.place);
+    }
+    if (!requirement.is_default || !check.figures.empty()) {
       checks.push_back(std::move(check));
     }
   }
-  if (!criteria.has_floor) return checks;
-  Check floor = CheckOf(
-      {"sqnr_db", true, kRuinedSqnrDb, true}, figures, [&](const Figure& figure) {
-        return figure.is_broken || (IsJudged(criteria, figure) &&
-                                    !(is_covered && criteria.InTask(*figure.output)));
-      });
+  if (!criteria.has_floor &&
+      !(criteria.options.min_sqnr_off() && asks_accuracy)) {
+    return checks;
+  }
+  const auto is_covered = [&](size_t output) {
+    return !criteria.task.is_doubtful && covered.contains(output) &&
+           !uncovered.contains(output);
+  };
+  // A task's metric may not see a NaN.
+  Check floor =
+      CheckOf({"sqnr_db", true, kRuinedSqnrDb, true}, figures,
+              [&](const Figure& figure) {
+                return figure.is_broken ||
+                       (criteria.has_floor && IsJudged(criteria, figure) &&
+                        !is_covered(*figure.output));
+              });
   if (!floor.figures.empty()) checks.push_back(std::move(floor));
   return checks;
 }
@@ -83,25 +106,29 @@ std::vector<Check> ChecksOf(const Criteria& criteria,
 std::string SqnrClause(const Criteria& criteria, const Figure& figure,
                        bool of_all) {
   return absl::StrFormat(
-      "the worst %soutput, '%s', has an SQNR of %.1f dB%s", of_all ? "" : "other ",
-      criteria.outputs[*figure.output].name, figure.estimate.value,
+      "the worst %soutput, '%s', has an SQNR of %.1f dB%s",
+      of_all ? "" : "other ", criteria.outputs[*figure.output].name,
+      figure.estimate.value,
       figure.part.empty() ? "" : " in its part " + figure.part);
 }
 
 Finding FindingOf(const Criteria& criteria, const Check& check) {
   const Requirement& requirement = check.requirement;
   if (check.figures.empty()) {
-    return {false, absl::StrCat(requirement.metric, " could not be measured, so ",
-                                requirement.Text(), " is not met")};
+    return {false,
+            absl::StrCat(requirement.metric, " could not be measured, so ",
+                         requirement.Text(), " is not met")};
   }
   const Figure& worst = *check.figures[0];
-  Finding finding{.met = requirement.IsMetBy(worst.estimate.value),
-                  .times_to_settle = TimesToSettle(worst.estimate, requirement.bound)};
+  Finding finding{
+      .met = requirement.IsMetBy(worst.estimate.value),
+      .times_to_settle = TimesToSettle(worst.estimate, requirement.bound)};
   const auto meets = [&] { return finding.met ? "meets" : "misses"; };
   if (requirement.metric != "sqnr_db" || !requirement.is_least) {
     finding.clause = absl::StrFormat(
         "%s%s is %.4g, which %s the %s %s", requirement.metric,
-        worst.output ? " of '" + criteria.outputs[*worst.output].name + "'" : "",
+        worst.output ? " of '" + criteria.outputs[*worst.output].name + "'"
+                     : "",
         worst.estimate.value, meets(),
         requirement.is_default ? "default" : "required", requirement.Text());
     return finding;
@@ -114,7 +141,8 @@ Finding FindingOf(const Criteria& criteria, const Check& check) {
           }));
   if (const auto& known = criteria.known) {
     absl::StrAppendFormat(
-        &finding.clause, " on random inputs; on real ones the same bytes had %.1f dB",
+        &finding.clause,
+        " on random inputs; on real ones the same bytes had %.1f dB",
         known->sqnr_db());
     if (known->passed_by_task() && requirement.is_default) {
       return {true, finding.clause + ", and passed by their task's metrics"};
@@ -122,8 +150,8 @@ Finding FindingOf(const Criteria& criteria, const Check& check) {
     finding.met = requirement.IsMetBy(known->sqnr_db());
     finding.times_to_settle = 1;
   }
-  absl::StrAppendFormat(&finding.clause, ", which %s the required %g dB", meets(),
-                        requirement.bound);
+  absl::StrAppendFormat(&finding.clause, ", which %s the required %g dB",
+                        meets(), requirement.bound);
   return finding;
 }
 
@@ -165,8 +193,8 @@ void Judge(std::span<const Finding> findings, size_t samples,
         &summary,
         " That is not settled: on %d sample%s the 95%% interval holds the "
         "bound, and it would take %s %.0f.",
-        samples, samples == 1 ? "" : "s", needed < kMostSamples ? "about" : "over",
-        needed);
+        samples, samples == 1 ? "" : "s",
+        needed < kMostSamples ? "about" : "over", needed);
   }
   verdict.set_passed(passed);
   verdict.set_summary(summary);
@@ -190,7 +218,9 @@ void Scores::Merge(const Scores& other) {
 double Scores::SqnrDb() const {
   double worst = kSqnrLimitDb;
   for (const Figure& figure : metrics_[0]->Figures()) {
-    if (IsJudged(*criteria_, figure)) worst = std::min(worst, figure.estimate.value);
+    if (IsJudged(*criteria_, figure)) {
+      worst = std::min(worst, figure.estimate.value);
+    }
   }
   return worst;
 }
@@ -198,13 +228,16 @@ double Scores::SqnrDb() const {
 double Scores::RelativeNoise() const {
   double noise = 0;
   for (const Figure& figure : metrics_[0]->Figures()) {
-    if (IsJudged(*criteria_, figure)) noise += std::pow(10, -figure.estimate.value / 10);
+    if (IsJudged(*criteria_, figure)) {
+      noise += std::pow(10, -figure.estimate.value / 10);
+    }
   }
   return noise;
 }
 
 // Other samples are taken to come out two standard errors worse.
-absl::StatusOr<double> Scores::ShortfallDb(size_t others, bool with_defaults) const {
+absl::StatusOr<double> Scores::ShortfallDb(size_t others,
+                                           bool with_defaults) const {
   const double errors = 2 * std::sqrt(1 + (1.0 * samples_ / others));
   double most = -kSqnrLimitDb;
   const std::vector<Figure> figures = Figures();
@@ -228,10 +261,12 @@ absl::StatusOr<double> Scores::ShortfallDb(size_t others, bool with_defaults) co
         continue;
       }
       const double damage = (sign * (estimate.value - name.ideal)) + margin;
-      const double allowed = std::max(sign * (requirement.bound - name.ideal), 1e-12);
-      most = std::max(most, std::min(10 / name.exponent *
-                                         std::log10(std::max(damage, 1e-30) / allowed),
-                                     kMostShortfallDb));
+      const double allowed =
+          std::max(sign * (requirement.bound - name.ideal), 1e-12);
+      most = std::max(
+          most, std::min(10 / name.exponent *
+                             std::log10(std::max(damage, 1e-30) / allowed),
+                         kMostShortfallDb));
     }
   }
   for (const auto& metric : metrics_) {
@@ -249,47 +284,60 @@ absl::Status Scores::Conclude(std::span<const Figure> costs,
   const std::vector<Check> checks = ChecksOf(criteria, figures);
   std::vector<Finding> findings;
   findings.reserve(checks.size() + metrics_.size() + 2);
-  for (const Check& check : checks) findings.push_back(FindingOf(criteria, check));
+  for (const Check& check : checks) {
+    findings.push_back(FindingOf(criteria, check));
+  }
   if (std::ranges::none_of(checks, [](const Check& check) {
         return FindMetricName(check.requirement.metric)->exponent > 0;
       })) {
-    const Check all = CheckOf({"sqnr_db", true}, figures, [&](const Figure& figure) {
-      return IsJudged(criteria, figure);
-    });
+    const Check all = CheckOf(
+        {"sqnr_db", true}, figures,
+        [&](const Figure& figure) { return IsJudged(criteria, figure); });
     findings.insert(findings.begin(),
-                    {true, SqnrClause(criteria, *all.figures[0], true) + "; none was required"});
+                    {true, SqnrClause(criteria, *all.figures[0], true) +
+                               "; none was required"});
   }
   for (const auto& metric : metrics_) {
     ASSIGN_OR_RETURN(findings.emplace_back(), metric->Conclude(report));
   }
   if (criteria.options.has_max_size()) {
-    ASSIGN_OR_RETURN(const uint64_t most, ParseMaxSize(criteria.options.max_size(),
-                                                       report.sizes().float_bytes()));
+    ASSIGN_OR_RETURN(const uint64_t most,
+                     ParseMaxSize(criteria.options.max_size(),
+                                  report.sizes().float_bytes()));
     const uint64_t bytes = report.sizes().quantized_bytes();
-    findings.push_back({bytes <= most,
-                        absl::StrFormat("the model has %d bytes, which %s the max_size of %d",
-                                        bytes, bytes <= most ? "is within" : "exceeds", most)});
+    findings.push_back(
+        {bytes <= most,
+         absl::StrFormat("the model has %d bytes, which %s the max_size of %d",
+                         bytes, bytes <= most ? "is within" : "exceeds",
+                         most)});
   }
-  for (const Figure& figure : figures) AddMetric(criteria, figure, checks, report);
+  for (const Figure& figure : figures) {
+    AddMetric(criteria, figure, checks, report);
+  }
   for (const Requirement& requirement : criteria.requirements) {
     if (std::ranges::none_of(checks, [&](const Check& check) {
           return check.requirement.metric == requirement.metric;
         })) {
-      report.add_warnings(absl::StrCat(
-          "The evaluation samples give too little to judge by ", requirement.metric,
-          ", so the SQNR judges in its place. Give more, or more typical ones."));
+      report.add_warnings(
+          absl::StrCat("The evaluation samples give too little to judge by ",
+                       requirement.metric,
+                       ", so the SQNR judges in its place. Give more, or more "
+                       "typical ones."));
     }
   }
   report.set_task(TaskWord(criteria.task.kind));
   report.set_task_reason(criteria.task.reason);
   v1::Verdict& verdict = *report.mutable_verdict();
-  Judge(findings, std::max<size_t>(samples_, report.samples().evaluation()), verdict);
+  Judge(findings, std::max<size_t>(samples_, report.samples().evaluation()),
+        verdict);
   const bool is_blind = criteria.has_random_inputs && !criteria.known;
   if (is_blind) {
-    absl::StrAppend(verdict.mutable_summary(),
-                    " The inputs were random, so that says little of real ones.");
+    absl::StrAppend(
+        verdict.mutable_summary(),
+        " The inputs were random, so that says little of real ones.");
   }
-  verdict.set_heading(!verdict.passed() ? "FAILED" : (is_blind ? "Unverified" : "Passed"));
+  verdict.set_heading(!verdict.passed() ? "FAILED"
+                                        : (is_blind ? "Unverified" : "Passed"));
   return absl::OkStatus();
 }
 

@@ -31,8 +31,10 @@ class Scores {
   // met on so many other samples. It is negative if they leave room.
   absl::StatusOr<double> ShortfallDb(size_t others, bool with_defaults) const;
 
-  // Adds the figures and the verdict. `costs` are the figures of size and speed.
-  absl::Status Conclude(std::span<const Figure> costs, v1::Report& report) const;
+  // Adds the figures and the verdict. `costs` are the figures of size and
+  // speed.
+  absl::Status Conclude(std::span<const Figure> costs,
+                        v1::Report& report) const;
 
  private:
   std::vector<Figure> Figures() const;

@@ -1,4 +1,5 @@
-// The signal-to-quantization-noise ratio of each output, or of each of its parts.
+// The signal-to-quantization-noise ratio of each output, or of each of its
+// parts.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -48,13 +49,13 @@ absl::Status ReportOutput(const std::string& name, const Difference& difference,
               "counts each as wholly wrong: 10 dB is one in ten.",
               100 * difference.noise / difference.signal));
   warn_if(difference.shape_mismatches > 0,
-          "changed its shape on some samples. What one model has beyond the other counts as error.");
+          "changed its shape on some samples. What one model has beyond the "
+          "other counts as error.");
   warn_if(
       difference.signal == 0 && difference.noise == 0,
       "was empty or zero on every evaluation sample, so it is not checked.");
   return absl::OkStatus();
 }
-
 
 class Sqnr : public Metric {
  public:
@@ -105,18 +106,20 @@ class Sqnr : public Metric {
         return Difference{.signal = sums[0], .noise = sums[1], .broken = broken}
             .SqnrDb();
       };
-      figures.push_back({"sqnr_db", output,
-                         tally.Total(1) == 0 && broken == 0
-                             ? Exactly(kSqnrLimitDb)
-                             : tally.Of(decibels, {-kSqnrLimitDb, kSqnrLimitDb}),
-                         1, part, broken > 0});
+      figures.push_back(
+          {"sqnr_db", output,
+           tally.Total(1) == 0 && broken == 0
+               ? Exactly(kSqnrLimitDb)
+               : tally.Of(decibels, {-kSqnrLimitDb, kSqnrLimitDb}),
+           1, part, broken > 0});
     }
     return figures;
   }
 
   absl::StatusOr<Finding> Conclude(v1::Report& report) const override {
     for (size_t i = 0; i < wholes_.size(); ++i) {
-      RETURN_IF_ERROR(ReportOutput(criteria_.outputs[i].name, wholes_[i], report));
+      RETURN_IF_ERROR(
+          ReportOutput(criteria_.outputs[i].name, wholes_[i], report));
       report.mutable_outputs(i)->set_is_state(criteria_.outputs[i].is_state);
     }
     for (const Figure& figure : Figures()) {

@@ -116,8 +116,11 @@ class Observed {
     double count = 0;
     for (const Rows& rows : RowsAlong(axis)) {
       for (int64_t row = 0; row < rows.size();
-           row += 1 + (rows.size() / kEnoughRows), ++count) {
-        sum += figure(rows[row]);
+           row += 1 + (rows.size() / kEnoughRows)) {
+        const double value = figure(rows[row]);
+        if (std::isnan(value)) continue;
+        sum += value;
+        ++count;
       }
     }
     return sum / count;
@@ -126,6 +129,8 @@ class Observed {
   // Whether the largest score of a row stands out far more than in noise, as a
   // trained classifier's does.
   bool HasWinners() const {
+    // Features after an activation have such peaks too.
+    if (!ComesFrom("Add Conv ConvTranspose Gemm MatMul")) return false;
     const double lead = MeanOfRows(ClassAxis(), [](std::span<const float> row) {
       const auto count = static_cast<double>(row.size());
       const double mean = std::reduce(row.begin(), row.end(), 0.0) / count;
@@ -140,7 +145,13 @@ class Observed {
   }
 
   TaskOutput Along(std::optional<int> axis) const {
-    return {place_, axis, ScaleOf(RowsAlong(axis))};
+    const std::vector<Rows> samples = RowsAlong(axis);
+    const bool has_answers =
+        !axis && std::ranges::all_of(samples, [](const Rows& rows) {
+          return AreWhole(rows.values());
+        });
+    return {place_, axis,
+            has_answers ? Scale::kClassNumbers : ScaleOf(samples)};
   }
 
  private:
@@ -153,17 +164,23 @@ class Observed {
 // Each of these gives nothing if the output cannot be read so at all.
 using Reading = std::optional<Evidence>;
 
-Evidence StrongIf(bool holds) { return holds ? Evidence::kStrong : Evidence::kNone; }
-Evidence WeakIf(bool holds) { return holds ? Evidence::kWeak : Evidence::kNone; }
+Evidence StrongIf(bool holds) {
+  return holds ? Evidence::kStrong : Evidence::kNone;
+}
+Evidence WeakIf(bool holds) {
+  return holds ? Evidence::kWeak : Evidence::kNone;
+}
 
 Reading AsLanguage(const Observed& output) {
   if (!output.is_float() || output.shape().size() < 2 ||
       output.shape().back() < 2) {
     return std::nullopt;
   }
-  return StrongIf(output.TokenInput() && output.shape().size() == 3 &&
-                  output.shape().back() >= kMinVocabulary &&
-                  (output.Mentions({"logit"}) || output.SpansVocabulary()));
+  return StrongIf(
+      output.TokenInput() && output.shape().size() == 3 &&
+      output.shape().back() >= kMinVocabulary &&
+      (output.Mentions({"logit"}) ||
+       (output.SpansVocabulary() && !output.Mentions({"embed", "hidden"}))));
 }
 
 Reading AsAudio(const Observed& output) {
@@ -171,17 +188,21 @@ Reading AsAudio(const Observed& output) {
     return std::nullopt;
   }
   if (output.shape().back() < kMinWaveformLength ||
-      output.tensor().size() > 2 * output.shape()[0] * output.shape().back()) {
+      output.tensor().size() > 2 * output.shape()[0] * output.shape().back() ||
+      output.Mentions({"embed", "feature", "logit", "mask", "prob", "score"})) {
     return Evidence::kNone;
   }
   if (output.Mentions({"audio", "speech", "wav"})) return Evidence::kStrong;
   // A vocoder ends so. Its neighbouring values are close, unlike features.
   return StrongIf(
       output.ComesFrom("ConvTranspose Tanh") &&
-      output.MeanOfRows(output.tensor().rank() - 1, [](std::span<const float> row) {
-        return std::inner_product(row.begin() + 1, row.end(), row.begin(), 0.0) /
-               std::inner_product(row.begin(), row.end(), row.begin(), 1e-30);
-      }) > 0.5);
+      output.MeanOfRows(output.tensor().rank() - 1,
+                        [](std::span<const float> row) {
+                          return std::inner_product(row.begin() + 1, row.end(),
+                                                    row.begin(), 0.0) /
+                                 std::inner_product(row.begin(), row.end(),
+                                                    row.begin(), 1e-30);
+                        }) > 0.5);
 }
 
 Reading AsSegmentation(const Observed& output) {
@@ -191,9 +212,9 @@ Reading AsSegmentation(const Observed& output) {
   }
   const bool has_classes = output.ClassAxis().has_value();
   if (shape.size() < 3 ||
-      std::ranges::count_if(std::span(shape).subspan(1), [](int64_t size) {
-        return size >= kMinMaskSide;
-      }) < 2 ||
+      std::ranges::count_if(std::span(shape).subspan(1),
+                            [](int64_t size) { return size >= kMinMaskSide; }) <
+          2 ||
       (has_classes && shape.size() < 4) || output.TokenInput()) {
     return Evidence::kNone;
   }
@@ -201,18 +222,24 @@ Reading AsSegmentation(const Observed& output) {
       (has_classes && output.ComesFrom("LogSoftmax Softmax"))) {
     return Evidence::kStrong;
   }
+  // Short integers may be shades of grey.
+  if (!output.is_float() && IsMeasurement(output.tensor().type())) {
+    return Evidence::kNone;
+  }
   // A matte, a depth map or a picture ends in a sigmoid too.
   const bool is_binary =
       !has_classes && output.ComesFrom("Sigmoid") &&
       output.MeanOfRows(std::nullopt, [](std::span<const float> pixel) {
         return pixel[0] < 0.1 || pixel[0] > 0.9 ? 1 : 0;
       }) > 0.9;
-  return WeakIf(is_binary || output.Mentions({"mask", "seg"}) ||
-                (has_classes && (output.Mentions({"logit"}) || output.HasWinners())));
+  return WeakIf(
+      is_binary || output.Mentions({"mask", "seg"}) ||
+      (has_classes && (output.Mentions({"logit"}) || output.HasWinners())));
 }
 
 Reading AsEmbedding(const Observed& output) {
-  if (!output.is_float() || output.shape().empty() || output.CountLongAxes() == 0) {
+  if (!output.is_float() || output.shape().empty() ||
+      output.CountLongAxes() == 0) {
     return std::nullopt;
   }
   if (output.shape().size() > 3) return Evidence::kNone;
@@ -221,9 +248,13 @@ Reading AsEmbedding(const Observed& output) {
         return std::abs(
             std::inner_product(row.begin(), row.end(), row.begin(), 0.0) - 1);
       });
-  if (output.Mentions({"embed"}) || length_error < 1e-2) return Evidence::kStrong;
+  if ((output.Mentions({"embed"}) && output.CountLongAxes() == 1) ||
+      length_error < 1e-2) {
+    return Evidence::kStrong;
+  }
   // A later layer may read these, and then their lengths matter too.
-  return WeakIf(output.Mentions({"feature", "last_hidden_state", "pooler"}));
+  return WeakIf(
+      output.Mentions({"embed", "feature", "last_hidden_state", "pooler"}));
 }
 
 Reading AsClassification(const Observed& output) {
@@ -238,8 +269,8 @@ Reading AsClassification(const Observed& output) {
   if (output.ComesFrom("LogSoftmax Softmax") || output.Mentions({"logit"})) {
     return Evidence::kStrong;
   }
-  return WeakIf(output.has_labels() ||
-                output.Mentions({"class", "prob"}) || output.HasWinners());
+  return WeakIf(output.has_labels() || output.Mentions({"class", "prob"}) ||
+                output.HasWinners());
 }
 
 Reading AsRanking(const Observed& output) {
@@ -296,7 +327,8 @@ double MostKl(const Observed& observed, const TaskOutput& output, double most) {
       });
   if (!(distance < 1)) return most;
   // A power of two, so that the bound seldom moves with the samples.
-  return most * std::exp2(std::max(std::round(std::log2(distance + 1e-9)), -20.0));
+  return most *
+         std::exp2(std::max(std::round(std::log2(distance + 1e-9)), -20.0));
 }
 
 // docs/report.md says what these allow.
@@ -315,7 +347,7 @@ std::vector<Requirement> DefaultsFor(v1::Task task) {
     case v1::TASK_LANGUAGE:
       return {{"kl", false, 0.3}};
     default:
-      return {{"mel_distance", false, 4}};
+      return {{"mel_distance", false, 4}, {"duration_error", false, 0.2}};
   }
 }
 
@@ -332,13 +364,13 @@ class Finder {
   std::optional<Task> Detection(bool is_named) const {
     std::vector<Outputs> samples;
     for (const Example& example : examples_) samples.push_back(example.outputs);
-    const auto layout = DetectorLayout::Find(layouts_, candidates_, samples, is_named);
+    const auto layout =
+        DetectorLayout::Find(layouts_, candidates_, samples, is_named);
     if (!layout) return std::nullopt;
     Task task{.kind = v1::TASK_DETECTION,
-              .reason = absl::StrCat("'", layouts_[layout->boxes.output].name,
-                                     "' has boxes and '",
-                                     layouts_[layout->scores.output].name,
-                                     "' their scores"),
+              .reason = absl::StrCat(
+                  "'", layouts_[layout->boxes.output].name, "' has boxes and '",
+                  layouts_[layout->scores.output].name, "' their scores"),
               .is_doubtful = layout->has_other_columns,
               .defaults = DefaultsFor(v1::TASK_DETECTION),
               .detector = layout};
@@ -353,7 +385,8 @@ class Finder {
 
   // Takes the outputs with evidence. If `is_named` and none has any, it takes
   // the first that can be read so; and all of them if they are `chosen`.
-  std::optional<Task> Read(const Reader& reader, bool is_named, bool chosen) const {
+  std::optional<Task> Read(const Reader& reader, bool is_named,
+                           bool chosen) const {
     std::vector<size_t> evident;
     std::vector<size_t> readable;
     bool is_weak = false;
@@ -430,24 +463,33 @@ absl::StatusOr<Task> FindTask(const Model& model,
                               std::span<const OutputLayout> layouts,
                               std::span<const Example> examples,
                               const v1::Options& options) {
-  ASSIGN_OR_RETURN(std::vector<size_t> candidates, Candidates(layouts, options));
+  ASSIGN_OR_RETURN(std::vector<size_t> candidates,
+                   Candidates(layouts, options));
   const v1::Task named = options.task();
-  if (named == v1::TASK_TENSOR) return Task{.reason = "the option task says so"};
+  if (named == v1::TASK_TENSOR) {
+    return Task{.reason = "the option task says so"};
+  }
   const Finder finder(model, layouts, examples, std::move(candidates));
   const bool is_named = named != v1::TASK_UNSPECIFIED && named != v1::TASK_AUTO;
   const bool chosen = !options.task_outputs().values().empty();
   std::optional<Task> task;
-  if (!is_named || named == v1::TASK_DETECTION) task = finder.Detection(is_named);
+  if (!is_named || named == v1::TASK_DETECTION) {
+    task = finder.Detection(is_named);
+  }
   for (const Reader& reader : kReaders) {
     if (!task && (!is_named || named == reader.task)) {
       task = finder.Read(reader, is_named, chosen);
     }
   }
   if (task) {
-    for (Requirement& requirement : task->defaults) requirement.is_default = true;
+    for (Requirement& requirement : task->defaults) {
+      requirement.is_default = true;
+    }
     return *task;
   }
-  if (!is_named) return Task{.reason = "no output looks like that of a known task"};
+  if (!is_named) {
+    return Task{.reason = "no output looks like that of a known task"};
+  }
   const auto reader = std::ranges::find(kReaders, named, &Reader::task);
   return Invalid("option task is ", TaskWord(named), ", but no output has ",
                  reader == kReaders.end()

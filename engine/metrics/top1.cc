@@ -45,7 +45,8 @@ bool IsChance(const Tally& hits) {
   const double guessed = hits.Total(kGuessed);
   return hits.Total(kLabels) == 0 ||
          hits.Total(kRight) <=
-             guessed + (2 * std::sqrt(guessed * (1 - (guessed / hits.Total(kLabels)))));
+             guessed + (2 * std::sqrt(guessed *
+                                      (1 - (guessed / hits.Total(kLabels)))));
 }
 
 // In points.
@@ -113,15 +114,15 @@ class Top1 : public Metric {
       const Tally& hits = hits_[output.place];
       if (hits.Total(kRows) > 0 &&
           (task == v1::TASK_CLASSIFICATION || task == v1::TASK_LANGUAGE)) {
-        figures.push_back({task == v1::TASK_LANGUAGE ? "same_token" : "top1_agreement",
-                           output.place, hits.Share(kAgreeing, kRows),
-                           hits.Total(kRows)});
+        figures.push_back(
+            {task == v1::TASK_LANGUAGE ? "same_token" : "top1_agreement",
+             output.place, hits.Share(kAgreeing, kRows), hits.Total(kRows)});
       }
     }
     if (const Tally& hits = hits_[Labelled()];
         !IsChance(hits) && hits.Total(kOutOfRange) == 0) {
-      figures.push_back({"top1_drop", Labelled(), AccuracyDrop(hits),
-                         hits.Total(kLabels)});
+      figures.push_back(
+          {"top1_drop", Labelled(), AccuracyDrop(hits), hits.Total(kLabels)});
     }
     return figures;
   }
@@ -136,15 +137,16 @@ class Top1 : public Metric {
     if (!options_.has_max_drop()) return Finding();
     ASSIGN_OR_RETURN(const std::optional<Estimate> drop, Drop());
     if (!drop) {
-      return Finding{false, "no output has class scores, so max_drop cannot be met"};
+      return Finding{false,
+                     "no output has class scores, so max_drop cannot be met"};
     }
     const bool met = drop->value <= options_.max_drop() + 1e-9;
     return Finding{
         met,
-        absl::StrFormat("top-1 %s is down %.2f points, which %s the max_drop of %g",
-                        IsChance(hits_[Labelled()]) ? "agreement" : "accuracy",
-                        drop->value, met ? "is within" : "exceeds",
-                        options_.max_drop()),
+        absl::StrFormat(
+            "top-1 %s is down %.2f points, which %s the max_drop of %g",
+            IsChance(hits_[Labelled()]) ? "agreement" : "accuracy", drop->value,
+            met ? "is within" : "exceeds", options_.max_drop()),
         TimesToSettle(*drop, options_.max_drop())};
   }
 
@@ -153,7 +155,8 @@ class Top1 : public Metric {
     ASSIGN_OR_RETURN(const std::optional<Estimate> drop, Drop());
     if (!drop || drop->value <= options_.max_drop() + 1e-9) return 0;
     // Answers change about in proportion to the noise's amplitude.
-    return std::clamp(20 * std::log10(drop->value / options_.max_drop()), 2.0, 6.0);
+    return std::clamp(20 * std::log10(drop->value / options_.max_drop()), 2.0,
+                      6.0);
   }
 
  private:
@@ -180,11 +183,13 @@ class Top1 : public Metric {
             ? criteria_.InTask(output)
             : nullptr;
     const std::optional<int> axis =
-        known ? known->axis : criteria_.outputs[output].class_axis.In(expected.shape());
+        known ? known->axis
+              : criteria_.outputs[output].class_axis.In(expected.shape());
     if ((!axis && !known) || axis >= expected.rank()) return;
     const Scale scale = known ? known->scale : Scale::kLogits;
     const Rows before(expected, axis);
-    const Rows after(actual.rank() == expected.rank() ? actual : Tensor(), axis);
+    const Rows after(actual.rank() == expected.rank() ? actual : Tensor(),
+                     axis);
     const bool is_labelled = sample.expected[output].size() == 1 &&
                              std::ssize(sample.labels) == before.size() &&
                              after.size() == before.size();
@@ -193,7 +198,8 @@ class Top1 : public Metric {
     for (int64_t row = 0; row < before.size(); ++row) {
       if (sample.IsPadding(output, row, before.size())) continue;
       const int64_t first = TopClass(before[row], scale);
-      const int64_t second = row < after.size() ? TopClass(after[row], scale) : -2;
+      const int64_t second =
+          row < after.size() ? TopClass(after[row], scale) : -2;
       sums[kRows] += 1;
       sums[kAgreeing] += first == second ? 1 : 0;
       if (!is_labelled || sample.labels[row] < 0) continue;
@@ -210,9 +216,12 @@ class Top1 : public Metric {
   // The output that the labels are for: the one that the float model is best
   // at. Others, such as embeddings, fit only by their shape.
   size_t Labelled() const {
-    return std::ranges::max_element(hits_, {}, [](const Tally& hits) {
-             return std::pair(hits.Total(kRight), hits.Total(kLabels));
-           }) - hits_.begin();
+    return std::ranges::max_element(hits_, {},
+                                    [](const Tally& hits) {
+                                      return std::pair(hits.Total(kRight),
+                                                       hits.Total(kLabels));
+                                    }) -
+           hits_.begin();
   }
 
   // Without usable labels, every answer that changed counts as lost. Nothing if
@@ -220,9 +229,10 @@ class Top1 : public Metric {
   absl::StatusOr<std::optional<Estimate>> Drop() const {
     const Tally& labelled = hits_[Labelled()];
     if (labelled.Total(kOutOfRange) > 0) {
-      return Invalid(std::llround(labelled.Total(kOutOfRange)),
-                     " labels are not among the model's ", classes_,
-                     " classes, so max_drop cannot be measured. Labels count from 0");
+      return Invalid(
+          std::llround(labelled.Total(kOutOfRange)),
+          " labels are not among the model's ", classes_,
+          " classes, so max_drop cannot be measured. Labels count from 0");
     }
     if (!IsChance(labelled)) return AccuracyDrop(labelled);
     std::optional<Estimate> worst;
@@ -248,11 +258,13 @@ class Top1 : public Metric {
     accuracy.set_labelled_samples(std::llround(labels));
     accuracy.set_float_top1(hits.Total(kRight) / labels);
     accuracy.set_quantized_top1(
-        (hits.Total(kRight) - hits.Total(kLost) + hits.Total(kGained)) / labels);
+        (hits.Total(kRight) - hits.Total(kLost) + hits.Total(kGained)) /
+        labels);
     if (hits.Total(kOutOfRange) > 0) {
       report.add_warnings(absl::StrCat(std::llround(hits.Total(kOutOfRange)),
                                        " labels are not classes of output '",
-                                       accuracy.output(), "'. Labels count from 0."));
+                                       accuracy.output(),
+                                       "'. Labels count from 0."));
     } else if (options_.has_max_drop() && IsChance(hits)) {
       report.add_warnings(
           "On these labels the float model does no better than chance, so "

@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-
 namespace quantd {
 
 // Two models can only be compared if they draw the same random numbers.

@@ -35,13 +35,17 @@ struct DrawKernel {
   }
 
   // By each index, so that a longer sequence starts with the same numbers.
-  void Fill(uint64_t state, std::span<const int64_t> shape, float*& next) const {
+  void Fill(uint64_t state, std::span<const int64_t> shape,
+            float*& next) const {
     if (!shape.empty()) {
-      for (int64_t i = 0; i < shape[0]; ++i) Fill(Mix(state, i), shape.subspan(1), next);
+      for (int64_t i = 0; i < shape[0]; ++i) {
+        Fill(Mix(state, i), shape.subspan(1), next);
+      }
       return;
     }
     const double first = std::ldexp(static_cast<double>(state >> 40), -24);
-    const double second = std::ldexp(static_cast<double>(state & 0xFFFFFF), -24);
+    const double second =
+        std::ldexp(static_cast<double>(state & 0xFFFFFF), -24);
     *next++ = static_cast<float>(
         is_normal ? std::sqrt(-2 * std::log(1 - first)) *
                         std::cos(2 * std::numbers::pi * second)
@@ -57,8 +61,9 @@ struct DrawKernel {
 struct DrawOperator : Ort::CustomOpBase<DrawOperator, DrawKernel> {
   void* CreateKernel(const OrtApi& /*api*/, const OrtKernelInfo* raw) const {
     const Ort::ConstKernelInfo info(raw);
-    return new DrawKernel{static_cast<uint64_t>(info.GetAttribute<int64_t>("seed")),
-                          info.GetAttribute<int64_t>("normal") != 0};
+    return new DrawKernel{
+        static_cast<uint64_t>(info.GetAttribute<int64_t>("seed")),
+        info.GetAttribute<int64_t>("normal") != 0};
   }
   const char* GetName() const { return kDrawOperator; }
   size_t GetInputTypeCount() const { return 1; }

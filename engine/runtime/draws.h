@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-
 namespace Ort {
 struct SessionOptions;
 }  // namespace Ort
