@@ -56,6 +56,7 @@ constexpr Meaning kMeanings[] = {
     {"same_token", true, "the share of next tokens that stayed the same"},
     {"perplexity_ratio", false, "perplexity over the original's; 1 is no loss"},
     {"mel_distance", false, "how far the sound's spectrum moved; 0 is best"},
+    {"duration_error", false, "by what share the sound's length changed"},
     {"sqnr_db", true, "signal over noise; each 6 dB more halves the error"},
     {"size_ratio", false, "size over the original's"},
     {"latency_ratio", false, "time over the original's"},

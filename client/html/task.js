@@ -14,6 +14,7 @@ const MEANINGS = new Map([
   ["same_token", "the share of next tokens that stayed the same"],
   ["perplexity_ratio", "perplexity over the original's; 1 is no loss"],
   ["mel_distance", "how far the sound's spectrum moved; 0 is best"],
+  ["duration_error", "by what share the sound's length changed"],
   ["sqnr_db", "signal over noise; each 6 dB more halves the error"],
   ["size_ratio", "size over the original's"],
   ["latency_ratio", "time over the original's"],

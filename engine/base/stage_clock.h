@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "quantd/v1/report.pb.h"
-#include <string>
-#include <string_view>
 
 namespace quantd {
 
@@ -44,8 +44,9 @@ class StageClock {
     v1::Progress progress;
     progress.set_step(step_);
     if (done > first_done_ + 1) {
-      progress.set_seconds_left(std::chrono::duration<double>(now - counted_from_).count() *
-                                (total - done) / (done - first_done_));
+      progress.set_seconds_left(
+          std::chrono::duration<double>(now - counted_from_).count() *
+          (total - done) / (done - first_done_));
     }
     progress.set_stage(stage_);
     progress.set_done(done);

@@ -23,11 +23,12 @@ struct Effort {
   int64_t block = 256;
   // For trying whole plans.
   size_t probe_samples = 64;
-  // For measuring what each rounding does to the outputs, and for trying a method:
-  // samples, and the multiplications that they may take in the float model.
+  // For measuring what each rounding does to the outputs, and for trying a
+  // method: samples, and the multiplications that they may take in the float
+  // model.
   size_t noise_samples = 64;
-  double noise_multiplications = 1.3e11;
-// Refinement copies the weights, which is not worth it past this size.
+  double noise_multiplications = 1e11;
+  // Refinement copies the weights, which is not worth it past this size.
   uint64_t max_model_bytes = uint64_t{1} << 30;
 };
 

@@ -26,7 +26,8 @@ Scope ScopeOf(const OptionField& field) {
     return Scope::kRealize;
   }
   if (among({"min_sqnr", "min_sqnr_off", "max_drop", "atol", "rtol", "err_rate",
-             "repeat", "warm_up", "random_batches", "task", "task_outputs", "require"})) {
+             "repeat", "warm_up", "random_batches", "task", "task_outputs",
+             "require"})) {
     return Scope::kCheck;
   }
   return among({"sensitivity", "calibrate_chunk_by"}) ? Scope::kJob

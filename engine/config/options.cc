@@ -33,8 +33,6 @@ constexpr std::string_view kDefaultPreset = R"pb(
   goal_sqnr: 20
 )pb";
 
-
-
 constexpr std::string_view kNoRefinement = R"pb(
   equalize: false
   smooth: false
@@ -93,7 +91,8 @@ absl::Status ResolveChecks(v1::Options& options) {
   }
   for (const std::string& text : options.require().values()) {
     ASSIGN_OR_RETURN(const Requirement requirement, Requirement::Parse(text));
-    if (requirement.metric == "latency_ratio" && options.has_repeat() && options.repeat() == 0) {
+    if (requirement.metric == "latency_ratio" && options.has_repeat() &&
+        options.repeat() == 0) {
       return Invalid("a bound on latency_ratio needs a repeat above 0");
     }
   }
@@ -128,7 +127,8 @@ absl::Status ResolveRefinement(v1::Options& options) {
   } else if (options.has_calibrate_mode() && !options.has_range_search() &&
              options.calibrate_mode() != v1::CALIBRATE_MODE_MSE &&
              options.preset() != v1::PRESET_BEST) {
-    options.set_range_search(false);  // Who names a way to choose ranges gets it.
+    options.set_range_search(
+        false);  // Who names a way to choose ranges gets it.
   }
   return absl::OkStatus();
 }
@@ -360,16 +360,18 @@ bool NeedsCalibration(const v1::Options& options) {
 bool PacksFourBits(const v1::Options& options) {
   return options.format() == v1::FORMAT_QDQ &&
          TargetFor(options).in_onnx_runtime &&
-         (options.has_max_size() || std::ranges::any_of(*SchemesOf(options), &Scheme::HasFourBitWeights));
+         (options.has_max_size() ||
+          std::ranges::any_of(*SchemesOf(options), &Scheme::HasFourBitWeights));
 }
 
 int64_t OpsetFor(const v1::Options& options) {
-  return PacksFourBits(options) || std::ranges::any_of(*SchemesOf(options),
-                             [](const Scheme& scheme) {
-                               return scheme.IsWide() ||
-                                      scheme.block_size > 0 ||
-                                      scheme.HasFourBitWeights();
-                             })
+  return PacksFourBits(options) ||
+                 std::ranges::any_of(*SchemesOf(options),
+                                     [](const Scheme& scheme) {
+                                       return scheme.IsWide() ||
+                                              scheme.block_size > 0 ||
+                                              scheme.HasFourBitWeights();
+                                     })
              ? kWideIntegerOpset
              : kMinOpset;
 }

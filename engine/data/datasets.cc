@@ -222,8 +222,10 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
   return datasets;
 }
 
-absl::StatusOr<Criteria> FindCriteria(const Model& model, const StockModel& original,
-                                      const Datasets& data, const v1::Options& options,
+absl::StatusOr<Criteria> FindCriteria(const Model& model,
+                                      const StockModel& original,
+                                      const Datasets& data,
+                                      const v1::Options& options,
                                       const SampleRunner& runner) {
   constexpr size_t kExamples = 8;
   constexpr size_t kMostBytes = 32 << 20;
@@ -241,12 +243,16 @@ absl::StatusOr<Criteria> FindCriteria(const Model& model, const StockModel& orig
         });
   };
   RETURN_IF_ERROR(run(data.evaluation.First(2)));
-  RETURN_IF_ERROR(run(data.evaluation.First(std::min(kExamples, 2 * kMostBytes / bytes)).After(2)));
-  if (data.has_real_calibration && examples.size() < kExamples && bytes < kMostBytes / 2) {
+  RETURN_IF_ERROR(
+      run(data.evaluation.First(std::min(kExamples, 2 * kMostBytes / bytes))
+              .After(2)));
+  if (data.has_real_calibration && examples.size() < kExamples &&
+      bytes < kMostBytes / 2) {
     RETURN_IF_ERROR(run(data.calibration.First(kExamples - examples.size())));
   }
   return Criteria::Of(model, examples,
-                      data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM, options);
+                      data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM,
+                      options);
 }
 
 }  // namespace quantd

@@ -50,8 +50,10 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                       const SampleRunner& runner);
 
 // Finds the task from a few samples in the original model.
-absl::StatusOr<Criteria> FindCriteria(const Model& model, const StockModel& original,
-                                      const Datasets& data, const v1::Options& options,
+absl::StatusOr<Criteria> FindCriteria(const Model& model,
+                                      const StockModel& original,
+                                      const Datasets& data,
+                                      const v1::Options& options,
                                       const SampleRunner& runner);
 
 }  // namespace quantd

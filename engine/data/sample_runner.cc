@@ -99,7 +99,8 @@ absl::StatusOr<Scores> ScoreSamples(const Criteria& criteria,
         ASSIGN_OR_RETURN(Outputs expected, reference(sample));
         ASSIGN_OR_RETURN(Outputs actual, candidate(sample));
         Scores scores(criteria);
-        scores.Add({std::move(expected), std::move(actual), sample.inputs, sample.labels, sample.index, samples.NameOf(sample.index)});
+        scores.Add({std::move(expected), std::move(actual), sample.inputs,
+                    sample.labels, sample.index, samples.NameOf(sample.index)});
         return scores;
       },
       [&](const Scores& scores) { total.Merge(scores); }));

@@ -23,7 +23,7 @@ namespace quantd {
 struct Sample {
   std::vector<Value> inputs;  // In the model's order and types.
   std::vector<int64_t> labels;
-  size_t index = 0;  // In its set.
+  size_t index = 0;   // In its set.
   uint64_t seed = 0;  // For DrawFor. It is the same in every set.
 };
 

@@ -1,6 +1,7 @@
 #include "engine/encoding/encoding.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -8,7 +9,6 @@
 #include <optional>
 
 #include "engine/graph/tensor_cast.h"
-#include <array>
 
 namespace quantd {
 namespace {
@@ -79,9 +79,9 @@ Tensor RoundWeights(const Tensor& weights, const Encoding& grid,
 // The weights over their scales.
 std::vector<float> StepsOf(const Tensor& weights, const Encoding& grid) {
   std::vector<float> steps = weights.ToVector<float>();
-  ForEachWeight(weights, grid, [to = steps.data(), scales = grid.scales.data()](int64_t i, int64_t scale) {
-    to[i] /= scales[scale];
-  });
+  ForEachWeight(weights, grid,
+                [to = steps.data(), scales = grid.scales.data()](
+                    int64_t i, int64_t scale) { to[i] /= scales[scale]; });
   return steps;
 }
 
@@ -94,7 +94,8 @@ Tensor RoundToMultiples(const Tensor& weights, const Encoding& grid) {
   const std::vector<float> multipliers = grid.Multipliers(weights);
   std::vector<int8_t> integers(steps.size());
   for (size_t i = 0; i < steps.size(); ++i) {
-    integers[i] = static_cast<int8_t>(NearestMultiple(steps[i], multipliers[i / kMultipliedBlock]));
+    integers[i] = static_cast<int8_t>(
+        NearestMultiple(steps[i], multipliers[i / kMultipliedBlock]));
   }
   return Tensor::Of(weights.shape(), integers);
 }
@@ -232,13 +233,15 @@ std::vector<float> Encoding::Multipliers(const Tensor& weights) const {
   std::vector<float> multipliers;
   for (size_t first = 0; first < steps.size(); first += kMultipliedBlock) {
     std::array<float, kMultipliedLimit / kCodeLimit> errors = {};
-    for (size_t i = first; i < std::min(steps.size(), first + kMultipliedBlock); ++i) {
+    for (size_t i = first; i < std::min(steps.size(), first + kMultipliedBlock);
+         ++i) {
       for (int m = 0; m < std::ssize(errors); ++m) {
         const float error = steps[i] - NearestMultiple(steps[i], m + 1);
         errors[m] += error * error;
       }
     }
-    multipliers.push_back(1 + (std::ranges::min_element(errors) - errors.begin()));
+    multipliers.push_back(1 +
+                          (std::ranges::min_element(errors) - errors.begin()));
   }
   return multipliers;
 }

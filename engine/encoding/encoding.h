@@ -21,8 +21,8 @@ inline float RoundSmallToEven(float value) {
 }
 
 // Weights with multipliers: in each block of so many elements, the integers are
-// codes from -7 to 7 times one whole number from 1 to 8. They take little over 4
-// bits to store, and are ordinary int8 weights that cannot saturate.
+// codes from -7 to 7 times one whole number from 1 to 8. They take little over
+// 4 bits to store, and are ordinary int8 weights that cannot saturate.
 inline constexpr int64_t kMultipliedBlock = 32;
 inline constexpr int kCodeLimit = 7;
 inline constexpr int kMultipliedLimit = 8 * kCodeLimit;

@@ -44,6 +44,15 @@ void GuardFloatNode(Editor& editor, const Node& node) {
                             node.Is("ConvTranspose") || node.Is("Softmax") ||
                             node.Is("AveragePool") || node.Is("DepthToSpace") ||
                             node.Is("Resize");
+  // The runtime would move the Q up past the pool, whose integer kernel is
+  // forty times slower in a float convolution's layout.
+  if (node.Is("MaxPool") && node.outputs.size() == 1 &&
+      !DequantizerOf(editor, node.inputs[0]) &&
+      std::ranges::any_of(
+          editor.Consumers(node.outputs[0]),
+          [](const Node* reader) { return reader->Is("QuantizeLinear"); })) {
+    editor.Append(node, "_pooled", {"Sum"});
+  }
   const std::string& input = node.Input(0);
   if (would_differ && DequantizerOf(editor, input) &&
       LeadsToQuantize(editor, editor.SoleConsumer(node.outputs[0]))) {

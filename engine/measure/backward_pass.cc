@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -22,7 +23,6 @@
 #include "engine/metrics/comparison.h"
 #include "engine/metrics/difference.h"
 #include "engine/runtime/gradients.h"
-#include <iterator>
 
 namespace quantd {
 namespace {
@@ -42,7 +42,8 @@ std::pair<std::vector<int64_t>, AxisView> PartsOf(const OutputLayout& layout,
 
 // Calls visit(part, element) for the elements that are not masked.
 template <typename Visitor>
-void ForEachElement(const OutputLayout& layout, const Tensor& tensor, Visitor visit) {
+void ForEachElement(const OutputLayout& layout, const Tensor& tensor,
+                    Visitor visit) {
   const auto [edges, view] = PartsOf(layout, tensor.shape());
   const std::span<const float> values = tensor.values<float>();
   for (int64_t outer = 0; outer < view.outer; ++outer) {
@@ -75,11 +76,13 @@ BackwardPass::BackwardPass(const Steps& steps, const Criteria& criteria,
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].size() != 1 || !IsFloat(outputs[i][0].type())) continue;
       const Tensor numbers = *Cast(outputs[i][0], DType::kFloat32);
-      ForEachElement(criteria.outputs[i], numbers,
-                     [&, values = numbers.values<float>()](size_t part, int64_t element) {
-        if (part >= signals_[i].size()) signals_[i].resize(part + 1);
-        signals_[i][part] += 1.0 * values[element] * values[element] / typical.size();
-      });
+      ForEachElement(
+          criteria.outputs[i], numbers,
+          [&, values = numbers.values<float>()](size_t part, int64_t element) {
+            if (part >= signals_[i].size()) signals_[i].resize(part + 1);
+            signals_[i][part] +=
+                1.0 * values[element] * values[element] / typical.size();
+          });
     }
   }
   std::vector<double> bytes(steps.size());
@@ -88,15 +91,18 @@ BackwardPass::BackwardPass(const Steps& steps, const Criteria& criteria,
     for (const Port& output : step.floats.model().graph.outputs) {
       bytes[i] += sizeof(float) * steps.work().ElementsOf(output.name);
     }
-    for (const Node* node : step.layer ? step.layer->Nodes() : std::vector{&step.node}) {
+    for (const Node* node :
+         step.layer ? step.layer->Nodes() : std::vector{&step.node}) {
       if (Has(*node, Trait::kProduct) || !node->subgraphs.empty()) continue;
-      nodes_.try_emplace(node, Extract(steps.network().index, std::vector{node}));
+      nodes_.try_emplace(node,
+                         Extract(steps.network().index, std::vector{node}));
     }
   }
   // Each stretch also keeps the values at its start.
-  const double most = std::max(
-      kStretchBytes, std::sqrt(std::reduce(bytes.begin(), bytes.end()) *
-                               std::ranges::max(steps.work().frontier_bytes) / 2));
+  const double most =
+      std::max(kStretchBytes,
+               std::sqrt(std::reduce(bytes.begin(), bytes.end()) *
+                         std::ranges::max(steps.work().frontier_bytes) / 2));
   double sum = 0;
   for (size_t i = steps.size(); i-- > 0;) {
     sum += bytes[i];
@@ -106,7 +112,8 @@ BackwardPass::BackwardPass(const Steps& steps, const Criteria& criteria,
   }
 }
 
-absl::Status BackwardPass::Run(const Sample& sample, const Visitor& visit) const {
+absl::Status BackwardPass::Run(const Sample& sample,
+                               const Visitor& visit) const {
   std::vector<Frontier> kept = {steps_.Start(sample)};
   for (size_t stretch = 1; stretch < starts_.size(); ++stretch) {
     Frontier values = kept.back();
@@ -130,7 +137,8 @@ absl::Status BackwardPass::Run(const Sample& sample, const Visitor& visit) const
       const Step& step = steps_[end - 1];
       StepGradients found{values};
       for (const Port& output : step.floats.model().graph.outputs) {
-        if (auto entry = gradients.extract(output.name)) found.outputs.insert(std::move(entry));
+        if (auto entry = gradients.extract(output.name))
+          found.outputs.insert(std::move(entry));
       }
       if (!found.outputs.empty()) {
         RETURN_IF_ERROR(StepBack(step, found));
@@ -152,13 +160,15 @@ absl::StatusOr<Frontier> BackwardPass::Seeds(const Sample& sample,
     const auto found = values.find(
         names.emplace_back(FloatBehind(steps_.network().index, output.name)));
     masked.expected.emplace_back();
-    if (found != values.end() && found->second.tensor.type() == DType::kFloat32) {
+    if (found != values.end() &&
+        found->second.tensor.type() == DType::kFloat32) {
       masked.expected.back() = {found->second.Plain()};
     }
   }
   masked.actual = masked.expected;
   masked.Align(criteria_);
-  const auto states = std::ranges::count_if(criteria_.outputs, &OutputLayout::is_state);
+  const auto states =
+      std::ranges::count_if(criteria_.outputs, &OutputLayout::is_state);
   std::mt19937_64 random(sample.seed);
   Frontier seeds;
   for (size_t i = 0; i < names.size(); ++i) {
@@ -166,7 +176,8 @@ absl::StatusOr<Frontier> BackwardPass::Seeds(const Sample& sample,
     const OutputLayout& layout = criteria_.outputs[i];
     const Tensor& tensor = masked.expected[i][0];
     std::vector<double> signals = signals_[i];
-    if (signals.empty()) signals = {Compare(masked.expected[i], masked.expected[i]).signal};
+    if (signals.empty())
+      signals = {Compare(masked.expected[i], masked.expected[i]).signal};
     const double weight = layout.is_state ? kWeightOfState / states : 1;
     std::vector<float> seed(tensor.size());
     ForEachElement(layout, tensor, [&](size_t part, int64_t element) {
@@ -174,12 +185,14 @@ absl::StatusOr<Frontier> BackwardPass::Seeds(const Sample& sample,
       const auto size = static_cast<float>(std::sqrt(weight / signals[part]));
       seed[element] = (random() & 1) != 0 ? size : -size;
     });
-    seeds[names[i]] = SumOfGradients(seeds[names[i]], {Tensor::Of(tensor.shape(), seed)});
+    seeds[names[i]] =
+        SumOfGradients(seeds[names[i]], {Tensor::Of(tensor.shape(), seed)});
   }
   return seeds;
 }
 
-absl::Status BackwardPass::StepBack(const Step& step, StepGradients& found) const {
+absl::Status BackwardPass::StepBack(const Step& step,
+                                    StepGradients& found) const {
   Frontier gradients = found.outputs;
   const std::vector<const Node*> nodes =
       step.layer ? step.layer->Nodes() : std::vector{&step.node};
@@ -202,7 +215,8 @@ absl::Status BackwardPass::NodeBack(const Node& node, const Frontier& values,
     auto entry = gradients.extract(output);
     run.gradients.push_back(entry ? std::move(entry.mapped()) : Value());
   }
-  if (std::ranges::all_of(run.gradients, &Value::empty)) return absl::OkStatus();
+  if (std::ranges::all_of(run.gradients, &Value::empty))
+    return absl::OkStatus();
   // A fused kernel hides the values inside a layer. Their rules need only the
   // shape, which the gradient has too.
   const auto value_of = [&](const std::string& name) {
@@ -214,16 +228,19 @@ absl::Status BackwardPass::NodeBack(const Node& node, const Frontier& values,
   std::vector<std::string> names = node.inputs;
   std::ranges::copy(Captures(node), std::back_inserter(names));
   std::ranges::transform(names, std::back_inserter(run.inputs), value_of);
-  std::ranges::transform(node.outputs, std::back_inserter(run.outputs), value_of);
+  std::ranges::transform(node.outputs, std::back_inserter(run.outputs),
+                         value_of);
   size_t position = 0;
-  run.again = [&](const std::vector<Value>& inputs) -> absl::StatusOr<std::vector<Value>> {
+  run.again = [&](const std::vector<Value>& inputs)
+      -> absl::StatusOr<std::vector<Value>> {
     Frontier changed;
     for (size_t i = 0; i < names.size(); ++i) changed[names[i]] = inputs[i];
     changed[names[position]] = inputs[position];
     RETURN_IF_ERROR(nodes_.at(&node).Run(changed));
     std::vector<Value> outputs;
     outputs.reserve(node.outputs.size());
-    for (const std::string& output : node.outputs) outputs.push_back(changed[output]);
+    for (const std::string& output : node.outputs)
+      outputs.push_back(changed[output]);
     return outputs;
   };
   for (; position < names.size(); ++position) {

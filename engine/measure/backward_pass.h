@@ -35,13 +35,16 @@ class BackwardPass {
 
   // Every output element that is judged gets a random sign, so squares of
   // gradients are right on average. Thread-safe.
-  using Visitor = std::function<absl::Status(size_t step, const StepGradients&)>;
+  using Visitor =
+      std::function<absl::Status(size_t step, const StepGradients&)>;
   absl::Status Run(const Sample& sample, const Visitor& visit) const;
 
  private:
-  absl::StatusOr<Frontier> Seeds(const Sample& sample, const Frontier& values) const;
+  absl::StatusOr<Frontier> Seeds(const Sample& sample,
+                                 const Frontier& values) const;
   absl::Status StepBack(const Step& step, StepGradients& found) const;
-  absl::Status NodeBack(const Node& node, const Frontier& values, Frontier& gradients) const;
+  absl::Status NodeBack(const Node& node, const Frontier& values,
+                        Frontier& gradients) const;
 
   const Steps& steps_;
   const Criteria& criteria_;

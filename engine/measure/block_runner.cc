@@ -80,7 +80,7 @@ class BlockRunner {
                            samples_.Load(before + newcomer));
           TwinRun& run = runs_[before + newcomer];
           run.floats = run.quantized = steps_.Start(sample);
- run.seed = sample.seed;
+          run.seed = sample.seed;
           for (size_t i = 0; i < pieces_.size(); ++i) {
             RETURN_IF_ERROR(Advance(i, run));
           }

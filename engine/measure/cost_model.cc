@@ -33,7 +33,8 @@ Work OfProduct(const Network& network, const Layer& layer, bool is_integer,
                       : Work{1.5 * multiplications, 2.3 * outputs};
   }
   if (!is_integer) return {multiplications, (0.8 * outputs) + (0.6 * weights)};
-  const bool is_narrow = linear && !linear->is_matrix && linear->channels < kNarrowInput;
+  const bool is_narrow =
+      linear && !linear->is_matrix && linear->channels < kNarrowInput;
   return {network.target().costs.integer_multiplication * multiplications,
           ((is_narrow ? 10 : 1.1) * outputs) + (0.15 * weights)};
 }
@@ -41,19 +42,22 @@ Work OfProduct(const Network& network, const Layer& layer, bool is_integer,
 // Passes over each element of the output.
 double PassesOf(const GraphIndex& index, const Layer& layer, bool is_integer,
                 bool follows_float_conv) {
-  static const auto& renaming = *new OperatorSet("Flatten Reshape Squeeze Unsqueeze");
+  static const auto& renaming =
+      *new OperatorSet("Flatten Reshape Squeeze Unsqueeze");
   const Node& node = *layer.node;
   if (renaming.Has(node)) return 0;
   if (is_integer) return node.Is("Concat") ? 2.5 : 1.2;
   // A float convolution takes in its activation, and a residual sum.
-  if (follows_float_conv && (node.Is("Add") || MatchActivation(index, node))) return 0;
+  if (follows_float_conv && (node.Is("Add") || MatchActivation(index, node)))
+    return 0;
   if (node.Is("HardSwish")) return 2.4;
   return node.Is("Concat") ? 0.8 : 1.2;
 }
 
 }  // namespace
 
-double PredictedTime(const Network& network, const Workload& work, const Plan& plan) {
+double PredictedTime(const Network& network, const Workload& work,
+                     const Plan& plan) {
   Work total;
   absl::flat_hash_set<std::string> integers;
   absl::flat_hash_set<std::string> convolved;  // In float.
@@ -65,30 +69,40 @@ double PredictedTime(const Network& network, const Workload& work, const Plan& p
     for (const std::string& input : layer.node->inputs) {
       follows_float_conv |= convolved.contains(input);
       const bool wants_integers = std::ranges::count(choice.inputs, input) > 0;
-      if (wants_integers == integers.contains(input) || !converted.insert(input).second) continue;
+      if (wants_integers == integers.contains(input) ||
+          !converted.insert(input).second)
+        continue;
       // Integer convolutions also have a layout of their own.
-      const bool is_image = !IsMatrixProduct(*layer.node) && network.index.RankOf(input) != 2;
+      const bool is_image =
+          !IsMatrixProduct(*layer.node) && network.index.RankOf(input) != 2;
       total.elements += (is_image ? 2.2 : 0.8) * work.ElementsOf(input);
     }
     integers.insert(choice.outputs.begin(), choice.outputs.end());
     const double outputs = work.ElementsOf(layer.output());
-    if (choice.dynamic_range) total.elements += 1.5 * work.ElementsOf(layer.node->inputs[0]);
+    if (choice.dynamic_range)
+      total.elements += 1.5 * work.ElementsOf(layer.node->inputs[0]);
     if (!choice.output_channel_factors.empty()) total.elements += outputs;
     if (layer.role != Role::kProduct) {
-      total.elements += PassesOf(network.index, layer, choice.IsInteger(), follows_float_conv) * outputs;
+      total.elements += PassesOf(network.index, layer, choice.IsInteger(),
+                                 follows_float_conv) *
+                        outputs;
       continue;
     }
-    const Work own = OfProduct(network, layer, choice.IsInteger(), work.multiplications[i], outputs);
+    const Work own = OfProduct(network, layer, choice.IsInteger(),
+                               work.multiplications[i], outputs);
     total.multiplications += own.multiplications;
     total.elements += own.elements;
-    if (layer.node->Is("Conv") && !choice.IsInteger()) convolved.insert(layer.output());
+    if (layer.node->Is("Conv") && !choice.IsInteger())
+      convolved.insert(layer.output());
   }
-  return total.multiplications + (network.target().costs.element * total.elements);
+  return total.multiplications +
+         (network.target().costs.element * total.elements);
 }
 
 double PredictedFloatTime(const Network& network, const Workload& work) {
   Plan floats;
-  for (const Layer& layer : network.layers) floats.layers[layer.id()] = {v1::PRECISION_FLOAT};
+  for (const Layer& layer : network.layers)
+    floats.layers[layer.id()] = {v1::PRECISION_FLOAT};
   return PredictedTime(network, work, floats);
 }
 

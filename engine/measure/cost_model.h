@@ -15,7 +15,8 @@ namespace quantd {
 inline constexpr uint32_t kCostModelVersion = 1;
 
 // In float multiplications. Layers inside subgraphs do not count.
-double PredictedTime(const Network& network, const Workload& work, const Plan& plan);
+double PredictedTime(const Network& network, const Workload& work,
+                     const Plan& plan);
 double PredictedFloatTime(const Network& network, const Workload& work);
 
 }  // namespace quantd

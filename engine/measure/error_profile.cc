@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <span>
 
-
 namespace quantd {
 namespace {
 
@@ -16,13 +15,16 @@ constexpr int kBins = 1024;
 }  // namespace
 
 ErrorProfile::ErrorProfile(Bounds extremes)
-    : width_(std::max((1.0 * std::max(extremes.high, 0.0F) - std::min(extremes.low, 0.0F)) / kBins,
-                      1e-30)),
-      zero_(static_cast<int>(std::ceil(-std::min(extremes.low, 0.0F) / width_))),
+    : width_(std::max(
+          (1.0 * std::max(extremes.high, 0.0F) - std::min(extremes.low, 0.0F)) /
+              kBins,
+          1e-30)),
+      zero_(
+          static_cast<int>(std::ceil(-std::min(extremes.low, 0.0F) / width_))),
       bins_(kBins + 2) {}
 
-void ErrorProfile::Add(std::span<const float> values, std::span<const float> gradients,
-                       bool can_round) {
+void ErrorProfile::Add(std::span<const float> values,
+                       std::span<const float> gradients) {
   const auto scale = static_cast<float>(1 / width_);
   const auto zero = static_cast<float>(zero_);
   // Zeros are many and come at random, so they are sifted out without a branch.
@@ -35,10 +37,11 @@ void ErrorProfile::Add(std::span<const float> values, std::span<const float> gra
       count += std::isnormal(values[i] * gradients[i]) ? 1 : 0;
     }
     for (const uint32_t i : std::span(places).first(count)) {
-      Bin& bin = bins_[static_cast<int>(std::clamp((values[i] * scale) + zero, 0.0F, kBins + 1.0F))];
+      Bin& bin = bins_[static_cast<int>(
+          std::clamp((values[i] * scale) + zero, 0.0F, kBins + 1.0F))];
       const double gradient = gradients[i];
-      if (can_round) bin.rounding += gradient * gradient;
-      bin.clipping += gradient * gradient;
+
+      bin.squares += gradient * gradient;
       bin.sum += gradient;
       bin.moment += gradient * values[i];
     }
@@ -52,13 +55,14 @@ void ErrorProfile::AddTo(ErrorProfile& total) const {
   for (const int direction : {1, -1}) {
     double sum = 0;
     double moment = 0;
-    for (int i = direction > 0 ? 0 : kBins + 1; direction > 0 ? i < zero_ : i >= zero_;
-         i += direction) {
+    for (int i = direction > 0 ? 0 : kBins + 1;
+         direction > 0 ? i < zero_ : i >= zero_; i += direction) {
       sum += bins_[i].sum;
       moment += bins_[i].moment;
-      total.bins_[i].joint += std::pow(moment - (sum * (Centre(i) + (direction * width_ / 2))), 2);
-      total.bins_[i].rounding += bins_[i].rounding;
-      total.bins_[i].clipping += bins_[i].clipping;
+      total.bins_[i].joint +=
+          std::pow(moment - (sum * (Centre(i) + (direction * width_ / 2))), 2);
+
+      total.bins_[i].squares += bins_[i].squares;
     }
   }
 }
@@ -72,16 +76,18 @@ double ErrorProfile::Noise(Bounds ends, double step) const {
     const double beyond = std::max(ends.low - value, value - ends.high);
     if (beyond > step / 2) {
       const size_t side = value > 0 ? 1 : 0;
-      apart[side] += bins_[i].clipping * beyond * beyond;
+      apart[side] += bins_[i].squares * beyond * beyond;
       if (side == 0 || joint[side] == 0) joint[side] = bins_[i].joint;
     } else {
       // What is under half a step becomes zero.
-      rounding += bins_[i].rounding * (std::abs(value) + (width_ / 2) < step / 2
-                                           ? (value * value) + (width_ * width_ / 12)
-                                           : step * step / 12);
+      rounding +=
+          bins_[i].squares * (std::abs(value) + (width_ / 2) < step / 2
+                                  ? (value * value) + (width_ * width_ / 12)
+                                  : step * step / 12);
     }
   }
-  return (rounding + std::max(apart[0], joint[0]) + std::max(apart[1], joint[1])) /
+  return (rounding + std::max(apart[0], joint[0]) +
+          std::max(apart[1], joint[1])) /
          std::max(1, samples_);
 }
 

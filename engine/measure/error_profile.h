@@ -15,23 +15,22 @@ class ErrorProfile {
   // Values past the extremes count as lying on them.
   explicit ErrorProfile(Bounds extremes);
 
-  // For one sample: values with their gradients. `can_round` is false for those
-  // that only clipping would change.
-  void Add(std::span<const float> values, std::span<const float> gradients,
-           bool can_round = true);
+  // For one sample: values with their gradients.
+  void Add(std::span<const float> values, std::span<const float> gradients);
   // Ends that sample, and adds it to a total.
   void AddTo(ErrorProfile& total) const;
 
   // Noise over signal at the outputs, for a grid from `low` to `high`.
   double Noise(Bounds ends, double step) const;
-  double Noise(const Encoding& grid) const { return Noise(grid.Ends(), grid.scales[0]); }
+  double Noise(const Encoding& grid) const {
+    return Noise(grid.Ends(), grid.scales[0]);
+  }
 
  private:
   struct Bin {
-    double rounding = 0;  // The sum of squared gradients.
-    double clipping = 0;  // The same, also of values that are not rounded.
-    double sum = 0;       // Of the gradients of one sample.
-    double moment = 0;    // Of those times their values.
+    double squares = 0;  // Of the gradients.
+    double sum = 0;      // Of the gradients of one sample.
+    double moment = 0;   // Of those times their values.
     // If the range ended at the bin's inner edge: each sample's error, squared.
     double joint = 0;
   };

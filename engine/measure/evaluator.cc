@@ -74,7 +74,7 @@ absl::StatusOr<Evaluator::Reference> Evaluator::Record(const SampleSet& samples,
         [&](const Sample& sample) { return OutputsOf(executor_, sample); },
         [&](const Outputs& outputs) {
           recorded.push_back(outputs);
-bytes += BytesIn(outputs);
+          bytes += BytesIn(outputs);
         });
   };
   RETURN_IF_ERROR(record(samples.First(kFirstSamples)));
@@ -151,10 +151,9 @@ absl::StatusOr<const Evaluator::Reference*> Evaluator::Unused() {
   return &*unused_;
 }
 
-absl::StatusOr<double> Evaluator::Try(const Plan& plan) {
+absl::StatusOr<Scores> Evaluator::Try(const Plan& plan) {
   ASSIGN_OR_RETURN(const Reference* unused, Unused());
-  ASSIGN_OR_RETURN(const Scores scores, Score(plan, *unused));
-  return scores.RelativeNoise();
+  return Score(plan, *unused);
 }
 
 absl::StatusOr<const Sensitivity*> Evaluator::SensitivityOf(
@@ -163,7 +162,8 @@ absl::StatusOr<const Sensitivity*> Evaluator::SensitivityOf(
     ASSIGN_OR_RETURN(const BackwardPass pass, Backward());
     ASSIGN_OR_RETURN(const SampleSet samples, Affordable(FittingSamples()));
     ASSIGN_OR_RETURN(sensitivity_,
-                     Sensitivity::Measure(*steps_, pass, plan, statistics, samples, runner_));
+                     Sensitivity::Measure(*steps_, pass, plan, statistics,
+                                          samples, runner_));
   }
   return &*sensitivity_;
 }
@@ -177,9 +177,11 @@ absl::StatusOr<BackwardPass> Evaluator::Backward() {
 absl::StatusOr<SampleSet> Evaluator::Affordable(const SampleSet& samples) {
   ASSIGN_OR_RETURN(const Steps* steps, InSteps());
   const Effort effort = EffortFor(network_.options);
-  const double run = steps->work().AllMultiplications() + (kStepOverhead * steps->size());
-  return samples.First(static_cast<size_t>(std::clamp<double>(
-      effort.noise_multiplications / run, kMinAffordableSamples, effort.noise_samples)));
+  const double run =
+      steps->work().AllMultiplications() + (kStepOverhead * steps->size());
+  return samples.First(static_cast<size_t>(
+      std::clamp<double>(effort.noise_multiplications / run,
+                         kMinAffordableSamples, effort.noise_samples)));
 }
 
 bool Evaluator::HasSteps() const {

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "engine/data/datasets.h"
-#include "engine/measure/steps.h"
-#include "engine/plan/plan.h"
 #include "engine/measure/sensitivity.h"
+#include "engine/measure/steps.h"
 #include "engine/metrics/scores.h"
+#include "engine/plan/plan.h"
 
 namespace quantd {
 
@@ -61,19 +61,19 @@ class Evaluator {
   // Nothing unless the layer has been tried just as the plan has it.
   std::optional<double> OwnSqnrDb(const Plan& plan, const Layer& layer) const;
 
-  // The noise over the signal of a plan, on unused samples.
-  absl::StatusOr<double> Try(const Plan& plan);
+  // Scores a plan on unused samples.
+  absl::StatusOr<Scores> Try(const Plan& plan);
 
-  // What each rounding does to the outputs. It is measured on the first call, so
-  // later plans may round less than the first, but not more.
-  absl::StatusOr<const Sensitivity*> SensitivityOf(const Plan& plan,
-                                                   const StatisticsByTensor& statistics);
+  // What each rounding does to the outputs. It is measured on the first call,
+  // so later plans may round less than the first, but not more.
+  absl::StatusOr<const Sensitivity*> SensitivityOf(
+      const Plan& plan, const StatisticsByTensor& statistics);
   bool HasSensitivity() const { return sensitivity_.has_value(); }
   absl::StatusOr<BackwardPass> Backward();
   // As many of the samples as the preset's effort allows for either.
   absl::StatusOr<SampleSet> Affordable(const SampleSet& samples);
 
-// Whether the model is small enough to run in steps.
+  // Whether the model is small enough to run in steps.
   bool HasSteps() const;
   // They are made, and their work measured, on the first call.
   absl::StatusOr<const Steps*> InSteps();

@@ -53,9 +53,9 @@ std::string Summarize(const v1::LatencyReport& latency, const Target& target) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Figure>> MeasureLatency(const StockModel& reference,
-                            const StockModel& candidate,
-                            const SampleSet& samples, v1::Report& report) {
+absl::StatusOr<std::optional<Figure>> MeasureLatency(
+    const StockModel& reference, const StockModel& candidate,
+    const SampleSet& samples, v1::Report& report) {
   const v1::Options& options = report.options();
   const bool asked = options.has_repeat();
   if (asked && options.repeat() == 0) return std::nullopt;

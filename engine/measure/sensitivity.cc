@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
@@ -20,24 +21,26 @@
 #include "engine/lower/realize.h"
 #include "engine/runtime/gradients.h"
 #include "engine/runtime/scans.h"
-#include "absl/container/flat_hash_set.h"
 
 namespace quantd {
 namespace {
 
-std::map<std::string, std::vector<std::string>> GridFamilies(const Network& network,
-                                                             const Plan& plan) {
+std::map<std::string, std::vector<std::string>> GridFamilies(
+    const Network& network, const Plan& plan) {
   std::map<std::string, std::vector<std::string>> families;
   std::map<std::string, std::string> founder_of;
   const auto add = [&](const std::string& tensor, const std::string& founder) {
-    if (founder_of.try_emplace(tensor, founder).second) families[founder].push_back(tensor);
+    if (founder_of.try_emplace(tensor, founder).second)
+      families[founder].push_back(tensor);
   };
   for (const Layer& layer : network.layers) {
     if (network.index.GraphOf(*layer.node) != &network.model().graph) continue;
     const LayerChoice& choice = plan[layer];
     for (const std::string& input : choice.inputs) add(input, input);
     for (const std::string& output : choice.outputs) {
-      add(output, layer.role == Role::kMovement ? founder_of.at(choice.inputs[0]) : output);
+      add(output, layer.role == Role::kMovement
+                      ? founder_of.at(choice.inputs[0])
+                      : output);
     }
   }
   return families;
@@ -53,29 +56,41 @@ std::vector<float> SquaresByColumn(const Tensor& rows, int64_t columns,
   std::vector<float> sums(columns);
   for (int64_t row = 0; row < rows.size() / columns; ++row) {
     const float* values = rows.values<float>().data() + (row * columns);
-    const auto weight = static_cast<float>(row_weights.empty() ? 1 : row_weights[row]);
+    const auto weight =
+        static_cast<float>(row_weights.empty() ? 1 : row_weights[row]);
 #pragma omp simd
-    for (int64_t c = 0; c < columns; ++c) sums[c] += weight * values[c] * values[c];
+    for (int64_t c = 0; c < columns; ++c)
+      sums[c] += weight * values[c] * values[c];
   }
   return sums;
 }
 
-// By output channel, the noise of errors in its weights that have a variance of 1.
+std::vector<double> SquaresByRow(const Tensor& rows, int64_t columns) {
+  std::vector<double> sums(rows.size() / columns);
+  for (size_t row = 0; row < sums.size(); ++row) {
+    sums[row] =
+        SumOfSquares(rows.values<float>().subspan(row * columns, columns));
+  }
+  return sums;
+}
+
+// By output channel, the noise of errors in its weights that have a variance
+// of 1.
 std::vector<float> GainsOfWeights(const Linear& linear, const Value& input,
                                   const Value& gradient) {
   if (linear.is_matrix) {
-    const Tensor rows = input.Plain();
-    std::vector<double> powers(rows.size() / linear.channels);
-    for (size_t row = 0; row < powers.size(); ++row) {
-      powers[row] = SumOfSquares(rows.values<float>().subspan(row * linear.channels, linear.channels));
-    }
-    return SquaresByColumn(gradient.Plain(), linear.outputs, powers);
+    return SquaresByColumn(gradient.Plain(), linear.outputs,
+                           SquaresByRow(input.Plain(), linear.channels));
   }
-  const std::vector<float> powers = SquaresByColumn(input.ChannelsLast(), linear.inputs());
+  const std::vector<float> powers =
+      SquaresByColumn(input.ChannelsLast(), linear.inputs());
   std::vector<float> by_group(linear.groups);
-  const float per_pixel = 1.0F * linear.taps * linear.inputs() / input.tensor.size();
-  for (int64_t c = 0; c < linear.inputs(); ++c) by_group[c / linear.channels] += powers[c] * per_pixel;
-  std::vector<float> gains = SquaresByColumn(gradient.ChannelsLast(), linear.outputs);
+  const float per_pixel =
+      1.0F * linear.taps * linear.inputs() / input.tensor.size();
+  for (int64_t c = 0; c < linear.inputs(); ++c)
+    by_group[c / linear.channels] += powers[c] * per_pixel;
+  std::vector<float> gains =
+      SquaresByColumn(gradient.ChannelsLast(), linear.outputs);
   for (int64_t o = 0; o < linear.outputs; ++o) {
     gains[o] *= by_group[linear.FirstInput(o) / linear.channels];
   }
@@ -87,7 +102,8 @@ double NoiseOfLookup(const Tensor& rows, const Tensor& gradient, int limit) {
   const int64_t width = rows.shape().back();
   double noise = 0;
   for (int64_t first = 0; first < rows.size(); first += width) {
-    const Extremes extremes = FindExtremes(rows.values<float>().subspan(first, width));
+    const Extremes extremes =
+        FindExtremes(rows.values<float>().subspan(first, width));
     noise += std::pow(std::max(-extremes.low, extremes.high) / limit, 2) / 12 *
              SumOfSquares(gradient.values<float>().subspan(first, width));
   }
@@ -123,7 +139,8 @@ class Probe {
         extremes = {std::min(extremes.low, seen->second.extremes().low),
                     std::max(extremes.high, seen->second.extremes().high)};
       }
-      total_.sites.try_emplace(tensor, std::move(family), ErrorProfile(extremes));
+      total_.sites.try_emplace(tensor, std::move(family),
+                               ErrorProfile(extremes));
       empty_.try_emplace(tensor, extremes);
     }
     absl::flat_hash_map<std::string, size_t> step_of;
@@ -143,15 +160,18 @@ class Probe {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Seen> Run(const BackwardPass& pass, const Sample& sample) const {
+  absl::StatusOr<Seen> Run(const BackwardPass& pass,
+                           const Sample& sample) const {
     Seen seen;
     Frontier rounded;  // Gradients through the readers that round a float.
-    RETURN_IF_ERROR(pass.Run(sample, [&](size_t step, const StepGradients& found) {
-      if (const Layer* layer = steps_[step].layer; layer && plan_[*layer].IsInteger()) {
-        SeeActivations(step, found, rounded, seen);
-      }
-      return SeeWeights(step, found, seen);
-    }));
+    RETURN_IF_ERROR(
+        pass.Run(sample, [&](size_t step, const StepGradients& found) {
+          if (const Layer* layer = steps_[step].layer;
+              layer && plan_[*layer].IsInteger()) {
+            SeeActivations(step, found, rounded, seen);
+          }
+          return SeeWeights(step, found, seen);
+        }));
     return seen;
   }
 
@@ -161,44 +181,51 @@ class Probe {
     const Step& step = steps_[place];
     const bool is_inner = !step.layer;
     if (!choice.IsQuantized() ||
-        (choice.weights.empty() && !(is_inner && layer.role == Role::kProduct))) {
+        (choice.weights.empty() &&
+         !(is_inner && layer.role == Role::kProduct))) {
       return absl::OkStatus();
     }
-    total_.weights[layer.id()].limit = choice.weights.empty() ? 0 : choice.weights[0].Limit();
+    total_.weights[layer.id()].limit =
+        choice.weights.empty() ? 0 : choice.weights[0].Limit();
     Weighted& weighted = weighted_[place].emplace_back(&layer);
     if (!is_inner) {
       choice.precision = v1::PRECISION_WEIGHTS_ONLY;
       Grid& grid = choice.weights[0];
       grid.scales = grid.Unlevelled(choice.output_channel_factors).scales;
-      if (layer.node->Is("Gather") && grid.axis && grid.block_size == 0) return absl::OkStatus();
+      if (layer.node->Is("Gather") && grid.axis && grid.block_size == 0)
+        return absl::OkStatus();
       const auto linear = Linear::Match(steps_.network().index, *layer.node);
       if (linear && grid.block_size == 0 && !layer.node->Is("ConvTranspose")) {
         for (int64_t o = 0; o < linear->outputs; ++o) {
-          weighted.variances.push_back(std::pow(grid.scales[grid.axis ? o : 0], 2) / 12);
+          weighted.variances.push_back(
+              std::pow(grid.scales[grid.axis ? o : 0], 2) / 12);
         }
         return absl::OkStatus();
       }
     }
     std::swap(alone[layer], choice);
-    ASSIGN_OR_RETURN(Model model, Realize(step.floats.model(), alone, /*simulated=*/true));
+    ASSIGN_OR_RETURN(Model model,
+                     Realize(step.floats.model(), alone, /*simulated=*/true));
     std::swap(alone[layer], choice);
     weighted.piece = std::make_unique<Piece>(std::move(model));
     return absl::OkStatus();
   }
 
-  void SeeActivations(size_t step, const StepGradients& found, Frontier& rounded,
-                      Seen& seen) const {
+  void SeeActivations(size_t step, const StepGradients& found,
+                      Frontier& rounded, Seen& seen) const {
     const Layer& layer = *steps_[step].layer;
     const LayerChoice& choice = plan_[layer];
     for (const std::string& output : choice.outputs) {
       const auto gradient = found.outputs.find(output);
       if (gradient == found.outputs.end() || !empty_.contains(output)) continue;
-      See(output, found.values.at(output), gradient->second, choice.output_channel_factors, seen);
+      See(output, found.values.at(output), gradient->second,
+          choice.output_channel_factors, seen);
     }
-    for (const std::string& input : std::set(choice.inputs.begin(), choice.inputs.end())) {
+    for (const std::string& input :
+         std::set(choice.inputs.begin(), choice.inputs.end())) {
       const auto gradient = found.inputs.find(input);
       if (!empty_.contains(input)) continue;
-      if (gradient != found.inputs.end()) SeeSilenced(layer, input, found, seen);
+
       if (made_rounded_.contains(input)) continue;
       if (gradient != found.inputs.end()) {
         rounded[input] = SumOfGradients(rounded[input], gradient->second);
@@ -226,41 +253,20 @@ class Probe {
       gradient = {Tensor::Vector(gradients)};
     }
     const Tensor laid_out = LaidOutLike(gradient, value);
-    auto& [profile, dynamic] = seen.sites.try_emplace(tensor, empty_.at(tensor), 0).first->second;
+    auto& [profile, dynamic] =
+        seen.sites.try_emplace(tensor, empty_.at(tensor), 0).first->second;
     profile.Add(value.tensor.values<float>(), laid_out.values<float>());
     if (!made_rounded_.contains(tensor)) {
       const Extremes own = FindExtremes(value.tensor.values<float>());
-      dynamic = std::pow((std::max(own.high, 0.0F) - std::min(own.low, 0.0F)) / 255, 2) / 12 *
-                SumOfSquares(laid_out.values<float>());
+      dynamic =
+          std::pow((std::max(own.high, 0.0F) - std::min(own.low, 0.0F)) / 255,
+                   2) /
+          12 * SumOfSquares(laid_out.values<float>());
     }
   }
 
-  // Where a Relu silences a sum, an operand has no gradient. Clipping may still
-  // lift it over the other's negative, and so it counts as lying there.
-  void SeeSilenced(const Layer& layer, const std::string& input, const StepGradients& found,
-                   Seen& seen) const {
-    if (!layer.node->Is("Add") || !layer.activation) return;
-    const Value& sum = found.values.at(layer.output());
-    const auto other = found.values.find(OtherInput(*layer.node, input));
-    if (other == found.values.end() || other->second.shape() != sum.shape() ||
-        plan_.activations.at(input).Ends().low == 0) {
-      return;
-    }
-    const Tensor addends = LaidOutLike(other->second, sum);
-    const Tensor gradients = LaidOutLike(found.outputs.at(layer.output()), sum);
-    std::vector<float> values(addends.size());
-    const float* sums = sum.tensor.values<float>().data();
-    const float* from = addends.values<float>().data();
-#pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) {
-      const float edge = -from[i];
-      values[i] = sums[i] == 0 && edge < 0 ? edge : 0;
-    }
-    seen.sites.try_emplace(input, empty_.at(input), 0)
-        .first->second.first.Add(values, gradients.values<float>(), /*can_round=*/false);
-  }
-
-  absl::Status SeeWeights(size_t step, const StepGradients& found, Seen& seen) const {
+  absl::Status SeeWeights(size_t step, const StepGradients& found,
+                          Seen& seen) const {
     if (found.outputs.empty()) return absl::OkStatus();
     for (const auto& [layer, variances, piece] : weighted_[step]) {
       const Node& node = *layer->node;
@@ -270,19 +276,23 @@ class Probe {
       } else if (found.of_node.tensor.size() == 0) {
         continue;
       } else if (node.Is("Gather")) {
-        noise = NoiseOfLookup(found.values.at(layer->output()).Plain(), found.of_node.Plain(),
+        noise = NoiseOfLookup(found.values.at(layer->output()).Plain(),
+                              found.of_node.Plain(),
                               plan_[*layer].weights[0].Limit());
       } else {
+        const Linear linear = *Linear::Match(steps_.network().index, node);
+        const Value& input = found.values.at(node.inputs[0]);
         const std::vector<float> gains =
-            GainsOfWeights(*Linear::Match(steps_.network().index, node),
-                           found.values.at(node.inputs[0]), found.of_node);
-        noise = std::inner_product(gains.begin(), gains.end(), variances.begin(), 0.0);
+            GainsOfWeights(linear, input, found.of_node);
+        noise = std::inner_product(gains.begin(), gains.end(),
+                                   variances.begin(), 0.0);
       }
     }
     return absl::OkStatus();
   }
 
-  static absl::StatusOr<double> NoiseOf(const Piece& piece, const StepGradients& found) {
+  static absl::StatusOr<double> NoiseOf(const Piece& piece,
+                                        const StepGradients& found) {
     Frontier values;
     for (const Port& input : piece.model().graph.inputs) {
       values[input.name] = found.values.at(input.name);
@@ -292,15 +302,18 @@ class Probe {
     for (const Port& output : piece.model().graph.outputs) {
       const auto gradient = found.outputs.find(output.name);
       const Value& exact = found.values.at(output.name);
-      if (gradient == found.outputs.end() || exact.tensor.type() != DType::kFloat32 ||
+      if (gradient == found.outputs.end() ||
+          exact.tensor.type() != DType::kFloat32 ||
           values.at(output.name).shape() != exact.shape()) {
         continue;
       }
       const Tensor rounded = LaidOutLike(values.at(output.name), exact);
       const Tensor weights = LaidOutLike(gradient->second, exact);
       for (int64_t i = 0; i < rounded.size(); ++i) {
-        noise += std::pow(1.0 * weights.values<float>()[i] *
-                              (rounded.values<float>()[i] - exact.tensor.values<float>()[i]), 2);
+        noise += std::pow(
+            1.0 * weights.values<float>()[i] *
+                (rounded.values<float>()[i] - exact.tensor.values<float>()[i]),
+            2);
       }
     }
     return noise;
@@ -312,16 +325,15 @@ class Probe {
   std::map<std::string, ErrorProfile> empty_;  // By site.
   absl::flat_hash_map<std::string, size_t> first_reader_;
   absl::flat_hash_set<std::string> made_rounded_;
-  std::vector<std::vector<Weighted>> weighted_;                  // By step.
+  std::vector<std::vector<Weighted>> weighted_;  // By step.
 };
 
 }  // namespace
 
-absl::StatusOr<Sensitivity> Sensitivity::Measure(const Steps& steps, const BackwardPass& pass,
-                                                 const Plan& plan,
-                                                 const StatisticsByTensor& statistics,
-                                                 const SampleSet& samples,
-                                                 const SampleRunner& runner) {
+absl::StatusOr<Sensitivity> Sensitivity::Measure(
+    const Steps& steps, const BackwardPass& pass, const Plan& plan,
+    const StatisticsByTensor& statistics, const SampleSet& samples,
+    const SampleRunner& runner) {
   Sensitivity total;
   Probe probe(steps, plan, total);
   RETURN_IF_ERROR(probe.Prepare(statistics));
@@ -335,7 +347,9 @@ absl::StatusOr<Sensitivity> Sensitivity::Measure(const Steps& steps, const Backw
           site.first.AddTo(total.sites.at(tensor).profile);
           total.sites.at(tensor).dynamic_noise += share(site.second);
         }
-        for (const auto& [id, noise] : seen.weights) total.weights.at(id).noise += share(noise);
+        for (const auto& [id, noise] : seen.weights) {
+          total.weights.at(id).noise += share(noise);
+        }
       }));
   return total;
 }

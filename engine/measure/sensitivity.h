@@ -15,8 +15,8 @@
 namespace quantd {
 
 // What each rounding of a plan does to the model's outputs, as noise over
-// signal. Such noises are small and unrelated, so they add, and predict any plan
-// that rounds less.
+// signal. Such noises are small and unrelated, so they add, and predict any
+// plan that rounds less.
 struct Sensitivity {
   // An activation of the main graph with a grid of its own choosing.
   struct Site {
@@ -32,11 +32,10 @@ struct Sensitivity {
     int limit = 0;  // Of the grid that was measured. 0 without one.
   };
 
-  static absl::StatusOr<Sensitivity> Measure(const Steps& steps, const BackwardPass& pass,
-                                             const Plan& plan,
-                                             const StatisticsByTensor& statistics,
-                                             const SampleSet& samples,
-                                             const SampleRunner& runner);
+  static absl::StatusOr<Sensitivity> Measure(
+      const Steps& steps, const BackwardPass& pass, const Plan& plan,
+      const StatisticsByTensor& statistics, const SampleSet& samples,
+      const SampleRunner& runner);
 
   std::map<std::string, Site> sites;       // By tensor.
   std::map<std::string, Weights> weights;  // By the layer's id.

@@ -26,7 +26,8 @@ double Depth(const GraphIndex& index, const Layer& layer,
 // A gradient needs the input of any activation but a clamp.
 absl::flat_hash_set<std::string> InnerValues(const Layer* layer) {
   const Node* activation = layer ? layer->activation : nullptr;
-  if (!activation || activation->Is("Relu") || activation->Is("Clip")) return {};
+  if (!activation || activation->Is("Relu") || activation->Is("Clip"))
+    return {};
   return {activation->inputs[0]};
 }
 
@@ -42,8 +43,9 @@ absl::Status Piece::Run(Frontier& frontier, bool shows_inner) const {
     frontier[name] = value;
     return absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(std::vector<Value> outputs,
-                   executor_.Run(std::move(inputs), shows_inner ? show : nullptr));
+  ASSIGN_OR_RETURN(
+      std::vector<Value> outputs,
+      executor_.Run(std::move(inputs), shows_inner ? show : nullptr));
   for (size_t i = 0; i < outputs.size(); ++i) {
     frontier[model_.graph.outputs[i].name] = std::move(outputs[i]);
   }

@@ -12,12 +12,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "engine/data/sample_set.h"
 #include "engine/network/network.h"
 #include "engine/runtime/executor.h"
 #include "engine/runtime/stock_model.h"
-#include "absl/container/flat_hash_set.h"
 
 namespace quantd {
 
@@ -28,7 +28,8 @@ using Frontier = absl::flat_hash_map<std::string, Value>;
 class Piece {
  public:
   // `inner` are values inside it that a run can show.
-  explicit Piece(Model model, const absl::flat_hash_set<std::string>& inner = {})
+  explicit Piece(Model model,
+                 const absl::flat_hash_set<std::string>& inner = {})
       : model_(std::move(model)), executor_(model_, inner) {}
 
   const Model& model() const { return model_; }

@@ -66,7 +66,8 @@ Factor Factorize(const Matrix& inputs, int64_t depth) {
                            [&](int64_t i) { return gram->row(i)[i]; });
   const double mean = Mapped(*gram).diagonal().cast<double>().mean();
   const auto floor = static_cast<float>(std::max(kLeastDamping * mean, 1e-30));
-  const auto distrust = static_cast<float>(1.0 * depth / inputs.rows);
+  const auto distrust =
+      static_cast<float>(std::pow(1.0 * depth / inputs.rows, 1.5));
   RowMajor damped = Mapped(*gram)(factor.order, factor.order);
   damped.diagonal().array() =
       (damped.diagonal().array() * (1 + distrust)) + floor;
@@ -85,7 +86,8 @@ void SubtractScaled(float factor, const float* from, float* to, int64_t count) {
 // Some outputs of one group.
 class Rounder {
  public:
-  Rounder(const Linear& linear, const Encoding& grid, std::span<const float> multipliers, int64_t first_output,
+  Rounder(const Linear& linear, const Encoding& grid,
+          std::span<const float> multipliers, int64_t first_output,
           int64_t outputs, float* result)
       : linear_(linear),
         grid_(grid),
@@ -134,7 +136,8 @@ class Rounder {
     }
     if (multipliers_.empty()) return grid_.scales[index];
     return grid_.scales[index] *
-           multipliers_[(Offset(k) + (o * linear_.output_stride)) / kMultipliedBlock];
+           multipliers_[(Offset(k) + (o * linear_.output_stride)) /
+                        kMultipliedBlock];
   }
 
   // `changes` comes as Z'E and leaves as d.
@@ -148,7 +151,8 @@ class Rounder {
       std::copy_n(changes.row(factor.order[k]), outputs_, y.row(k));
     }
     Mapped(lower).triangularView<Eigen::Lower>().solveInPlace(Mapped(y));
-    const auto limit = static_cast<float>(multipliers_.empty() ? grid_.Limit() : kCodeLimit);
+    const auto limit =
+        static_cast<float>(multipliers_.empty() ? grid_.Limit() : kCodeLimit);
     for (int64_t end = size; end > 0; end -= kPanel) {
       const int64_t start = std::max<int64_t>(0, end - kPanel);
       AddTransposedProduct(
@@ -167,7 +171,11 @@ class Rounder {
           const float rounded = scale * RoundSmallToEven(std::clamp(
                                             ideal / scale, -limit, limit));
           to[o * linear_.output_stride] = rounded;
-          changes.row(input)[o] = y.row(k)[o] = rounded - weight;
+          // Others cannot make up for a weight that would have to go far past
+          // the grid's end, and trying would ruin them.
+          const float reach = scale * (limit + 1);
+          const float excess = ideal - std::clamp(ideal, -reach, reach);
+          changes.row(input)[o] = y.row(k)[o] = rounded - weight + excess;
         }
       }
     }

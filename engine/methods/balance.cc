@@ -8,11 +8,13 @@ namespace {
 
 // Enough of a reader's outputs to predict its noise.
 constexpr int64_t kSampledOutputs = 128;
-constexpr float kMostOverOthers = 16;
+constexpr float kMostOverMedian = 1.5;
 // The gain in dB that channels of one value each would show by chance alone.
 constexpr double kChanceGainDb = 20;
 // About what adaptive rounding leaves of the weights' noise.
 constexpr double kAdaptiveNoise = 0.35;
+// A weight makes nearly the same error at neighbouring pixels, which adds up.
+constexpr double kNoiseOfAlikePixels = 2;
 
 // A reader's weights by output and input channel, over their taps.
 struct Digest {
@@ -84,7 +86,13 @@ class Balancer {
     }
     if (sorted.empty()) return factors;
     std::ranges::sort(sorted);
-    const float most = kMostOverOthers * sorted[sorted.size() * 3 / 4];
+    // That holds the most for a transformer's, of which only the loudest
+    // shrink.
+    const bool has_tokens = std::ranges::all_of(
+        problem_.readers,
+        [](const BalancedReader& reader) { return reader.linear.is_matrix; });
+    const float most = has_tokens ? sorted[sorted.size() / 5]
+                                  : kMostOverMedian * sorted[sorted.size() / 2];
     for (size_t i = 0; i < factors.size(); ++i) {
       if (range_[i] == 0) continue;
       factors[i] =
@@ -139,7 +147,8 @@ class Balancer {
     }
     if (!grid.axis) weight_noise = largest * largest * all_power;
     weight_noise *= reader.linear.taps / std::pow(grid.Limit(), 2) *
-                    (problem_.rounds_adaptively ? kAdaptiveNoise : 1);
+                    (problem_.rounds_adaptively ? kAdaptiveNoise : 1) *
+                    (reader.linear.is_matrix ? 1 : kNoiseOfAlikePixels);
     return signal > 0 ? ((step * step * gain) + weight_noise) / signal : 0;
   }
 

@@ -1,15 +1,20 @@
 #include "engine/methods/bias_correction.h"
 
+#include <numeric>
+
 namespace quantd {
 
-std::vector<double> Centre(const Matrix& patches) {
+std::vector<double> Centre(const Matrix& patches,
+                           std::span<const float> row_weights) {
   std::vector<double> mean(patches.columns);
   for (int64_t row = 0; row < patches.rows; ++row) {
     const float* values = patches.row(row);
 #pragma omp simd
-    for (int64_t i = 0; i < patches.columns; ++i) mean[i] += values[i];
+    for (int64_t i = 0; i < patches.columns; ++i)
+      mean[i] += row_weights[row] * values[i];
   }
-  for (double& sum : mean) sum /= static_cast<double>(patches.rows);
+  const double total = std::reduce(row_weights.begin(), row_weights.end(), 0.0);
+  for (double& sum : mean) sum /= total;
   for (int64_t row = 0; row < patches.rows; ++row) {
     float* values = patches.row(row);
 #pragma omp simd

@@ -13,7 +13,8 @@
 namespace quantd {
 
 // Subtracts each column's mean, which the bias will answer for, and returns it.
-std::vector<double> Centre(const Matrix& patches);
+std::vector<double> Centre(const Matrix& patches,
+                           std::span<const float> row_weights);
 
 // `bias` may be empty.
 std::vector<float> CorrectBias(const Linear& linear,

@@ -1,6 +1,7 @@
 // Rounds each product's weights adaptively and corrects its bias, as the
 // options say.
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -13,12 +14,16 @@
 #include "engine/methods/method.h"
 #include "engine/methods/patches.h"
 #include "engine/runtime/conv_geometry.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
 
 // With fewer patches, a mean is mostly noise.
 constexpr int64_t kMinRows = 16;
+// The share of the earlier layers' errors that a layer tries to make up for.
+// The rest of what a fit would find in them holds only for its own samples.
+constexpr float kTrustInErrors = 0.5;
 
 Matrix AsMatrix(Tensor& tensor) {
   return {tensor.mutable_values<float>().data(), tensor.shape()[0],
@@ -61,6 +66,23 @@ absl::StatusOr<TwinPatches> Gather(const Node& node, const Linear& linear,
   return patches;
 }
 
+// How much each row counts. A normalization will shrink a huge token with its
+// errors, so it counts no more than a typical one.
+std::vector<float> RowWeights(const Matrix& rows, bool are_tokens) {
+  std::vector<float> weights(rows.rows, 1);
+  if (!are_tokens) return weights;
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    const std::span<const float> values(rows.row(row), rows.columns);
+    weights[row] = static_cast<float>(SumPowers(values, values).expected);
+  }
+  std::vector<float> sorted = weights;
+  std::ranges::sort(sorted);
+  const float typical = sorted[sorted.size() * 3 / 4];
+  for (float& weight : weights)
+    weight = weight > typical && typical > 0 ? typical / weight : 1;
+  return weights;
+}
+
 bool CanFit(const Network& network, const Layer& layer,
             const LayerChoice& choice) {
   const std::optional<Linear> linear =
@@ -93,19 +115,32 @@ absl::StatusOr<std::optional<FittedLayer>> FitLayer(
   const std::span<float> floats = patches.floats.mutable_values<float>();
   const std::span<float> quantized = patches.quantized.mutable_values<float>();
   if (const Grid* input = plan.InputOf(choice)) input->Round(quantized);
-
+  const std::vector<float> shares =
+      RowWeights(AsMatrix(patches.floats), linear.is_matrix);
   std::vector<double> float_mean;
   std::vector<double> quantized_mean;
   if (corrects) {
-    float_mean = Centre(AsMatrix(patches.floats));
-    quantized_mean = Centre(AsMatrix(patches.quantized));
+    float_mean = Centre(AsMatrix(patches.floats), shares);
+    quantized_mean = Centre(AsMatrix(patches.quantized), shares);
+  }
+  if (linear.is_matrix) {
+    for (size_t row = 0; row < shares.size(); ++row) {
+      const float weight = std::sqrt(shares[row]);
+      for (const std::span<float> rows : {floats, quantized}) {
+        for (float& value :
+             rows.subspan(row * linear.channels, linear.channels))
+          value *= weight;
+      }
+    }
   }
   const Encoding grid =
       choice.weights[0].Unlevelled(choice.output_channel_factors);
   Tensor weights = *linear.weights;
   if (rounds) {
 #pragma omp simd
-    for (size_t i = 0; i < floats.size(); ++i) floats[i] -= quantized[i];
+    for (size_t i = 0; i < floats.size(); ++i) {
+      floats[i] = (floats[i] - quantized[i]) * kTrustInErrors;
+    }
     ASSIGN_OR_RETURN(
         weights,
         RoundAdaptively(linear, grid, AsMatrix(patches.quantized),

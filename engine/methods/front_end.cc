@@ -30,7 +30,8 @@ bool Reaches(const GraphIndex& index, const std::string& value,
     for (const std::string& read : values) {
       for (const Node* node : index.Consumers(read)) {
         if (is_it(*node)) return true;
-        if (!Has(*node, Trait::kProduct) && !node->Is("Relu") && !node->Is("Shape")) {
+        if (!Has(*node, Trait::kProduct) && !node->Is("Relu") &&
+            !node->Is("Shape")) {
           next.insert(node->outputs[0]);
         }
       }
@@ -44,14 +45,17 @@ bool Reaches(const GraphIndex& index, const std::string& value,
 // are each normalized.
 bool IsFilterBank(const GraphIndex& index, const Layer& layer) {
   const std::optional<Linear> linear = Linear::Of(index, *layer.node);
-  if (!linear || linear->is_matrix || linear->inputs() > 2 || linear->taps < kMinTaps ||
+  if (!linear || linear->is_matrix || linear->inputs() > 2 ||
+      linear->taps < kMinTaps ||
       std::ranges::count(linear->weights->shape(), linear->taps) == 0) {
     return false;
   }
   const OperatorSet levelling(
-      "Abs GroupNormalization InstanceNormalization LayerNormalization Pow ReduceL2");
+      "Abs GroupNormalization InstanceNormalization LayerNormalization Pow "
+      "ReduceL2");
   return Reaches(index, layer.node->outputs[0], [&](const Node& node) {
-    return levelling.Has(node) || (node.Is("Mul") && node.inputs[0] == node.inputs[1]);
+    return levelling.Has(node) ||
+           (node.Is("Mul") && node.inputs[0] == node.inputs[1]);
   });
 }
 
@@ -76,14 +80,17 @@ Proposal SpareFrontEnd(Candidate candidate, Evaluator& evaluator) {
   bool has_found = false;
   for (const Node* node : network.index.Nodes()) {
     int depth = 0;
-    for (const std::string& input : node->inputs) depth = std::max(depth, depths[input]);
+    for (const std::string& input : node->inputs)
+      depth = std::max(depth, depths[input]);
     if (const auto found = products.find(node); found != products.end()) {
       const Layer& layer = *found->second;
-      if (layer.scheme.fallback && !layer.weights.empty() && candidate.plan[layer].IsQuantized() &&
+      if (layer.scheme.fallback && !layer.weights.empty() &&
+          candidate.plan[layer].IsQuantized() &&
           ((depth == 0 && IsFilterBank(network.index, layer)) ||
            (depth < 2 && LeadsToLogarithm(network.index, layer)))) {
         candidate.vetoes[layer.id()] = {
-            "it is a waveform's front end, whose faintest bands count as much as its loudest",
+            "it is a waveform's front end, whose faintest bands count as much "
+            "as its loudest",
             Rung::kFloat};
         has_found = true;
       }

@@ -13,8 +13,7 @@ std::span<const Method> Methods() {
       {"screen integer layers", Phase::kChoose, ScreenIntegerLayers, false},
       {"screen stored weights", Phase::kChoose, ScreenStoredWeights, false},
       {"spare block inputs", Phase::kChoose, SpareBlockInputs, false},
-      {"widen ranges", Phase::kChoose, WidenRanges, true, true},
-      {"narrow ranges", Phase::kChoose, NarrowRanges, true, true},
+      {"search ranges", Phase::kChoose, WidenRanges, true, true},
       {"fit weights", Phase::kFit, FitWeights, true, true},
   });
   return kMethods;
@@ -25,7 +24,7 @@ void Candidate::Replan() {
   plan = Outline(*network, vetoes);
   plan.rescalings = std::move(rescalings);
   ChooseScales(*network, *statistics, ranges, plan);
-  noise.reset();
+  scores.reset();
 }
 
 }  // namespace quantd

@@ -20,7 +20,7 @@ struct Candidate {
   Vetoes vetoes;
   Ranges ranges;
   Plan plan;
-  std::optional<double> noise;  // As Evaluator::Try gave it for this plan.
+  std::optional<Scores> scores;  // As Evaluator::Try gave them for this plan.
 };
 
 // Nothing if the method has no change to propose.
@@ -54,7 +54,6 @@ Proposal ScreenStoredWeights(Candidate candidate, Evaluator& evaluator);
 Proposal SpareBlockInputs(Candidate candidate, Evaluator& evaluator);
 Proposal SpareFrontEnd(Candidate candidate, Evaluator& evaluator);
 Proposal WidenRanges(Candidate candidate, Evaluator& evaluator);
-Proposal NarrowRanges(Candidate candidate, Evaluator& evaluator);
 Proposal FitWeights(Candidate candidate, Evaluator& evaluator);
 
 }  // namespace quantd

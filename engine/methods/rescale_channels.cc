@@ -89,6 +89,7 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator) {
     RescalingsByNode by_node;
     Equalize(network, outline, trace, statistics, clips, by_node);
     Smooth(network, outline, sites, statistics, by_node);
+    SplitOffOutliers(network, outline, by_node);
     if (by_node.empty()) break;
     Rescalings rescalings =
         InRunningOrder(std::move(by_node), network.model().graph);

@@ -25,6 +25,13 @@ void Smooth(const Network& network, const Plan& outline,
             const SmoothingSites& sites, const StatisticsByChannel& statistics,
             RescalingsByNode& rescalings);
 
+// A transformer's matrix may have a few output channels whose weights are many
+// times the others', the more so once they are divided by their inputs'
+// factors. Their errors would be most of the model's, so they are computed in
+// float.
+void SplitOffOutliers(const Network& network, const Plan& outline,
+                      RescalingsByNode& rescalings);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_METHODS_SMOOTH_H_

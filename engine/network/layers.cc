@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/match.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/passes/rescale.h"
 
 namespace quantd {
 namespace {
@@ -201,7 +202,8 @@ Output OutputOf(const Node& node, Role role, const Target& target) {
 
 Layer MakeLayer(const GraphIndex& index, const Node& node,
                 const Target& target) {
-  const Role role = IsEmbedding(index, node) ? kStorage : target.RoleOf(node);
+  Role role = IsEmbedding(index, node) ? kStorage : target.RoleOf(node);
+  if (node.note == kOutliersNote) role = kFloat;
   Layer layer{&node, role, OutputOf(node, role, target)};
   layer.prequantized = ReadsDequantized(index, node);
   if (role == kProduct && node.Is("ConvTranspose")) {

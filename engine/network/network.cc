@@ -119,7 +119,9 @@ absl::StatusOr<Vetoes> Apply(const Selection& selection, Network& network) {
       vetoes[name] = {std::string(skipped), Rung::kFloat};
     } else if (layer.scheme.precision != v1::PRECISION_INTEGER) {
       vetoes[name] = {"the option precision says so",
-                      layer.scheme.precision == v1::PRECISION_FLOAT ? Rung::kFloat : Rung::kWeightsOnly};
+                      layer.scheme.precision == v1::PRECISION_FLOAT
+                          ? Rung::kFloat
+                          : Rung::kWeightsOnly};
     }
   }
   RETURN_IF_ERROR(skipper.Finish());

@@ -26,7 +26,8 @@ constexpr int64_t kBlock = 32;
 Tensor Packed(DType type, Shape shape, std::span<const int8_t> values) {
   std::string bytes((values.size() + 1) / 2, '\0');
   for (size_t i = 0; i < values.size(); ++i) {
-    bytes[i / 2] = static_cast<char>(bytes[i / 2] | ((values[i] & 0xF) << (4 * (i % 2))));
+    bytes[i / 2] =
+        static_cast<char>(bytes[i / 2] | ((values[i] & 0xF) << (4 * (i % 2))));
   }
   return {type, std::move(shape), SharedBytes(std::move(bytes))};
 }
@@ -43,7 +44,8 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
   const Tensor& weights = *editor.Constant(name);
   std::vector<int8_t> codes = weights.ToVector<int8_t>();
   if (std::ranges::all_of(codes, FitsInt4)) {
-    return editor.AddConstant(absl::StrCat(name, "_packed"), Packed(kInt4, weights.shape(), codes));
+    return editor.AddConstant(absl::StrCat(name, "_packed"),
+                              Packed(kInt4, weights.shape(), codes));
   }
   if (weights.size() % kBlock != 0) return "";
   std::vector<int8_t> multipliers;
@@ -62,8 +64,9 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
   }
   // Long names would take much of what a small layer saves.
   const auto unpacked = [&](const char* hint, Tensor tensor) {
-    return editor.ComputeBefore(reader, "floats",
-                                CastTo(DType::kFloat32, editor.AddConstant(hint, std::move(tensor))));
+    return editor.ComputeBefore(
+        reader, "floats",
+        CastTo(DType::kFloat32, editor.AddConstant(hint, std::move(tensor))));
   };
   const int64_t blocks = std::ssize(multipliers);
   const std::string products = editor.ComputeBefore(
@@ -73,7 +76,9 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
         unpacked("multipliers", Packed(kUint4, {blocks, 1}, multipliers))}});
   return editor.ComputeBefore(
       reader, "weights",
-      {"Reshape", {products, editor.AddConstant("shape", Tensor::Vector(weights.shape()))}});
+      {"Reshape",
+       {products,
+        editor.AddConstant("shape", Tensor::Vector(weights.shape()))}});
 }
 
 }  // namespace
@@ -86,14 +91,17 @@ void PackFourBits(Editor& editor) {
     const std::string name = node.Input(position);
     const Tensor* weights = editor.Constant(name, DType::kInt8);
     if (!weights || weights->size() < kMinElements) return;
-    const bool is_plain = std::ranges::all_of(weights->values<int8_t>(), FitsInt4);
-    std::string& value = packed[{is_plain ? nullptr : editor.GraphOf(node), name}];
+    const bool is_plain =
+        std::ranges::all_of(weights->values<int8_t>(), FitsInt4);
+    std::string& value =
+        packed[{is_plain ? nullptr : editor.GraphOf(node), name}];
     if (value.empty()) value = Pack(editor, node, name);
     if (value.empty()) return;
     if (node.Is("Cast")) return editor.SetInput(node, position, value);
     Node cast = CastTo(DType::kInt8, value);
     cast.outputs = {editor.NewName(absl::StrCat(name, "_unpacked"))};
-    editor.SetInput(node, position, editor.InsertBefore(node, std::move(cast)).outputs[0]);
+    editor.SetInput(node, position,
+                    editor.InsertBefore(node, std::move(cast)).outputs[0]);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "engine/base/invalid.h"
 #include "engine/graph/editor.h"
 #include "engine/graph/linear.h"
+#include "engine/graph/match.h"
 #include "engine/passes/passes.h"
 
 namespace quantd {
@@ -63,7 +65,9 @@ class Rescaler {
       }
       Replace(node, i, Tensor::Of(vector->shape(), scaled));
     }
-    return absl::OkStatus();
+    return rescaling.float_outputs.empty()
+               ? absl::OkStatus()
+               : SplitOff(node, rescaling.float_outputs);
   }
 
  private:
@@ -88,6 +92,50 @@ class Rescaler {
       return weight * factor;
     };
     Replace(node, 1, linear.Changed(scale));
+  }
+
+  // y = x W + (x S) P, where S has some columns of the weights, W has zeros for
+  // them, and P puts them back in their places.
+  absl::Status SplitOff(const Node& node, std::span<const uint32_t> outputs) {
+    const std::optional<Linear> linear = Linear::Match(editor_, node);
+    if (!linear || !linear->is_matrix ||
+        std::ranges::max(outputs) >= linear->outputs ||
+        std::set(outputs.begin(), outputs.end()).size() < outputs.size()) {
+      return Invalid(
+          "float_outputs should be different output channels of a matrix");
+    }
+    const int64_t count = std::ssize(outputs);
+    std::vector<float> columns(linear->channels * count);
+    std::vector<float> places(count * linear->outputs);
+    std::vector<int64_t> column_of(linear->outputs, -1);
+    for (int64_t i = 0; i < count; ++i) {
+      column_of[outputs[i]] = i;
+      places[(i * linear->outputs) + outputs[i]] = 1;
+    }
+    Tensor rest =
+        linear->Changed([&](int64_t output, int64_t input, float weight) {
+          if (column_of[output] < 0) return weight;
+          columns[(input * count) + column_of[output]] = weight;
+          return 0.0F;
+        });
+    std::string side = node.inputs[0];
+    for (Tensor matrix : {Tensor::Of({linear->channels, count}, columns),
+                          Tensor::Of({count, linear->outputs}, places)}) {
+      side = editor_.ComputeBefore(
+          node, absl::StrCat(node.outputs[0], "_outliers"),
+          {.op = "MatMul",
+           .inputs = {side, editor_.AddConstant(
+                                absl::StrCat(node.inputs[1], "_outliers"),
+                                std::move(matrix))},
+           .note = std::string(kOutliersNote)});
+    }
+    Replace(node, 1, std::move(rest));
+    // The bias stays next to its product, for runtimes to fuse.
+    const Node* next = editor_.SoleConsumer(node.outputs[0]);
+    const bool has_bias = next && next->Is("Add") &&
+                          editor_.Constant(OtherInput(*next, node.outputs[0]));
+    editor_.Append(has_bias ? *next : node, "_inliers", {"Add", {side}});
+    return absl::OkStatus();
   }
 
   // Nodes that read one tensor with the same factors share the Mul.

@@ -60,7 +60,8 @@ class Adopter {
   absl::Status Adopt(const Layer& layer, LayerChoice& choice) {
     RETURN_IF_ERROR(CheckPrecision(layer, choice));
     if (choice.IsInteger() && choice.dynamic_range &&
-        (!layer.IsDense() || layer.scheme.IsWide() || !network_.target().Has(Rung::kDynamicRange))) {
+        (!layer.IsDense() || layer.scheme.IsWide() ||
+         !network_.target().Has(Rung::kDynamicRange))) {
       return Invalid("it cannot have a dynamic_range");
     }
     if (choice.IsInteger()) {
@@ -203,8 +204,10 @@ class Adopter {
       return Invalid("its zero_point should be midway between min and max");
     }
     if (grid.has_multipliers &&
-        (grid.type != DType::kInt8 || grid.max != kMultipliedLimit || grid.block_size > 0)) {
-      return Invalid("has_multipliers needs int8 up to ", kMultipliedLimit, ", and no block_size");
+        (grid.type != DType::kInt8 || grid.max != kMultipliedLimit ||
+         grid.block_size > 0)) {
+      return Invalid("has_multipliers needs int8 up to ", kMultipliedLimit,
+                     ", and no block_size");
     }
     if (grid.axis && grid.axis != input.channel_axis) {
       return Invalid("its axis is not the one that counts output channels");

@@ -52,7 +52,8 @@ void Annotate(const Network& network, const Vetoes& vetoes, Plan& plan) {
   absl::flat_hash_set<std::string> read;
   for (const Layer& layer : network.layers) {
     if (!plan[layer].IsInteger()) continue;
-    for (const std::string& input : plan[layer].InputsOf(layer)) read.insert(input);
+    for (const std::string& input : plan[layer].InputsOf(layer))
+      read.insert(input);
   }
   const auto add_grid = [&](const std::string& name) {
     const Scheme& scheme = *schemes.at(name);
@@ -68,10 +69,12 @@ void Annotate(const Network& network, const Vetoes& vetoes, Plan& plan) {
     LayerChoice& choice = plan[layer];
     if (!choice.IsQuantized()) continue;
     const auto veto = vetoes.find(layer.id());
-    const Width width = veto == vetoes.end() ? Width::kAsAsked : veto->second.width;
+    const Width width =
+        veto == vetoes.end() ? Width::kAsAsked : veto->second.width;
     for (const WeightInput& input : layer.weights) {
-      choice.weights.push_back(AnnotateWeights(
-          network.index, layer, input, choice.IsInteger(), width, network.target()));
+      choice.weights.push_back(AnnotateWeights(network.index, layer, input,
+                                               choice.IsInteger(), width,
+                                               network.target()));
     }
     if (!choice.IsInteger()) continue;
     choice.inputs = plan[layer].InputsOf(layer);

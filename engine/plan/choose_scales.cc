@@ -145,8 +145,8 @@ class Chooser {
     } else {
       range = scheme.symmetric ? Bounds{0, ThresholdFor(scheme, seen)}
                                : RangeFor(scheme, seen);
-      }
-if (scheme.symmetric) {
+    }
+    if (scheme.symmetric) {
       grid.FitSymmetric(std::max(-range.low, range.high));
     } else {
       grid.Fit(
@@ -209,8 +209,10 @@ void ChooseWeightScales(const Network& network, const Layer& layer,
       weights.channel_axis,
       bias ? bias->values<float>() : std::span<const float>(), input,
       layer.scheme.sum_bits};
-  FitWeightGrid(*network.index.Constant(layer.node->inputs[weights.position]),
-                grid.has_multipliers ? v1::WEIGHT_SCALE_FIT : layer.scheme.weight_scale, input ? &sums : nullptr, grid);
+  FitWeightGrid(
+      *network.index.Constant(layer.node->inputs[weights.position]),
+      grid.has_multipliers ? v1::WEIGHT_SCALE_FIT : layer.scheme.weight_scale,
+      input ? &sums : nullptr, grid);
 }
 
 }  // namespace quantd

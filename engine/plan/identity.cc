@@ -1,6 +1,7 @@
 #include "engine/plan/identity.h"
 
 #include <algorithm>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -8,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/sha256.h"
-#include <utility>
 
 namespace quantd {
 namespace {
@@ -54,12 +54,15 @@ std::string WeightsSha256(const GraphIndex& index, const Grid& grid) {
 }
 
 // A side file is named after its content, so the digest covers that too.
-std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered, const v1::Plan& plan) {
-  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view())) return std::nullopt;
+std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered,
+                                            const v1::Plan& plan) {
+  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view()))
+    return std::nullopt;
   return plan.checked();
 }
 
-void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check, v1::Plan& plan) {
+void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check,
+               v1::Plan& plan) {
   check.set_onnx_sha256(Sha256Hex(delivered.onnx.view()));
   *plan.mutable_checked() = std::move(check);
 }

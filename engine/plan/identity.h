@@ -21,10 +21,12 @@ std::string WeightsSha256(const GraphIndex& index, const Grid& grid);
 
 // How the model which the plan gave did on real samples, if it has these same
 // bytes.
-std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered, const v1::Plan& plan);
+std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered,
+                                            const v1::Plan& plan);
 
 // Notes in the plan how its model did.
-void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check, v1::Plan& plan);
+void NoteCheck(const ModelFiles& delivered, v1::CheckedModel check,
+               v1::Plan& plan);
 
 }  // namespace quantd
 

@@ -20,15 +20,17 @@ LayerChoice BestCase(const Layer& layer, bool stores_weights,
     return {v1::PRECISION_PREQUANTIZED, "the model has its own Q/DQ here"};
   }
   const auto found = vetoes.find(layer.id());
-  Veto veto = found == vetoes.end() ? Veto{.rung = Rung::kInteger} : found->second;
+  Veto veto =
+      found == vetoes.end() ? Veto{.rung = Rung::kInteger} : found->second;
   if (veto.rung < Rung::kWeightsOnly) {
     if (layer.obstacle.empty()) {
-      return {.dynamic_range = layer.IsDense() && (layer.scheme.dynamic_range ||
-                                                   veto.rung == Rung::kDynamicRange)};
+      return {.dynamic_range =
+                  layer.IsDense() && (layer.scheme.dynamic_range ||
+                                      veto.rung == Rung::kDynamicRange)};
     }
     veto.reason = layer.obstacle;
   }
-stores_weights |= layer.scheme.precision == v1::PRECISION_WEIGHTS_ONLY;
+  stores_weights |= layer.scheme.precision == v1::PRECISION_WEIGHTS_ONLY;
   if (!stores_weights || layer.weights.empty() || veto.rung == Rung::kFloat) {
     return {v1::PRECISION_FLOAT, veto.reason};
   }
@@ -85,7 +87,8 @@ void RequireIntegerReaders(std::span<const Layer> layers, Plan& plan) {
       KeepFloat(plan[layer], "no integer layer reads its output");
       continue;
     }
-    for (const std::string& input : plan[layer].InputsOf(layer)) wanted.insert(input);
+    for (const std::string& input : plan[layer].InputsOf(layer))
+      wanted.insert(input);
   }
 }
 
@@ -93,8 +96,8 @@ void RequireIntegerReaders(std::span<const Layer> layers, Plan& plan) {
 
 Plan Partition(const Network& network, const Vetoes& vetoes) {
   const Target& target = network.target();
-  const bool stores_weights =
-      target.Has(Rung::kWeightsOnly) && network.options.preset() != v1::PRESET_TVM;
+  const bool stores_weights = target.Has(Rung::kWeightsOnly) &&
+                              network.options.preset() != v1::PRESET_TVM;
   Plan plan{network.options};
   plan.layers.reserve(network.layers.size());
   for (const Layer& layer : network.layers) {

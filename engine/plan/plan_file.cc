@@ -48,16 +48,18 @@ void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
   const bool has_new_fields =
       plan.options().has_max_size() || plan.checked().passed_by_task() ||
       std::ranges::any_of(plan.rescalings(), [](const v1::Rescaling& entry) {
-        return !entry.input_shifts().empty() || !entry.output_shifts().empty();
+        return !entry.float_outputs().empty();
       });
   const bool has_new_layers =
       std::ranges::any_of(plan.layers(), [&](const v1::LayerPlan& layer) {
         return layer.float_input() ||
                (layer.dynamic_range() && !is_all_dynamic) ||
-               std::ranges::any_of(layer.weights(), &v1::TensorPlan::has_multipliers) ||
+               std::ranges::any_of(layer.weights(),
+                                   &v1::TensorPlan::has_multipliers) ||
                (layer.op_type() != "MatMul" && HasBlocks(layer));
       });
-  plan.set_format_version(std::max(rewrites, has_new_fields || has_new_layers ? 2U : 1U));
+  plan.set_format_version(
+      std::max(rewrites, has_new_fields || has_new_layers ? 2U : 1U));
 }
 
 void FitToLimit(const v1::Plan* given, v1::Plan& plan, size_t max_bytes) {

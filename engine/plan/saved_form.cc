@@ -56,7 +56,8 @@ Grid FromMessage(const v1::TensorPlan& message) {
   return {{static_cast<DType>(message.type()), message.min(), message.max(),
            message.zero_point(),
            message.has_axis() ? std::optional(message.axis()) : std::nullopt,
-           message.block_size(), ListOf(message.scales()), message.has_multipliers()},
+           message.block_size(), ListOf(message.scales()),
+           message.has_multipliers()},
           message.name(),
           message.source_sha256()};
 }
@@ -65,7 +66,8 @@ Rescalings RescalingsOf(const v1::Plan& message) {
   Rescalings rescalings;
   for (const v1::Rescaling& entry : message.rescalings()) {
     rescalings.push_back({entry.node(), ListOf(entry.inputs()),
-                          entry.multiplies_input(), ListOf(entry.outputs())});
+                          entry.multiplies_input(), ListOf(entry.outputs()),
+                          ListOf(entry.float_outputs())});
   }
   return rescalings;
 }
@@ -108,6 +110,7 @@ absl::StatusOr<v1::Plan> SavePlan(const Network& network,
     Copy(rescaling.inputs, entry.mutable_inputs());
     entry.set_multiplies_input(rescaling.multiplies_input);
     Copy(rescaling.outputs, entry.mutable_outputs());
+    Copy(rescaling.float_outputs, entry.mutable_float_outputs());
   }
   for (const auto& [name, grid] : plan.activations) {
     *saved.add_activations() = ToMessage(grid);

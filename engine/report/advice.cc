@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "engine/config/scheme.h"
 #include "engine/report/report.h"
 #include "engine/targets/target.h"
 
@@ -66,14 +69,16 @@ void AdviseOnLayers(const v1::Report& report, v1::Verdict& verdict) {
                       absl::StrFormat(": that alone gives about %.1f dB.",
                                       best->sqnr_db_if_float())});
   } else if (const Row* worst =
-                 Least(report, &Row::has_own_sqnr_db,
-                       [](const Row& row) { return row.own_sqnr_db(); })) {
-    Suggest(verdict,
-            {absl::StrCat("Leave '", worst->name(), "' in float with "),
-             Setting{"exclude"}, ", or give it more bits with ",
-             Setting{"overrides"},
-             absl::StrFormat(": its own error is the largest, at %.1f dB.",
-                             worst->own_sqnr_db())});
+                 Least(report, &Row::has_error_share,
+                       [](const Row& row) { return -row.error_share(); })) {
+    Suggest(
+        verdict,
+        {absl::StrCat("Leave '", worst->name(), "' in float with "),
+         Setting{"exclude"}, ", or give it more bits with ",
+         Setting{"overrides"},
+         absl::StrFormat(": it makes about %.0f%% of the error at the outputs.",
+                         100 * worst->error_share())});
+  } else if (!report.layers().empty()) {
     Suggest(verdict, {"Add ", Setting{"sensitivity", "true"},
                       " to see what each layer does to the outputs."});
   }
@@ -112,12 +117,6 @@ void AdviseOnAccuracy(const v1::Report& report, v1::Verdict& verdict) {
     Suggest(verdict, {"Give each channel's weights a scale, with ",
                       Setting{"per_channel", "true"}, "."});
   }
-  if (!report.verdict().passed() && options.format() == v1::FORMAT_QDQ &&
-      HasIntegerLayer(report)) {
-    Suggest(verdict,
-            {"If only size matters, ", Setting{"precision", "weights_only"},
-             " rounds no activation."});
-  }
 }
 
 void AdviseOnSpeed(const v1::Report& report, v1::Verdict& verdict) {
@@ -149,16 +148,44 @@ void AdviseOnSpeed(const v1::Report& report, v1::Verdict& verdict) {
 
 }  // namespace
 
-void Advise(v1::Report& report) {
+std::vector<Remedy> RemediesFor(const v1::Report& report) {
+  const v1::Options& options = report.options();
+  std::vector<Remedy> remedies;
+  if (options.preset() == v1::PRESET_FAST) {
+    remedies.emplace_back("preset", "default")
+        .options.set_preset(v1::PRESET_DEFAULT);
+  }
+  const absl::StatusOr<Scheme> scheme = MakeScheme(options);
+  if (scheme.ok() && !scheme->fallback) {
+    remedies.emplace_back("fallback", "true").options.set_fallback(true);
+  }
+  if (TargetFor(options).Has(Rung::kWeightsOnly) && HasIntegerLayer(report)) {
+    remedies.emplace_back("precision", "weights_only")
+        .options.set_precision(v1::PRECISION_WEIGHTS_ONLY);
+  }
+  return remedies;
+}
+
+void Advise(const std::optional<Remedy>& remedy, v1::Report& report) {
   v1::Verdict& verdict = *report.mutable_verdict();
+  if (remedy) {
+    Suggest(verdict, {"Use ", Setting{remedy->option, remedy->value},
+                      ", which was tried and passes. " + remedy->outcome});
+  }
   if (report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM) {
     Suggest(verdict, {"Measure on real inputs, with ", Setting{"eval"}, " or ",
                       Setting{"calib"}, "."});
+  } else if (verdict.has_samples_to_settle()) {
+    Suggest(verdict, {"Settle the verdict on more samples, with ",
+                      Setting{"eval"}, "."});
   }
-  if (!report.verdict().passed() || report.options().sensitivity() ||
+  // Under any other task, the SQNR says little.
+  const bool is_noisy =
+      report.task() == TaskWord(v1::TASK_TENSOR) &&
       std::ranges::any_of(report.outputs(), [](const v1::OutputReport& output) {
-        return output.sqnr_db() < kComfortableSqnrDb;
-      })) {
+        return !output.is_state() && output.sqnr_db() < kComfortableSqnrDb;
+      });
+  if (!verdict.passed() || report.options().sensitivity() || is_noisy) {
     AdviseOnAccuracy(report, verdict);
   }
   AdviseOnSpeed(report, verdict);

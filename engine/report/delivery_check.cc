@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -9,7 +10,6 @@
 #include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/targets/target.h"
-#include <vector>
 
 namespace quantd {
 namespace {
@@ -34,7 +34,9 @@ std::string_view ReasonToRunAsWritten(const v1::Options& options,
 }  // namespace
 
 absl::StatusOr<double> CheckOutputs(const StockModel& original,
-                                    const StockModel& candidate, const StockModel* timed, Criteria criteria, const SampleSet& samples,
+                                    const StockModel& candidate,
+                                    const StockModel* timed, Criteria criteria,
+                                    const SampleSet& samples,
                                     const SampleRunner& runner,
                                     v1::Report& report) {
   criteria.is_final = true;
@@ -46,10 +48,13 @@ absl::StatusOr<double> CheckOutputs(const StockModel& original,
           [&](const Sample& sample) { return candidate.Run(sample.inputs); }));
   const v1::Sizes& sizes = report.sizes();
   std::vector<Figure> costs = {
-      {"size_ratio", {}, Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())}};
+      {"size_ratio",
+       {},
+       Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())}};
   if (timed) {
-    ASSIGN_OR_RETURN(const std::optional<Figure> latency,
-                     MeasureLatency(original, *timed, samples.First(1).Unbatched(), report));
+    ASSIGN_OR_RETURN(
+        const std::optional<Figure> latency,
+        MeasureLatency(original, *timed, samples.First(1).Unbatched(), report));
     if (latency) costs.push_back(*latency);
   }
   RETURN_IF_ERROR(scores.Conclude(costs, report));
@@ -90,8 +95,8 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
   const StockModel* timed = !exact || options.repeat() > 0 ? &*stock : nullptr;
   ASSIGN_OR_RETURN(
       const double sqnr_db,
-      CheckOutputs(original, exact ? *as_written : *stock, timed, delivery.criteria,
-                   samples, job.runner, report));
+      CheckOutputs(original, exact ? *as_written : *stock, timed,
+                   delivery.criteria, samples, job.runner, report));
   if (delivery.has_dynamic_ranges) {
     report.add_warnings(absl::StrCat(
         "A dynamic range covers a whole batch, and the ", samples.CountRows(),

@@ -15,15 +15,19 @@ struct Delivery {
 // Runs the bytes that will be returned in ONNX Runtime, and adds the outputs'
 // figures, the verdict, the layers that were fused and the latency to the
 // report, which must have the sizes. Gives the SQNR of the worst output.
-absl::StatusOr<double> CheckDelivery(const StockModel& original, const ModelFiles& files,
-                                     const Model& realized, const Delivery& delivery,
-                                     const Job& job);
+absl::StatusOr<double> CheckDelivery(const StockModel& original,
+                                     const ModelFiles& files,
+                                     const Model& realized,
+                                     const Delivery& delivery, const Job& job);
 
 // The part of that which any two models can have: figures and the verdict.
-// `timed` stands for the candidate in the measure of speed, or is null for none.
-absl::StatusOr<double> CheckOutputs(const StockModel& original, const StockModel& candidate,
+// `timed` stands for the candidate in the measure of speed, or is null for
+// none.
+absl::StatusOr<double> CheckOutputs(const StockModel& original,
+                                    const StockModel& candidate,
                                     const StockModel* timed, Criteria criteria,
-                                    const SampleSet& samples, const SampleRunner& runner,
+                                    const SampleSet& samples,
+                                    const SampleRunner& runner,
                                     v1::Report& report);
 
 }  // namespace quantd

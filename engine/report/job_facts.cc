@@ -5,11 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
 #include "engine/graph/padding.h"
+#include "engine/onnx/shared_draws.h"
 #include "engine/plan/outline.h"
 #include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
 #include "engine/runtime/dnnl_kernels.h"
-#include "engine/onnx/shared_draws.h"
 
 namespace quantd {
 namespace {
@@ -104,8 +104,9 @@ void DescribePlan(const Network& network, const Plan& plan,
   }
   WarnOfUnreachedWeights(network, report);
   const std::vector<const Node*> nodes = network.index.Nodes();
-  const auto random = std::ranges::find_if(
-      nodes, [](const Node* node) { return DrawsRandomNumbers(*node) && !HasSharedDraws(node->op); });
+  const auto random = std::ranges::find_if(nodes, [](const Node* node) {
+    return DrawsRandomNumbers(*node) && !HasSharedDraws(node->op);
+  });
   if (random != nodes.end()) {
     report.add_warnings(absl::StrCat(
         "Node '", (*random)->name,

@@ -2,7 +2,10 @@
 #ifndef QUANTD_ENGINE_REPORT_REPORT_H_
 #define QUANTD_ENGINE_REPORT_REPORT_H_
 
+#include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "engine/data/datasets.h"
 #include "engine/graph/model.h"
@@ -26,8 +29,20 @@ void DescribePlan(const Network& network, const Plan& plan, v1::Report& report);
 // the nodes that ONNX Runtime runs. Does nothing if there are no nodes.
 void ReportFusion(std::span<const Node> optimized, v1::Report& report);
 
+// One setting that may turn a failure into a pass.
+struct Remedy {
+  std::string option;  // As in v1::Setting.
+  std::string value;
+  v1::Options options;  // With only that set.
+  std::string outcome;  // The verdict that it got.
+};
+
+// Those worth trying after a failure, the one that gives up the least first.
+std::vector<Remedy> RemediesFor(const v1::Report& report);
+
 // Adds what to try next to the verdict of a finished quantization report.
-void Advise(v1::Report& report);
+// `remedy` is one that was tried, and passed.
+void Advise(const std::optional<Remedy>& remedy, v1::Report& report);
 
 }  // namespace quantd
 

@@ -1,4 +1,5 @@
 // The gradient of a convolution, on oneDNN.
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -9,7 +10,6 @@
 #include "dnnl.hpp"
 #include "engine/runtime/conv_geometry.h"
 #include "engine/runtime/gradients.h"
-#include <algorithm>
 
 namespace quantd {
 // See dnnl_layer.cc.
@@ -31,8 +31,8 @@ absl::StatusOr<Geometry> GeometryOfTransposed(const NodeRun& run) {
   for (size_t axis = 0; axis < geometry.strides.size(); ++axis) {
     geometry.pads_after[axis] =
         ((geometry.output[axis + 2] - 1) * geometry.strides[axis]) +
-        ((kernel[axis + 2] - 1) * (geometry.gaps[axis] + 1)) + 1 - wide[axis + 2] -
-        geometry.pads_before[axis];
+        ((kernel[axis + 2] - 1) * (geometry.gaps[axis] + 1)) + 1 -
+        wide[axis + 2] - geometry.pads_before[axis];
   }
   return geometry;
 }
@@ -44,8 +44,9 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   const Tensor weights = run.inputs[1].Plain();
   const Shape input = run.inputs[0].shape();
   ASSIGN_OR_RETURN(const Geometry geometry,
-                   is_transposed ? GeometryOfTransposed(run)
-                                 : GeometryOf(run.node, input, weights.shape()));
+                   is_transposed
+                       ? GeometryOfTransposed(run)
+                       : GeometryOf(run.node, input, weights.shape()));
   Shape grouped = weights.shape();
   if (const auto groups = run.node.Get<int64_t>("group", 1); groups > 1) {
     grouped[0] /= groups;
@@ -54,7 +55,8 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   constexpr auto kFloat = Memory::data_type::f32;
   const Format layout =
       std::array{Format::nwc, Format::nhwc, Format::ndhwc}[input.size() - 3];
-  const Memory::desc wide(is_transposed ? run.outputs[0].shape() : input, kFloat, layout);
+  const Memory::desc wide(is_transposed ? run.outputs[0].shape() : input,
+                          kFloat, layout);
   const Memory::desc narrow(geometry.output, kFloat, layout);
   const Memory::desc any(grouped, kFloat, Format::any);
 
@@ -65,8 +67,8 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   const dnnl::convolution_forward::primitive_desc forward(
       engine, dnnl::prop_kind::forward_training, kDirect, wide, any, narrow,
-      geometry.strides, geometry.gaps, geometry.pads_before, geometry.pads_after,
-      attributes);
+      geometry.strides, geometry.gaps, geometry.pads_before,
+      geometry.pads_after, attributes);
   dnnl::primitive_desc description = forward;
   if (!is_transposed) {
     description = dnnl::convolution_backward_data::primitive_desc(
@@ -75,7 +77,8 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   }
 
   Shape strides(grouped.size(), 1);
-  for (size_t i = strides.size(); i-- > 1;) strides[i - 1] = strides[i] * grouped[i];
+  for (size_t i = strides.size(); i-- > 1;)
+    strides[i - 1] = strides[i] * grouped[i];
   dnnl::stream stream(engine);
   Memory plain({grouped, kFloat, strides}, engine, weights.data());
   Memory packed(description.weights_desc(0), engine);
@@ -86,13 +89,14 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   const Value result{Tensor::Allocate(DType::kFloat32, stored), true};
   const Tensor given = run.gradients[0].ChannelsLast();
   dnnl::primitive(description)
-      .execute(stream,
-               {{is_transposed ? DNNL_ARG_SRC : DNNL_ARG_DIFF_DST,
-                 {is_transposed ? wide : narrow, engine, given.data()}},
-                {is_transposed ? DNNL_ARG_DST : DNNL_ARG_DIFF_SRC,
-                 {is_transposed ? narrow : wide, engine, result.tensor.data()}},
-                {DNNL_ARG_WEIGHTS, packed},
-                {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine}}});
+      .execute(
+          stream,
+          {{is_transposed ? DNNL_ARG_SRC : DNNL_ARG_DIFF_DST,
+            {is_transposed ? wide : narrow, engine, given.data()}},
+           {is_transposed ? DNNL_ARG_DST : DNNL_ARG_DIFF_SRC,
+            {is_transposed ? narrow : wide, engine, result.tensor.data()}},
+           {DNNL_ARG_WEIGHTS, packed},
+           {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine}}});
   stream.wait();
   return result;
 } catch (const dnnl::error& error) {

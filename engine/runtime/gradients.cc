@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,7 +16,6 @@
 #include "engine/graph/operators.h"
 #include "engine/runtime/scans.h"
 #include "engine/runtime/sgemm.h"
-#include <random>
 
 namespace quantd {
 namespace {
@@ -72,10 +72,10 @@ Value SummedTo(const Shape& shape, const Value& gradient) {
   if (gradient.shape() == shape) return gradient;
   const Tensor from = gradient.Plain();
   const Tensor sums = Zeros(shape);
-  ForEachBroadcast(from.shape(), shape,
-                   [to = Of(sums).data(), values = Of(from).data()](int64_t large, int64_t small) {
-                     to[small] += values[large];
-                   });
+  ForEachBroadcast(
+      from.shape(), shape,
+      [to = Of(sums).data(), values = Of(from).data()](
+          int64_t large, int64_t small) { to[small] += values[large]; });
   return {sums};
 }
 
@@ -88,7 +88,8 @@ Value Isotropic(const NodeRun& run, size_t position) {
     noise += SumOfSquares(run.gradients[i]) * SumOfSquares(run.outputs[i]) /
              std::max<double>(1, run.outputs[i].tensor.size());
   }
-  const auto size = static_cast<float>(std::sqrt(noise / SumOfSquares(run.inputs[position])));
+  const auto size =
+      static_cast<float>(std::sqrt(noise / SumOfSquares(run.inputs[position])));
   const Tensor result = Zeros(run.inputs[position].shape());
   std::minstd_rand random(position + 1);
   for (float& value : Of(result)) {
@@ -101,7 +102,8 @@ Value Isotropic(const NodeRun& run, size_t position) {
 Gradient Unchanged(const NodeRun& run, size_t position) {
   const Shape shape = run.inputs[position].shape();
   if (shape == run.gradients[0].shape()) return run.gradients[0];
-  if (ElementCount(shape) != run.gradients[0].tensor.size()) return NotCovered();
+  if (ElementCount(shape) != run.gradients[0].tensor.size())
+    return NotCovered();
   return Value{run.gradients[0].Plain().Reshaped(shape)};
 }
 
@@ -112,7 +114,8 @@ Gradient Added(const NodeRun& run, size_t position) {
 // It needs no input, which a fused kernel would not show.
 Gradient Clamped(const NodeRun& run, size_t /*position*/) {
   const auto bound = [&](size_t position, float none) {
-    return position < run.inputs.size() && run.inputs[position].tensor.type() == DType::kFloat32
+    return position < run.inputs.size() &&
+                   run.inputs[position].tensor.type() == DType::kFloat32
                ? run.inputs[position].tensor.values<float>()[0]
                : none;
   };
@@ -142,12 +145,15 @@ Gradient ElementWise(const NodeRun& run, size_t position) {
   const Value before{is_whole ? LaidOutLike(input, output) : input.Plain(),
                      is_whole && output.channels_last};
   const float typical = Of(before.tensor).abs().mean() + 1e-20F;
-  Eigen::ArrayXf nudges = Eigen::ArrayXf::Constant(input.tensor.size(), kNudge * typical);
+  Eigen::ArrayXf nudges =
+      Eigen::ArrayXf::Constant(input.tensor.size(), kNudge * typical);
   // These are steep near zero.
   const bool is_relative = run.node.Is("Log") || run.node.Is("Sqrt") ||
-                           run.node.Is("Reciprocal") || (run.node.Is("Div") && position == 1);
+                           run.node.Is("Reciprocal") ||
+                           (run.node.Is("Div") && position == 1);
   if (is_whole) {
-    nudges = (nudges * (is_relative ? 1e-6F : 1)) + (kNudge * Of(before.tensor).abs());
+    nudges = (nudges * (is_relative ? 1e-6F : 1)) +
+             (kNudge * Of(before.tensor).abs());
   }
   std::vector<Value> inputs = run.inputs;
   inputs[position] = {Zeros(before.tensor.shape()), before.channels_last};
@@ -166,7 +172,8 @@ Gradient ElementWise(const NodeRun& run, size_t position) {
 // Runs the node on the numbers of the input's elements, to see where each goes.
 Gradient Moved(const NodeRun& run, size_t position) {
   const int64_t size = run.inputs[position].tensor.size();
-  if (size >= kMaxNumberedElements || (position > 0 && !run.node.Is("Concat"))) {
+  if (size >= kMaxNumberedElements ||
+      (position > 0 && !run.node.Is("Concat"))) {
     return NotCovered();
   }
   std::vector<Value> inputs = run.inputs;
@@ -174,7 +181,8 @@ Gradient Moved(const NodeRun& run, size_t position) {
     inputs[i] = {Zeros(inputs[i].shape())};
   }
   // No constant that the node mixes in is likely to be among these.
-  const std::span<float> numbers = inputs[position].tensor.mutable_values<float>();
+  const std::span<float> numbers =
+      inputs[position].tensor.mutable_values<float>();
   for (int64_t i = 0; i < size; ++i) numbers[i] = static_cast<float>(-1 - i);
   ASSIGN_OR_RETURN(const std::vector<Value> moved, run.again(inputs));
   const Tensor sums = Zeros(run.inputs[position].shape());
@@ -204,7 +212,8 @@ Gradient Multiplied(const NodeRun& run, size_t position) {
   const Tensor left = run.inputs[0].Plain();
   const Tensor right = run.inputs[1].Plain();
   const Tensor given = run.gradients[0].Plain();
-  if (left.rank() == 0 || right.rank() < 2 || run.node.Get<int64_t>("transA", 0) != 0) {
+  if (left.rank() == 0 || right.rank() < 2 ||
+      run.node.Get<int64_t>("transA", 0) != 0) {
     return NotCovered();
   }
   const bool is_transposed = run.node.Get<int64_t>("transB", 0) != 0;
@@ -219,15 +228,20 @@ Gradient Multiplied(const NodeRun& run, size_t position) {
   const Tensor result = Zeros(run.inputs[position].shape());
   const float alpha = run.node.Get("alpha", 1.0F);
   for (int64_t i = 0; i < rights; ++i) {
-    const auto matrix = [](const Tensor& tensor, int64_t index, int64_t height, int64_t width) {
-      return Matrix{Of(tensor).data() + (index * height * width), height, width, width};
+    const auto matrix = [](const Tensor& tensor, int64_t index, int64_t height,
+                           int64_t width) {
+      return Matrix{Of(tensor).data() + (index * height * width), height, width,
+                    width};
     };
     const Matrix gradient = matrix(given, i, rows, columns);
-    const Matrix first = matrix(position == 0 ? result : left, i % lefts, rows, depth);
+    const Matrix first =
+        matrix(position == 0 ? result : left, i % lefts, rows, depth);
     const Matrix second = matrix(position == 0 ? right : result, i,
-                                 is_transposed ? columns : depth, is_transposed ? depth : columns);
+                                 is_transposed ? columns : depth,
+                                 is_transposed ? depth : columns);
     if (position == 0) {
-      (is_transposed ? AddProduct : AddProductWithTransposed)(alpha, gradient, second, first);
+      (is_transposed ? AddProduct : AddProductWithTransposed)(alpha, gradient,
+                                                              second, first);
     } else {
       AddTransposedProduct(alpha, is_transposed ? gradient : first,
                            is_transposed ? first : gradient, second);
@@ -245,10 +259,12 @@ Gradient Softmaxed(const NodeRun& run, size_t /*position*/) {
   for (int64_t outer = 0; outer < view.outer; ++outer) {
     const auto block = [&](const Tensor& tensor) {
       return Eigen::Map<Eigen::ArrayXXf>(
-          Of(tensor).data() + (outer * view.length * view.inner), view.inner, view.length);
+          Of(tensor).data() + (outer * view.length * view.inner), view.inner,
+          view.length);
     };
     if (run.node.Is("Softmax")) {
-      const Eigen::ArrayXf mean = (block(given) * block(output)).rowwise().sum();
+      const Eigen::ArrayXf mean =
+          (block(given) * block(output)).rowwise().sum();
       block(result) = block(output) * (block(given).colwise() - mean);
     } else {
       const Eigen::ArrayXf sum = block(given).rowwise().sum();
@@ -264,9 +280,12 @@ Gradient Normalized(const NodeRun& run, size_t position) {
   const Tensor gains = run.inputs[1].Plain();
   const bool by_channel = run.node.Is("InstanceNormalization");
   const int64_t axis =
-      by_channel ? 2 : (run.node.Get<int64_t>("axis", -1) + input.rank()) % input.rank();
+      by_channel
+          ? 2
+          : (run.node.Get<int64_t>("axis", -1) + input.rank()) % input.rank();
   const int64_t width = ElementCount(std::span(input.shape()).subspan(axis));
-  if (gains.type() != DType::kFloat32 || (!by_channel && gains.size() != width)) {
+  if (gains.type() != DType::kFloat32 ||
+      (!by_channel && gains.size() != width)) {
     return NotCovered();
   }
   const float centring = run.node.Is("RMSNormalization") ? 0 : 1;
@@ -281,7 +300,8 @@ Gradient Normalized(const NodeRun& run, size_t position) {
       g *= Of(gains);
     }
     x -= centring * x.mean();
-    const float deviation = std::sqrt(x.square().mean() + run.node.Get("epsilon", 1e-5F));
+    const float deviation =
+        std::sqrt(x.square().mean() + run.node.Get("epsilon", 1e-5F));
     x /= deviation;
     Of(result).segment(row * width, width) =
         (g - (centring * g.mean()) - (x * (g * x).mean())) / deviation;
@@ -300,17 +320,20 @@ Gradient Reduced(const NodeRun& run, size_t /*position*/) {
   const Tensor given = run.gradients[0].Plain();
   if (ElementCount(kept) != given.size()) return NotCovered();
   const Tensor result = Zeros(shape);
-  ForEachBroadcast(shape, kept,
-                   [to = Of(result).data(), from = Of(given).data()](int64_t large, int64_t small) {
-                     to[large] = from[small];
-                   });
-  if (run.node.Is("ReduceMean")) Of(result) *= 1.0F * given.size() / result.size();
+  ForEachBroadcast(
+      shape, kept,
+      [to = Of(result).data(), from = Of(given).data()](
+          int64_t large, int64_t small) { to[large] = from[small]; });
+  if (run.node.Is("ReduceMean"))
+    Of(result) *= 1.0F * given.size() / result.size();
   if (run.node.Is("ReduceL2")) {
     const Tensor norms = run.outputs[0].Plain();
     const Tensor input = run.inputs[0].Plain();
-    ForEachBroadcast(shape, kept, [&, to = Of(result).data()](int64_t large, int64_t small) {
-      to[large] *= input.values<float>()[large] / std::max(norms.values<float>()[small], 1e-20F);
-    });
+    ForEachBroadcast(
+        shape, kept, [&, to = Of(result).data()](int64_t large, int64_t small) {
+          to[large] *= input.values<float>()[large] /
+                       std::max(norms.values<float>()[small], 1e-20F);
+        });
   }
   return Value{result};
 }
@@ -320,12 +343,14 @@ Gradient Reduced(const NodeRun& run, size_t /*position*/) {
 Gradient Resampled(const NodeRun& run, size_t position) {
   const Shape from = run.inputs[0].shape();
   const Shape to = run.outputs[0].shape();
-  if (position > 0 || from.size() < 3 || from.size() > 4 || from[0] != to[0] || from[1] != to[1]) {
+  if (position > 0 || from.size() < 3 || from.size() > 4 || from[0] != to[0] ||
+      from[1] != to[1]) {
     return NotCovered();
   }
   const bool picks = run.node.Is("MaxPool") || run.node.Is("GlobalMaxPool");
   // The first and the end of the input's indices along a spatial axis.
-  const auto covered = [&](int axis, int64_t index) -> std::pair<int64_t, int64_t> {
+  const auto covered = [&](int axis,
+                           int64_t index) -> std::pair<int64_t, int64_t> {
     if (axis + 2 >= std::ssize(from)) return {0, 1};
     const int64_t size = from[axis + 2];
     int64_t first = index * size / to[axis + 2];
@@ -335,7 +360,8 @@ Gradient Resampled(const NodeRun& run, size_t position) {
               run.node.Get("pads", Shape(4, 0))[axis];
       end = first + run.node.Get("kernel_shape", Shape(2, 1))[axis];
     }
-    return {std::clamp<int64_t>(first, 0, size - 1), std::clamp<int64_t>(end, 1, size)};
+    return {std::clamp<int64_t>(first, 0, size - 1),
+            std::clamp<int64_t>(end, 1, size)};
   };
   const Tensor input = run.inputs[0].ChannelsLast();
   const Tensor output = run.outputs[0].ChannelsLast();
@@ -354,10 +380,12 @@ Gradient Resampled(const NodeRun& run, size_t position) {
       const auto largest = Of(output).segment(pixel++ * channels, channels);
       for (int64_t i = 0; i < area; ++i) {
         const int64_t y = (line / to[2] * from[2]) + top + (i / (right - left));
-        const int64_t place = ((y * width) + left + (i % (right - left))) * channels;
+        const int64_t place =
+            ((y * width) + left + (i % (right - left))) * channels;
         auto sum = Of(result).segment(place, channels);
         if (picks) {
-          sum += gradient * (Of(input).segment(place, channels) == largest).cast<float>();
+          sum += gradient *
+                 (Of(input).segment(place, channels) == largest).cast<float>();
         } else {
           sum += gradient / static_cast<float>(area);
         }
@@ -371,20 +399,26 @@ Rule RuleFor(const Node& node) {
   using Set = OperatorSet;
   static const auto& rules = *new std::vector<std::pair<Set, Rule>>{
       {Set("Cast Ceil DequantizeLinear Flatten Floor Identity QuantizeLinear "
-           "Reshape Round Squeeze Unsqueeze"), Unchanged},
+           "Reshape Round Squeeze Unsqueeze"),
+       Unchanged},
       {Set("Add Sum"), Added},
       {Set("Clip Relu"), Clamped},
       {Set("Abs BatchNormalization Celu Cos Div Elu Erf Exp Gelu HardSigmoid "
            "HardSwish LeakyRelu Log Max Min Mish Mul Neg PRelu Pow Reciprocal "
-           "Selu Sigmoid Sin Softplus Softsign Sqrt Sub Tanh Where"), ElementWise},
-      {Set("Concat DepthToSpace Expand Gather GatherElements GatherND Pad Slice "
-           "SpaceToDepth Split Tile Transpose Trilu"), Moved},
+           "Selu Sigmoid Sin Softplus Softsign Sqrt Sub Tanh Where"),
+       ElementWise},
+      {Set("Concat DepthToSpace Expand Gather GatherElements GatherND Pad "
+           "Slice "
+           "SpaceToDepth Split Tile Transpose Trilu"),
+       Moved},
       {Set("Conv ConvTranspose"), Convolved},
       {Set("Gemm MatMul"), Multiplied},
       {Set("LogSoftmax Softmax"), Softmaxed},
-      {Set("InstanceNormalization LayerNormalization RMSNormalization"), Normalized},
+      {Set("InstanceNormalization LayerNormalization RMSNormalization"),
+       Normalized},
       {Set("ReduceL2 ReduceMean ReduceSum"), Reduced},
-      {Set("AveragePool GlobalAveragePool GlobalMaxPool MaxPool Resize"), Resampled},
+      {Set("AveragePool GlobalAveragePool GlobalMaxPool MaxPool Resize"),
+       Resampled},
   };
   for (const auto& [operators, rule] : rules) {
     if (operators.Has(node)) return rule;
@@ -397,12 +431,15 @@ Rule RuleFor(const Node& node) {
 absl::StatusOr<Value> GradientOfInput(const NodeRun& run, size_t position) {
   const Rule rule = RuleFor(run.node);
   const auto is_float = [](const Value& value) {
-    return value.empty() || (value.tensor.type() == DType::kFloat32 && value.tensor.size() > 0);
+    return value.empty() ||
+           (value.tensor.type() == DType::kFloat32 && value.tensor.size() > 0);
   };
   if (rule && (rule == Moved || !run.gradients[0].empty()) &&
-      (rule == Unchanged || (is_float(run.inputs[position]) && is_float(run.outputs[0])))) {
+      (rule == Unchanged ||
+       (is_float(run.inputs[position]) && is_float(run.outputs[0])))) {
     Gradient gradient = rule(run, position);
-    if (gradient.ok() || absl::IsResourceExhausted(gradient.status())) return gradient;
+    if (gradient.ok() || absl::IsResourceExhausted(gradient.status()))
+      return gradient;
   }
   return Isotropic(run, position);
 }

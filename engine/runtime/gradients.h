@@ -22,7 +22,8 @@ struct NodeRun {
   std::vector<Value> outputs;
   std::vector<Value> gradients;  // Float32, or empty where there is none.
   // Runs the node on other values at the positions that are not constants.
-  std::function<absl::StatusOr<std::vector<Value>>(const std::vector<Value>&)> again;
+  std::function<absl::StatusOr<std::vector<Value>>(const std::vector<Value>&)>
+      again;
 };
 
 // The gradient of the input at that position, as float32 in any layout.

@@ -10,8 +10,8 @@ extern "C" void omp_set_num_threads(int);
 namespace quantd {
 namespace {
 
-void Sgemm(char transpose, char transpose_right, float factor, const Matrix& left,
-           const Matrix& right, const Matrix& result) {
+void Sgemm(char transpose, char transpose_right, float factor,
+           const Matrix& left, const Matrix& right, const Matrix& result) {
   const int64_t depth = transpose_right == 'T' ? right.columns : right.rows;
   if (result.rows == 0 || result.columns == 0 || depth == 0) return;
   omp_set_num_threads(1);
@@ -30,8 +30,8 @@ void AddProduct(float factor, const Matrix& left, const Matrix& right,
   Sgemm('N', 'N', factor, left, right, result);
 }
 
-void AddProductWithTransposed(float factor, const Matrix& left, const Matrix& right,
-                              const Matrix& result) {
+void AddProductWithTransposed(float factor, const Matrix& left,
+                              const Matrix& right, const Matrix& result) {
   Sgemm('N', 'T', factor, left, right, result);
 }
 

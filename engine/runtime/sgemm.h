@@ -25,8 +25,8 @@ struct Matrix {
 void AddProduct(float factor, const Matrix& left, const Matrix& right,
                 const Matrix& result);
 // The same with `right` transposed.
-void AddProductWithTransposed(float factor, const Matrix& left, const Matrix& right,
-                              const Matrix& result);
+void AddProductWithTransposed(float factor, const Matrix& left,
+                              const Matrix& right, const Matrix& result);
 // The same with `left` transposed.
 void AddTransposedProduct(float factor, const Matrix& left, const Matrix& right,
                           const Matrix& result);

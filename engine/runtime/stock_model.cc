@@ -73,10 +73,14 @@ absl::StatusOr<StockModel> StockModel::Load(const ModelFiles& files,
       OrtSession session,
       OrtSession::Load(files, mode, list_nodes ? &optimized : nullptr));
   bool draws = false;
-  ForEachNode(model.graph, [&](const Node& node) { draws |= HasSharedDraws(node.op); });
+  ForEachNode(model.graph,
+              [&](const Node& node) { draws |= HasSharedDraws(node.op); });
   if (draws) {
-    ASSIGN_OR_RETURN(session, OrtSession::Load({SharedBytes(WithSharedDraws(files.onnx.view())),
-                                                files.external_data}, mode));
+    ASSIGN_OR_RETURN(
+        session,
+        OrtSession::Load({SharedBytes(WithSharedDraws(files.onnx.view())),
+                          files.external_data},
+                         mode));
   }
   StockModel loaded(std::move(session), model);
   loaded.optimized_nodes_ = ListNodes(optimized.view());

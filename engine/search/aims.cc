@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "engine/config/effort.h"
+#include "engine/measure/cost_model.h"
 #include "engine/plan/outline.h"
 #include "engine/search/ladder.h"
 #include "engine/search/search.h"
@@ -18,8 +19,7 @@ namespace {
 constexpr int kMaxRounds = 8;
 constexpr int kMaxGoalRounds = 2;
 // A plan that is this far above its aims on a few samples needs no more.
-constexpr size_t kGlanceSamples = 8;
-constexpr double kGlanceMarginDb = 6;
+constexpr double kClearMarginDb = 3;
 constexpr size_t kMaxDropSamples = 512;
 // With fewer, the report warns that the search may have chosen by chance.
 constexpr size_t kEnoughSearchSamples = 8;
@@ -28,64 +28,83 @@ constexpr size_t kEnoughSearchSamples = 8;
 SampleSet ProbeSamples(const Evaluator& evaluator, const Plan& plan) {
   const v1::Options& options = evaluator.criteria().options;
   const SampleSet chosen =
-      options.has_max_drop() ? evaluator.data().calibration.First(kMaxDropSamples)
-                             : evaluator.UnusedSamples().First(EffortFor(options).probe_samples);
+      options.has_max_drop()
+          ? evaluator.data().calibration.First(kMaxDropSamples)
+          : evaluator.UnusedSamples().First(EffortFor(options).probe_samples);
   return plan.HasDynamicRanges() ? chosen.Rebatched() : chosen;
 }
 
-absl::StatusOr<double> ShortfallDb(const Evaluator& evaluator, const Scores& scores) {
+absl::StatusOr<double> ShortfallDb(const Evaluator& evaluator,
+                                   const Scores& scores) {
   return scores.ShortfallDb(evaluator.data().evaluation.size(),
                             Searches(evaluator.criteria().options));
 }
 
-absl::StatusOr<bool> IsClearlyGoodEnough(const Evaluator& evaluator, const Plan& plan) {
+absl::StatusOr<bool> IsClearlyGoodEnough(Evaluator& evaluator,
+                                         Candidate& candidate) {
   const v1::Options& options = evaluator.criteria().options;
-  if (options.has_max_drop() || options.has_require()) return false;
-  if (!Searches(options) && !HasBudget(options) && options.goal_sqnr() == 0) return true;
-  ASSIGN_OR_RETURN(const Evaluator::Reference glance,
-                   evaluator.Record(ProbeSamples(evaluator, plan).First(kGlanceSamples), 0));
-  ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(plan, glance));
-  ASSIGN_OR_RETURN(const double shortfall, ShortfallDb(evaluator, scores));
-  return shortfall <= -kGlanceMarginDb && scores.SqnrDb() >= options.goal_sqnr() + kGlanceMarginDb;
+  if (!Searches(options) && !HasBudget(options) && options.goal_sqnr() == 0)
+    return true;
+  if (options.has_max_drop() || options.has_require() ||
+      candidate.plan.HasDynamicRanges())
+    return false;
+  if (!candidate.scores) {
+    ASSIGN_OR_RETURN(candidate.scores, evaluator.Try(candidate.plan));
+  }
+  ASSIGN_OR_RETURN(const double shortfall,
+                   ShortfallDb(evaluator, *candidate.scores));
+  return std::max(shortfall, options.goal_sqnr() -
+                                 candidate.scores->SqnrDb()) <= -kClearMarginDb;
 }
 
 // A budget gets every sample, whatever that costs.
-absl::StatusOr<Evaluator::Reference> RecordProbe(const Evaluator& evaluator, const Plan& plan,
+absl::StatusOr<Evaluator::Reference> RecordProbe(const Evaluator& evaluator,
+                                                 const Plan& plan,
                                                  v1::Report& report) {
   const SampleSet samples = ProbeSamples(evaluator, plan);
   ASSIGN_OR_RETURN(Evaluator::Reference probe,
-                   evaluator.Record(samples, HasBudget(report.options()) ? samples.size()
-                                                                         : kEnoughSearchSamples));
+                   evaluator.Record(samples, HasBudget(report.options())
+                                                 ? samples.size()
+                                                 : kEnoughSearchSamples));
   report.mutable_refinement()->set_search_samples(probe.samples.CountRows());
   return probe;
 }
 
 }  // namespace
 
-absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
+                      const Job& job) {
   const Network& network = evaluator.network();
   const Plan& plan = candidate.plan;
   v1::Report& report = job.report;
   const size_t before = CountProducts(network, plan);
   if (before < 2 || !HasFallback(network)) return absl::OkStatus();
   job.clock.BeginStep("check the aims");
-  ASSIGN_OR_RETURN(const bool done, IsClearlyGoodEnough(evaluator, plan));
+  ASSIGN_OR_RETURN(const bool done, IsClearlyGoodEnough(evaluator, candidate));
   if (done) return absl::OkStatus();
 
   // Layers that the screen has moved count toward the quarter.
-  const size_t all = CountProducts(network, Outline(network, network.requested));
+  const size_t all =
+      CountProducts(network, Outline(network, network.requested));
   const double goal = report.options().goal_sqnr();
   ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
-  ASSIGN_OR_RETURN(Evaluator::Reference probe, RecordProbe(evaluator, plan, report));
+  ASSIGN_OR_RETURN(Evaluator::Reference probe,
+                   RecordProbe(evaluator, plan, report));
   std::optional<Ladder> ladder;
   for (int round = 0; round < kMaxRounds; ++round) {
     job.clock.BeginStep("check the aims");
     ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(plan, probe));
     ASSIGN_OR_RETURN(const double shortfall, ShortfallDb(evaluator, scores));
-    Ladder::Aim aim{shortfall, 1, 0, std::numeric_limits<double>::infinity(), true,
-                    "it was moved toward float to meet the requirements"};
+    Ladder::Aim aim{
+        shortfall, 1,
+        0,         std::numeric_limits<double>::infinity(),
+        true,      "it was moved toward float to meet the requirements"};
     if (aim.gain_db <= 0) {
-      aim = {goal - scores.SqnrDb(), all - (all / 4), 0.03, MostTime(network, steps->work()), false,
+      aim = {goal - scores.SqnrDb(),
+             all - (all / 4),
+             0.03,
+             MostTime(network, steps->work()),
+             false,
              "it was moved toward float because the model was under goal_sqnr"};
       if (goal == 0 || aim.gain_db <= 0 || round >= kMaxGoalRounds ||
           CountProducts(network, plan) <= aim.min_products) {
@@ -97,6 +116,7 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate, const Job& job
     if (!ladder) {
       job.clock.BeginStep("measure the layers");
       ASSIGN_OR_RETURN(ladder, Ladder::For(candidate, evaluator));
+      report.mutable_refinement()->set_cost_model(kCostModelVersion);
     }
     if (!ladder->Raise(aim, candidate.vetoes)) break;
     const bool was_dynamic = plan.HasDynamicRanges();
@@ -107,13 +127,17 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate, const Job& job
     ASSIGN_OR_RETURN(probe, RecordProbe(evaluator, plan, report));
   }
   v1::RefinementReport& done_so_far = *report.mutable_refinement();
-  done_so_far.set_raised_layers(std::ranges::count_if(network.layers, [&](const Layer& layer) {
-    return layer.role == Role::kProduct && plan[layer].reason.starts_with("it was moved");
-  }));
+  done_so_far.set_raised_layers(
+      std::ranges::count_if(network.layers, [&](const Layer& layer) {
+        return layer.role == Role::kProduct &&
+               plan[layer].reason.starts_with("it was moved");
+      }));
   if (done_so_far.search_samples() < kEnoughSearchSamples) {
-    report.add_warnings(absl::StrCat(
-        "The search for layers to move toward float had only ", done_so_far.search_samples(),
-        " samples to try its plans on, so it may have chosen by chance. Calibrate on more."));
+    report.add_warnings(
+        absl::StrCat("The search for layers to move toward float had only ",
+                     done_so_far.search_samples(),
+                     " samples to try its plans on, so it may have chosen by "
+                     "chance. Calibrate on more."));
   }
   return absl::OkStatus();
 }

@@ -17,7 +17,8 @@ namespace quantd {
 class Ladder {
  public:
   // The evaluator's steps must outlive the result.
-  static absl::StatusOr<Ladder> For(const Candidate& candidate, Evaluator& evaluator);
+  static absl::StatusOr<Ladder> For(const Candidate& candidate,
+                                    Evaluator& evaluator);
 
   struct Aim {
     double gain_db;
@@ -36,8 +37,8 @@ class Ladder {
   std::map<std::string, double> Shares(const Vetoes& vetoes) const;
 
  private:
-  // A grid's noise is there for as long as one of its tensors is rounded, or its
-  // layer quantized.
+  // A grid's noise is there for as long as one of its tensors is rounded, or
+  // its layer quantized.
   struct Source {
     std::vector<std::string> tensors;
     std::vector<const Layer*> layers;  // Those to raise to be rid of it.
@@ -53,11 +54,13 @@ class Ladder {
     size_t products = 0;
   };
 
-  explicit Ladder(const Steps& steps) : network_(&steps.network()), work_(&steps.work()) {}
+  explicit Ladder(const Steps& steps)
+      : network_(&steps.network()), work_(&steps.work()) {}
 
   Prediction Predict(const Vetoes& vetoes) const;
   // The ways to lessen a source's noise.
-  std::vector<Vetoes> Moves(const Source& source, const Aim& aim, const Vetoes& vetoes) const;
+  std::vector<Vetoes> Moves(const Source& source, const Aim& aim,
+                            const Vetoes& vetoes) const;
 
   const Network* network_;
   const Workload* work_;

@@ -4,9 +4,8 @@
 #include "engine/config/options.h"
 #include "engine/measure/latency.h"
 #include "engine/plan/outline.h"
-#include "engine/search/tune_latency.h"
 #include "engine/search/ladder.h"
-#include "engine/measure/cost_model.h"
+#include "engine/search/tune_latency.h"
 
 namespace quantd {
 namespace {
@@ -42,20 +41,24 @@ absl::StatusOr<Candidate> Start(const Model& model, const Selection& selection,
 }
 
 // Comes last, since a layer that is raised afterward could undo it.
-absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate,
+                            const Job& job) {
   job.clock.BeginStep("tune latency");
   if (!HasFallback(evaluator.network())) {
-    job.report.add_warnings("tune_latency could move no layer, since none has fallback.");
+    job.report.add_warnings(
+        "tune_latency could move no layer, since none has fallback.");
   }
   ASSIGN_OR_RETURN(const Sample sample, evaluator.AnySamples().Load(0));
   const auto race = [&](const StockModel& first, const StockModel& second) {
     return Speedup(first, second, sample);
   };
   ASSIGN_OR_RETURN(const bool moved, TuneLatency(race, candidate));
-  return moved ? RunMethods(Phase::kFit, evaluator, candidate, job) : absl::OkStatus();
+  return moved ? RunMethods(Phase::kFit, evaluator, candidate, job)
+               : absl::OkStatus();
 }
 
-absl::Status Refine(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::Status Refine(Evaluator& evaluator, Candidate& candidate,
+                    const Job& job) {
   RETURN_IF_ERROR(RunMethods(Phase::kChoose, evaluator, candidate, job));
   RETURN_IF_ERROR(KeepFasterThanFloat(evaluator, candidate, job));
   RETURN_IF_ERROR(FitToSize(evaluator, candidate, job).status());
@@ -72,32 +75,38 @@ absl::Status Refine(Evaluator& evaluator, Candidate& candidate, const Job& job) 
       std::ranges::count_if(candidate.ranges, [&](const auto& entry) {
         return candidate.plan.activations.contains(entry.first);
       }));
-  return narrowed ? RunMethods(Phase::kFit, evaluator, candidate, job) : absl::OkStatus();
+  return narrowed ? RunMethods(Phase::kFit, evaluator, candidate, job)
+                  : absl::OkStatus();
 }
 
-absl::StatusOr<bool> Helps(Evaluator& evaluator, Candidate& current, Candidate& proposed) {
+absl::StatusOr<bool> Helps(Evaluator& evaluator, Candidate& current,
+                           Candidate& proposed) {
   for (Candidate* candidate : {&current, &proposed}) {
-    if (candidate->noise) continue;
-    ASSIGN_OR_RETURN(candidate->noise, evaluator.Try(candidate->plan));
+    if (candidate->scores) continue;
+    ASSIGN_OR_RETURN(candidate->scores, evaluator.Try(candidate->plan));
   }
-  if (getenv("QDEBUG")) { FILE* f = fopen("/tmp/w/debug", "a"); fprintf(f, "[%.2f->%.2f] ", -10 * log10(*current.noise), -10 * log10(*proposed.noise)); fclose(f); }
-  return *proposed.noise <= kChance * *current.noise;
+  return proposed.scores->RelativeNoise() <=
+         kChance * current.scores->RelativeNoise();
 }
 
 }  // namespace
 
-absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate,
+                        const Job& job) {
   for (const Method& method : Methods()) {
-    if (method.phase != phase || (method.refines && !CanRefine(evaluator))) continue;
+    if (method.phase != phase || (method.refines && !CanRefine(evaluator)))
+      continue;
     job.clock.BeginStep(method.name);
-    ASSIGN_OR_RETURN(std::optional<Candidate> proposed, method.propose(candidate, evaluator));
+    ASSIGN_OR_RETURN(std::optional<Candidate> proposed,
+                     method.propose(candidate, evaluator));
     if (!proposed) continue;
     RETURN_IF_ERROR(CheckProposal(method, *proposed));
-    proposed->noise.reset();
+    proposed->scores.reset();
     if (phase == Phase::kChoose) proposed->Replan();
     if (method.is_tried) {
       job.clock.BeginStep(absl::StrCat("check: ", method.name));
-      ASSIGN_OR_RETURN(const bool helps, Helps(evaluator, candidate, *proposed));
+      ASSIGN_OR_RETURN(const bool helps,
+                       Helps(evaluator, candidate, *proposed));
       if (!helps) continue;
     }
     candidate = *std::move(proposed);
@@ -144,13 +153,14 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
   job.clock.Begin(v1::STAGE_REFINE);
   RETURN_IF_ERROR(Refine(*evaluator, candidate, job));
   std::map<std::string, double> shares;
-  if (evaluator->HasSensitivity()) {
+  if (evaluator->HasSensitivity() || (job.explains && CanRefine(*evaluator))) {
+    job.clock.BeginStep("measure the layers");
     ASSIGN_OR_RETURN(const Ladder ladder, Ladder::For(candidate, *evaluator));
     shares = ladder.Shares(candidate.vetoes);
-    job.report.mutable_refinement()->set_cost_model(kCostModelVersion);
   }
   evaluator->ReleaseSteps();
-  return Planned{std::move(evaluator), std::move(candidate.plan), std::move(shares)};
+  return Planned{std::move(evaluator), std::move(candidate.plan),
+                 std::move(shares)};
 }
 
 }  // namespace quantd

@@ -26,40 +26,49 @@ struct Job {
   StageClock& clock;
   StageDumps& dumps;
   v1::Report& report;  // Its options are resolved, and it has the float size.
+  // Whether to measure each layer's share of the error even if no method does.
+  bool explains = false;
 };
 
 // A finished plan, with the evaluator of the model that it is for.
 struct Planned {
   std::unique_ptr<Evaluator> evaluator;
   Plan plan;
-  // By the layer's id, as LayerReport.error_share. Empty if nothing measured them.
+  // By the layer's id, as LayerReport.error_share. Empty if nothing measured
+  // them.
   std::map<std::string, double> error_shares;
 };
 
 // The stages from partition to refine. The prepared model gets the plan's
 // rescalings, and must outlive the result. Only calibration samples are used,
 // so the final check is on ones that the search has not seen.
-absl::StatusOr<Planned> SearchForPlan(Model& prepared, const Selection& selection,
+absl::StatusOr<Planned> SearchForPlan(Model& prepared,
+                                      const Selection& selection,
                                       const Job& job);
 
-// The parts of the stage refine. Each leaves the candidate with a finished plan.
+// The parts of the stage refine. Each leaves the candidate with a finished
+// plan.
 
 // Runs the methods of one phase in turn, and keeps each proposal that helps.
-absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate, const Job& job);
+absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate,
+                        const Job& job);
 
 // Computes in float where the cost model predicts no gain from integers.
-absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate, const Job& job);
+absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
+                                 const Job& job);
 
 // Gives 4-bit weights to the layers that lose the least by it, until the model
 // is within max_size. Returns whether any got them.
-absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate, const Job& job);
+absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate,
+                               const Job& job);
 
 // Moves layers toward float until the requirements and the goal are met.
-absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate, const Job& job);
+absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
+                      const Job& job);
 
 inline bool HasFallback(const Network& network) {
-  return std::ranges::any_of(network.layers,
-                             [](const Layer& layer) { return layer.scheme.fallback; });
+  return std::ranges::any_of(
+      network.layers, [](const Layer& layer) { return layer.scheme.fallback; });
 }
 
 inline bool CanRefine(const Evaluator& evaluator) {
@@ -68,7 +77,8 @@ inline bool CanRefine(const Evaluator& evaluator) {
 
 // Whether the preset searches unasked.
 inline bool Searches(const v1::Options& options) {
-  return options.preset() == v1::PRESET_DEFAULT || options.preset() == v1::PRESET_BEST;
+  return options.preset() == v1::PRESET_DEFAULT ||
+         options.preset() == v1::PRESET_BEST;
 }
 
 // The most time that a plan may be predicted to take, if nothing requires more.

@@ -26,7 +26,9 @@ struct Saving {
 };
 
 absl::StatusOr<double> BytesOf(const Network& network, const Plan& plan) {
-  ASSIGN_OR_RETURN(Model model, Realize(WithFittedWeights(network.model(), plan, plan.fitted), plan));
+  ASSIGN_OR_RETURN(
+      Model model,
+      Realize(WithFittedWeights(network.model(), plan, plan.fitted), plan));
   FinishForDelivery(network.options, model);
   ASSIGN_OR_RETURN(const ModelFiles files, ExportModel(model));
   return files.TotalBytes();
@@ -34,24 +36,31 @@ absl::StatusOr<double> BytesOf(const Network& network, const Plan& plan) {
 
 // The least noise for a byte comes first. Without samples to measure it, all
 // layers are taken to add the same.
-absl::StatusOr<std::vector<Saving>> SavingsOf(const Candidate& candidate, Evaluator& evaluator) {
+absl::StatusOr<std::vector<Saving>> SavingsOf(const Candidate& candidate,
+                                              Evaluator& evaluator) {
   const Network& network = evaluator.network();
   const Sensitivity* sensitivity = nullptr;
   if (CanRefine(evaluator)) {
-    ASSIGN_OR_RETURN(sensitivity, evaluator.SensitivityOf(candidate.plan, *candidate.statistics));
+    ASSIGN_OR_RETURN(sensitivity, evaluator.SensitivityOf(
+                                      candidate.plan, *candidate.statistics));
   }
   std::vector<Saving> savings;
   for (const Layer& layer : network.layers) {
     const LayerChoice& choice = candidate.plan[layer];
     const auto asked = network.requested.find(layer.id());
-    if (layer.weights.size() != 1 || layer.prequantized || layer.shares_weights ||
-        layer.scheme.weight_bits || layer.scheme.weight_type || layer.scheme.block_size > 0 ||
-        (asked != network.requested.end() && asked->second.rung == Rung::kFloat) ||
+    if (layer.weights.size() != 1 || layer.prequantized ||
+        layer.shares_weights || layer.scheme.weight_bits ||
+        layer.scheme.weight_type || layer.scheme.block_size > 0 ||
+        (asked != network.requested.end() &&
+         asked->second.rung == Rung::kFloat) ||
         (choice.IsQuantized() && choice.weights[0].has_multipliers)) {
       continue;
     }
-    const int64_t count = network.index.Constant(layer.node->inputs[layer.weights[0].position])->size();
-    const double bits = (choice.IsQuantized() ? 8 : 32) - 4 - (4.0 / kMultipliedBlock);
+    const int64_t count =
+        network.index.Constant(layer.node->inputs[layer.weights[0].position])
+            ->size();
+    const double bits =
+        (choice.IsQuantized() ? 8 : 32) - 4 - (4.0 / kMultipliedBlock);
     Saving saving{&layer, (count * bits / 8) - kUnpackingBytes, 1};
     // Weights that a method left in float would be ruined, so they come last.
     if (!choice.IsQuantized()) {
@@ -60,9 +69,11 @@ absl::StatusOr<std::vector<Saving>> SavingsOf(const Candidate& candidate, Evalua
       const auto [noise, limit] = sensitivity->weights.at(layer.id());
       saving.noise = noise * limit * limit;
     }
-    if (count % kMultipliedBlock == 0 && saving.bytes > 0) savings.push_back(saving);
+    if (count % kMultipliedBlock == 0 && saving.bytes > 0)
+      savings.push_back(saving);
   }
-  std::ranges::stable_sort(savings, {}, [](const Saving& one) { return one.noise / one.bytes; });
+  std::ranges::stable_sort(
+      savings, {}, [](const Saving& one) { return one.noise / one.bytes; });
   return savings;
 }
 
@@ -85,16 +96,20 @@ std::vector<Saving> Choose(std::span<const Saving> savings, double bytes) {
 
 }  // namespace
 
-absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate,
+                               const Job& job) {
   const Network& network = evaluator.network();
-  if (!network.options.has_max_size() || !PacksFourBits(network.options)) return false;
+  if (!network.options.has_max_size() || !PacksFourBits(network.options))
+    return false;
   job.clock.BeginStep("fit the size");
   ASSIGN_OR_RETURN(const uint64_t most,
-                   ParseMaxSize(network.options.max_size(), job.report.sizes().float_bytes()));
+                   ParseMaxSize(network.options.max_size(),
+                                job.report.sizes().float_bytes()));
   ASSIGN_OR_RETURN(double bytes, BytesOf(network, candidate.plan));
   bool has_narrowed = false;
   while (bytes > most) {
-    ASSIGN_OR_RETURN(const std::vector<Saving> savings, SavingsOf(candidate, evaluator));
+    ASSIGN_OR_RETURN(const std::vector<Saving> savings,
+                     SavingsOf(candidate, evaluator));
     if (savings.empty()) break;
     // What the fitted layers add must still fit when they are fitted again.
     ASSIGN_OR_RETURN(const double plain, [&] {
@@ -103,7 +118,9 @@ absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate, const
     }());
     const double reserve = bytes - plain;
     for (const Saving& saving : Choose(savings, bytes - most)) {
-      Veto& veto = candidate.vetoes.try_emplace(saving.layer->id(), "", Rung::kInteger).first->second;
+      Veto& veto =
+          candidate.vetoes.try_emplace(saving.layer->id(), "", Rung::kInteger)
+              .first->second;
       veto.rung = std::min(veto.rung, Rung::kWeightsOnly);
       veto.width = Width::kFourBits;
       v1::RefinementReport& report = *job.report.mutable_refinement();

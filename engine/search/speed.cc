@@ -30,14 +30,18 @@ bool IsPredictable(const Network& network, const Workload& work) {
 }  // namespace
 
 double MostTime(const Network& network, const Workload& work) {
-  return IsPredictable(network, work) ? kSureGain * PredictedFloatTime(network, work)
-                                      : std::numeric_limits<double>::infinity();
+  return IsPredictable(network, work)
+             ? kSureGain * PredictedFloatTime(network, work)
+             : std::numeric_limits<double>::infinity();
 }
 
-absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate, const Job& job) {
+absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
+                                 const Job& job) {
   const Network& network = evaluator.network();
-  // Who asks for wider integers, or times the model, does not want a prediction.
-  if (!CanRefine(evaluator) || !Searches(network.options) || network.options.tune_latency() ||
+  // Who asks for wider integers, or times the model, does not want a
+  // prediction.
+  if (!CanRefine(evaluator) || !Searches(network.options) ||
+      network.options.tune_latency() ||
       std::ranges::any_of(network.layers, &Scheme::IsWide, &Layer::scheme)) {
     return absl::OkStatus();
   }
@@ -48,8 +52,10 @@ absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate, con
   const auto time_of = [&](const Vetoes& vetoes) {
     return PredictedTime(network, work, Outline(network, vetoes));
   };
-  const std::vector<Stretch> all = Stretches(network, candidate.plan, network.layers.size());
-  constexpr std::string_view kReason = "the runtime is predicted to be faster on it in float";
+  const std::vector<Stretch> all =
+      Stretches(network, candidate.plan, network.layers.size());
+  constexpr std::string_view kReason =
+      "the runtime is predicted to be faster on it in float";
   Vetoes best = candidate.vetoes;
   double least = time_of(best);
   // Each cut between integer and float costs conversions, so the first layers,
@@ -62,7 +68,8 @@ absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate, con
       best = moved;
     }
   }
-  if (least > MostTime(network, work)) best = InFloat(all, kReason, std::move(best));
+  if (least > MostTime(network, work))
+    best = InFloat(all, kReason, std::move(best));
   if (best == candidate.vetoes) return absl::OkStatus();
   candidate.vetoes = std::move(best);
   candidate.Replan();

@@ -6,13 +6,14 @@
 #include <string_view>
 #include <vector>
 
-
 namespace quantd {
-std::vector<Stretch> Stretches(const Network& network, const Plan& plan, size_t count) {
+std::vector<Stretch> Stretches(const Network& network, const Plan& plan,
+                               size_t count) {
   std::vector<Stretch> by_product;
   for (const Layer& layer : network.layers) {
     if (!plan[layer].IsInteger() || !layer.scheme.fallback) continue;
-    if (by_product.empty() || layer.role == Role::kProduct) by_product.emplace_back();
+    if (by_product.empty() || layer.role == Role::kProduct)
+      by_product.emplace_back();
     by_product.back().push_back(&layer);
   }
   std::vector<Stretch> stretches(std::min(count, by_product.size()));
@@ -23,7 +24,8 @@ std::vector<Stretch> Stretches(const Network& network, const Plan& plan, size_t 
   return stretches;
 }
 
-Vetoes InFloat(std::span<const Stretch> stretches, std::string_view reason, Vetoes vetoes) {
+Vetoes InFloat(std::span<const Stretch> stretches, std::string_view reason,
+               Vetoes vetoes) {
   for (const Stretch& stretch : stretches) {
     for (const Layer* layer : stretch) {
       Veto& veto = vetoes[layer->id()];

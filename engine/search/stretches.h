@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/plan/plan.h"
 #include "engine/network/network.h"
+#include "engine/plan/plan.h"
 
 namespace quantd {
 
@@ -16,10 +16,12 @@ using Stretch = std::vector<const Layer*>;
 
 // The integer layers that may move, in up to `count` runs with about as many
 // products each.
-std::vector<Stretch> Stretches(const Network& network, const Plan& plan, size_t count);
+std::vector<Stretch> Stretches(const Network& network, const Plan& plan,
+                               size_t count);
 
 // Their weights stay integers.
-Vetoes InFloat(std::span<const Stretch> stretches, std::string_view reason, Vetoes vetoes);
+Vetoes InFloat(std::span<const Stretch> stretches, std::string_view reason,
+               Vetoes vetoes);
 
 }  // namespace quantd
 

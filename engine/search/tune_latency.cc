@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,7 +14,6 @@
 #include "engine/onnx/export.h"
 #include "engine/runtime/stock_model.h"
 #include "engine/search/stretches.h"
-#include <string_view>
 
 namespace quantd {
 namespace {
@@ -24,7 +24,8 @@ constexpr double kLeastSpeedup = 1.03;
 // Float is the more accurate, so it wins a close race.
 constexpr double kLeastSpeedupOverFloat = 1.1;
 
-constexpr std::string_view kReason = "tune_latency measured no gain from integers on the server's CPU";
+constexpr std::string_view kReason =
+    "tune_latency measured no gain from integers on the server's CPU";
 
 struct Entrant {
   Vetoes vetoes;
@@ -47,7 +48,8 @@ absl::StatusOr<bool> TuneLatency(const Race& race, Candidate& candidate) {
         StockModel::LoadDelivered(files, model, OrtSession::Mode::kStock));
     return Entrant{std::move(tried), std::move(loaded)};
   };
-  const std::vector<Stretch> stretches = Stretches(network, candidate.plan, kStretches);
+  const std::vector<Stretch> stretches =
+      Stretches(network, candidate.plan, kStretches);
   if (stretches.empty()) return false;
 
   ASSIGN_OR_RETURN(Entrant best, load(candidate.vetoes));

@@ -25,7 +25,8 @@ Target OnCpu(v1::Target id, std::string_view name) {
            {Role::kMovement,
             OperatorSet("DepthToSpace Expand Flatten Gather MaxPool Reshape "
                         "Resize Slice Split Squeeze Transpose Unsqueeze")}},
-      .ladder = {Rung::kInteger, Rung::kDynamicRange, Rung::kWeightsOnly, Rung::kFloat},
+      .ladder = {Rung::kInteger, Rung::kDynamicRange, Rung::kWeightsOnly,
+                 Rung::kFloat},
       .rounds_biases = true,
       .in_onnx_runtime = true};
 }

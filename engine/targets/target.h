@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_TARGETS_TARGET_H_
 #define QUANTD_ENGINE_TARGETS_TARGET_H_
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -10,7 +11,6 @@
 #include "engine/graph/operators.h"
 #include "engine/runtime/ort_session.h"
 #include "quantd/v1/options.pb.h"
-#include <algorithm>
 
 namespace quantd {
 
@@ -32,8 +32,8 @@ enum class Rung {
   kFloat,
 };
 
-// The time that a runtime takes, in float multiplications. measure/cost_model.cc
-// has the formula.
+// The time that a runtime takes, in float multiplications.
+// measure/cost_model.cc has the formula.
 struct Costs {
   double integer_multiplication = 0.5;
   double element = 10;  // To read and write one.
@@ -99,7 +99,7 @@ struct Target {
 
   Costs costs;
 
-// The check.
+  // The check.
   OrtSession::Mode session_mode = OrtSession::Mode::kStock;
   // Whether times on this server are the target's. Null if they never are.
   bool (*runs_here)() = nullptr;

@@ -95,8 +95,9 @@ absl::StatusOr<v1::Report> CompareModels(
       const Datasets data,
       LoadDatasets(sources, host.open_blob, first.model, reference, runner));
   DescribeJob(data, /*calibrated=*/false, report);
-  ASSIGN_OR_RETURN(const Criteria criteria,
-                   FindCriteria(first.model, reference, data, report.options(), runner));
+  ASSIGN_OR_RETURN(
+      const Criteria criteria,
+      FindCriteria(first.model, reference, data, report.options(), runner));
   DescribeCriteria(criteria, report);
 
   clock.Begin(v1::STAGE_EVALUATE);
@@ -107,9 +108,11 @@ absl::StatusOr<v1::Report> CompareModels(
   report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
   report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
   RETURN_IF_ERROR(CheckOutputs(reference, candidate, &candidate, criteria,
-                               has_dynamic_ranges ? data.evaluation.Rebatched() : data.evaluation,
-                               runner, report).status());
-AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
+                               has_dynamic_ranges ? data.evaluation.Rebatched()
+                                                  : data.evaluation,
+                               runner, report)
+                      .status());
+  AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
                        report);
   ReportFusion(candidate.optimized_nodes(), report);
   clock.End();

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/config/options.h"
 #include "engine/graph/graph_index.h"
+#include "engine/metrics/requirement.h"
 #include "engine/plan/plan_file.h"
 #include "engine/plan/saved_form.h"
-#include "engine/metrics/requirement.h"
-#include "absl/strings/str_cat.h"
 
 namespace quantd {
 namespace {
@@ -17,8 +17,8 @@ namespace {
 v1::Options WithSizeBound(v1::Options options) {
   for (const std::string& text : options.require().values()) {
     const auto bound = Requirement::Parse(text);
-    if (bound.ok() && bound->metric == "size_ratio" && !bound->is_least && bound->bound > 0 &&
-        !options.has_max_size()) {
+    if (bound.ok() && bound->metric == "size_ratio" && !bound->is_least &&
+        bound->bound > 0 && !options.has_max_size()) {
       options.set_max_size(absl::StrCat(100 * bound->bound, "%"));
     }
   }
@@ -45,7 +45,8 @@ absl::StatusOr<Instructions> Instructions::Read(
     const v1::QuantizeModelRequest& request, const BlobOpener& open_blob) {
   Instructions read;
   if (!request.has_plan()) {
-    ASSIGN_OR_RETURN(read.options, ResolveOptions(WithSizeBound(request.options())));
+    ASSIGN_OR_RETURN(read.options,
+                     ResolveOptions(WithSizeBound(request.options())));
     return read;
   }
   read.plan_name =

@@ -1,9 +1,13 @@
 #include "engine/tasks/quantize.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "engine/config/effort.h"
 #include "engine/config/options.h"
 #include "engine/lower/integer/integer_format.h"
 #include "engine/lower/realize.h"
@@ -61,7 +65,8 @@ absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
     }
   }
   return Planned{
-      std::make_unique<Evaluator>(std::move(network), plan, job.criteria, job.data, job.runner),
+      std::make_unique<Evaluator>(std::move(network), plan, job.criteria,
+                                  job.data, job.runner),
       std::move(plan)};
 }
 
@@ -131,16 +136,17 @@ absl::Status Check(const StockModel& original, const ModelFiles& delivered,
                                  realized.delivery, job));
   v1::CheckedModel check;
   check.set_sqnr_db(sqnr_db);
-  check.set_passed_by_task(job.criteria.has_floor && job.report.verdict().passed() &&
+  check.set_passed_by_task(job.criteria.has_floor &&
+                           job.report.verdict().passed() &&
                            sqnr_db < kRuinedSqnrDb);
-  if (known || !is_random) NoteCheck(delivered, known.value_or(check), realized.saved);
+  if (known || !is_random)
+    NoteCheck(delivered, known.value_or(check), realized.saved);
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
-                                        const Host& host) {
+// All of a job but the advice. `explains` is as in Job.
+absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
+                                       const Host& host, bool explains) {
   QuantizeResult result;
   v1::Report& report = result.report;
   StageClock clock(host.on_progress, report);
@@ -175,11 +181,12 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
               asked.calibrates() || (!asked.plan && data.has_real_calibration),
               report);
 
-  ASSIGN_OR_RETURN(const Criteria criteria,
-                   FindCriteria(source.model, original, data, asked.options, runner));
+  ASSIGN_OR_RETURN(
+      const Criteria criteria,
+      FindCriteria(source.model, original, data, asked.options, runner));
   DescribeCriteria(criteria, report);
   report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
-  const Job job{data, criteria, runner, clock, dumps, report};
+  const Job job{data, criteria, runner, clock, dumps, report, explains};
   ASSIGN_OR_RETURN(Realized realized, QuantizeLayers(source.model, selection,
                                                      asked, job, result.plan));
   source.model.constants.clear();
@@ -187,7 +194,6 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
   RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
   clock.End();
-
 
   SetFormatVersion(rewrites, realized.saved);
   if (asked.plan) {
@@ -199,12 +205,74 @@ absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
     report.add_warnings(
         "The plan has so many layers that it is too large to be used again.");
   }
-  Advise(report);
   if (!report.verdict().passed()) {
     result.model.reset();
     result.parts.clear();
   }
   result.stages = dumps.Take();
+  return result;
+}
+
+// Runs the job again after a failure, as a step of its last stage.
+absl::StatusOr<v1::Report> Retry(v1::QuantizeModelRequest request, Host host,
+                                 const std::string& step, bool explains) {
+  request.clear_dump_stages();
+  if (host.on_progress) {
+    host.on_progress = [&step,
+                        pass_on = host.on_progress](v1::Progress progress) {
+      progress.set_stage(v1::STAGE_EVALUATE);
+      progress.set_step(step);
+      pass_on(progress);
+    };
+  }
+  ASSIGN_OR_RETURN(QuantizeResult result, Attempt(request, host, explains));
+  return std::move(result.report);
+}
+
+// Finds which layers are to blame, and a setting that passes. The verdict
+// stands without either, so their errors are not the job's.
+std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
+                                  const Host& host, v1::Report& report) {
+  if (request.has_plan() || report.samples().calibration() == 0 ||
+      report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM ||
+      report.sizes().float_bytes() > Effort().max_model_bytes) {
+    return std::nullopt;
+  }
+  if (std::ranges::none_of(report.layers(),
+                           &v1::LayerReport::has_error_share)) {
+    const auto again =
+        Retry(request, host, "find the layers to blame", /*explains=*/true);
+    if (again.ok()) *report.mutable_layers() = again->layers();
+  }
+  for (Remedy& remedy : RemediesFor(report)) {
+    v1::QuantizeModelRequest other = request;
+    other.mutable_options()->MergeFrom(remedy.options);
+    const auto tried =
+        Retry(other, host, absl::StrCat("try another ", remedy.option),
+              /*explains=*/false);
+    if (!tried.ok() || !tried->verdict().passed()) continue;
+    remedy.outcome = tried->verdict().summary();
+    return remedy;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
+                                        const Host& host) {
+  ASSIGN_OR_RETURN(QuantizeResult result,
+                   Attempt(request, host, /*explains=*/false));
+  v1::Report& report = result.report;
+  std::optional<Remedy> remedy;
+  if (!report.verdict().passed()) {
+    const absl::Time start = absl::Now();
+    remedy = Investigate(request, host, report);
+    v1::StageTime& last = *report.mutable_stages()->rbegin();
+    last.set_seconds(last.seconds() +
+                     absl::ToDoubleSeconds(absl::Now() - start));
+  }
+  Advise(remedy, report);
   return result;
 }
 
