@@ -206,6 +206,7 @@ void FinishForDelivery(const v1::Options& options, Model& realized) {
   RemoveDeadCode(realized);
   Editor editor(realized);
   ExpandGelu(editor);
+  if (TargetFor(options).in_onnx_runtime) ExpandChannelSoftmax(editor);
   ShareEqualConstants(editor, /*by_transposes=*/!TargetFor(options).int8_only);
   if (PacksFourBits(options)) PackFourBits(editor);
 }

@@ -1,6 +1,7 @@
 #include "engine/measure/cost_model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -32,7 +33,20 @@ Work OfProduct(const Network& network, const Layer& layer, bool is_integer,
     return is_integer ? Work{1.8 * multiplications, 3 * outputs}
                       : Work{1.5 * multiplications, 2.3 * outputs};
   }
-  if (!is_integer) return {multiplications, (0.8 * outputs) + (0.6 * weights)};
+  if (!is_integer) {
+    // Float convolutions work on whole vectors of channels.
+    const auto padding = [lanes =
+                              network.target().costs.lanes](int64_t channels) {
+      return std::ceil(1.0 * channels / lanes) * lanes / channels;
+    };
+    if (linear && !linear->is_matrix) {
+      outputs *= padding(linear->outputs);
+      multiplications *=
+          padding(linear->outputs) *
+          (linear->channels < kNarrowInput ? 1 : padding(linear->channels));
+    }
+    return {multiplications, (0.8 * outputs) + (0.6 * weights)};
+  }
   const bool is_narrow =
       linear && !linear->is_matrix && linear->channels < kNarrowInput;
   return {network.target().costs.integer_multiplication * multiplications,

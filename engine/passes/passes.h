@@ -42,6 +42,7 @@ void FoldBatchNormForward(Editor& editor);
 
 // Undoes RecognizeGelu where the model's opset has no Gelu.
 void ExpandGelu(Editor& editor);
+void ExpandChannelSoftmax(Editor& editor);
 void ShareEqualConstants(Editor& editor, bool by_transposes);
 // Needs kWideIntegerOpset.
 void PackFourBits(Editor& editor);

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
+#include "oneapi/dnnl/dnnl.h"
 
 namespace quantd {
 
@@ -18,8 +19,11 @@ std::string CpuName() {
 
 bool CpuSaturates() {
 #ifdef __x86_64__
-  return !__builtin_cpu_supports("avx512vnni") &&
-         !__builtin_cpu_supports("avxvnni");
+  // ONEDNN_MAX_CPU_ISA can make any CPU stand in for an older one.
+  static const bool is_capped =
+      dnnl_get_effective_cpu_isa() <= dnnl_cpu_isa_avx2;
+  return is_capped || (!__builtin_cpu_supports("avx512vnni") &&
+                       !__builtin_cpu_supports("avxvnni"));
 #else
   return false;
 #endif

@@ -7,8 +7,8 @@ namespace {
 
 // Fitted to profiles of single nodes. With AVX-512, float products are twice as
 // fast as with AVX2, and all else takes about the same time.
-constexpr Costs kAvx2Costs = {0.57, 10, true};
-constexpr Costs kVnniCosts = {0.27, 18, true};
+constexpr Costs kAvx2Costs = {0.57, 10, true, 8};
+constexpr Costs kVnniCosts = {0.27, 18, true, 16};
 
 Target OnCpu(v1::Target id, std::string_view name) {
   return {

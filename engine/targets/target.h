@@ -40,6 +40,7 @@ struct Costs {
   // Whether they were measured on the runtime. Else they only rank the layers
   // that could move toward float, and none moves for speed.
   bool are_measured = false;
+  int lanes = 1;  // The floats in a vector.
 };
 
 // Whether an integer layer rounds its output to a grid.

@@ -226,9 +226,12 @@ def test_an_embedding_tied_to_a_float_layer_adds_no_integers(quantctl):
 @pytest.mark.parametrize(("bits", "width", "floor"), [(4, 64, 14), (4, 72, 14), (8, 72, 35)])
 def test_a_tied_embedding_shares_its_blocks(quantctl, bits, width, floor):
     flags = ["--precision", "weights_only", "--nbit-weight", str(bits), "--weight-block-size", "32"]
-    result = quantize(quantctl, tied("transposed", width), *flags, "--save-plan", "plan.json", floor=floor, ids=words)
+    check = ["--task", "tensor"]  # Random weights make no language model.
+    result = quantize(
+        quantctl, tied("transposed", width), *flags, *check, "--save-plan", "plan.json", floor=floor, ids=words
+    )
     assert len(tables_in(result)) == 1
-    quantctl.run("calibration", "--plan", "plan.json", output="again.onnx")
+    quantctl.run("calibration", "--plan", "plan.json", *check, output="again.onnx")
     assert onnx.load("again.onnx") == result.model
 
 

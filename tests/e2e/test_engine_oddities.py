@@ -93,9 +93,11 @@ def test_a_warning_of_quantized_layers_that_never_ran(quantctl, taken):
     assert warns(report_for(quantctl, branching(), flag=lambda *_: taken), "never took") != taken
 
 
-def test_a_warning_of_random_nodes(quantctl):
-    model = build(ROWS, "a = MatMul(x, k)  noise = RandomNormalLike(a)  y = Add(a, noise)", k=SQUARE)
-    assert warns(report_for(quantctl, model), "'noise' draws random numbers")
+@pytest.mark.parametrize(("node", "is_warned"), [("Dropout(a, half, trains)", True), ("RandomNormalLike(a)", False)])
+def test_a_warning_of_random_nodes_whose_draws_are_not_shared(quantctl, node, is_warned):
+    body = f"a = MatMul(x, k)  noise = {node}  y = Add(a, noise)"
+    model = build(ROWS, body, k=SQUARE, half=0.5, trains=np.True_)
+    assert warns(report_for(quantctl, model), "'noise' draws random numbers") == is_warned
 
 
 @pytest.mark.parametrize(("kind", "code", "exact"), [("int16", 5, False), ("int64", 7, True)])

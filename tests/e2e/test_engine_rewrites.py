@@ -124,3 +124,22 @@ def test_a_random_network(quantctl, seed):
     result = quantize(quantctl, model, floor=15)
     products = [layer for layer in result.report["layers"] if layer["op_type"] in ("Conv", "Gemm", "MatMul")]
     assert result.products[0] == sum(layer["precision"] == INT8 for layer in products)
+
+
+TO_THE_END = "t = Transpose <perm = [0, 2, 3, 1]> (a)  s = Softmax(t)"
+CHANNEL_SOFTMAXES = {
+    "over the channels": ("y = Softmax <axis = 1> (a)", True),
+    "between transposes that undo each other": (f"{TO_THE_END}  y = Transpose <perm = [0, 3, 1, 2]> (s)", True),
+    "over the rows": ("y = Softmax <axis = 2> (a)", False),
+    "between transposes that also mirror the map": (f"{TO_THE_END}  y = Transpose <perm = [0, 3, 2, 1]> (s)", False),
+}
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+@pytest.mark.parametrize("kind", CHANNEL_SOFTMAXES)
+def test_a_softmax_over_channels_is_written_without_a_change_of_layout(quantctl, kind, opset):
+    body, is_expanded = CHANNEL_SOFTMAXES[kind]
+    model = build("(float[N,8,6,6] x) => (float[N,8,6,6] y)", f"a = Conv(x, w)  {body}", opset=opset, w=(8, 8, 1, 1))
+    result = quantize(quantctl, model)
+    assert (result.ops["Softmax"], result.ops["Exp"]) == ((0, 1) if is_expanded else (1, 0))
+    assert not is_expanded or not result.ops["Transpose"]

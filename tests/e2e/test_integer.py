@@ -144,7 +144,8 @@ def test_a_concat_neither_wraps_nor_overflows(quantctl, operands):
     body = f"large = Conv(x, w)  small = Conv(x, v)  faint = Conv(x, u)  y = Concat <axis = 1> ({operands})"
     w = weights(4, 3, 1, 1)
     model = build("(float[N,3,6,6] x) => (float[N,C,6,6] y)", body, w=100 * w, v=w / 7, u=w / 1e9)
-    assert quantize(quantctl, model, *INTEGER, "--no-fallback").precisions("y") == [INT8]
+    # One grid loses the small parts, which the verdict would refuse.
+    assert quantize(quantctl, model, *INTEGER, "--no-fallback", "--min-sqnr", "off").precisions("y") == [INT8]
 
 
 def test_float_islands_and_subgraphs(quantctl):

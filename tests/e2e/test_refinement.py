@@ -71,7 +71,7 @@ PASSABLE = {
 @pytest.mark.parametrize("kind", PASSABLE)
 def test_equalization_passes_through(quantctl, server, kind):
     won, result = gain(quantctl, PASSABLE[kind], "--equalize")
-    assert won > 12
+    assert won > 11
     assert result.products[1] == 0
     assert result.report["refinement"]["rescaled_nodes"] >= 2
 

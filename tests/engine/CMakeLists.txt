@@ -10,7 +10,8 @@ quantd_add_test(
   engine_test
   SOURCES encoding/encoding_test.cc metrics/metric_test.cc onnx/import_test.cc
           passes/folding_test.cc passes/recognition_test.cc plan/plan_file_test.cc
-          runtime/executor_test.cc runtime/onnx_node_test.cc runtime/scans_test.cc
+          runtime/executor_test.cc runtime/gradients_test.cc
+          runtime/onnx_node_test.cc runtime/scans_test.cc
           runtime/stock_model_test.cc search/tune_latency_test.cc
           tasks/admission_test.cc tasks/random_graph_test.cc
   LIBRARIES engine_test_support ONNX::onnx hwy::hwy)
