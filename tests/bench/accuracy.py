@@ -14,12 +14,12 @@ from tasks import TASKS
 from workspace import Workspace, argument_parser, print_header, print_row
 
 
-def run(model, batches):
+def run(task, model, batches):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(lambda batch: session.run(None, batch)[0], batches))
+        return list(pool.map(lambda batch: task.output(session.run(None, batch)), batches))
 
 
 def measure(task, expected, actual):
@@ -45,21 +45,23 @@ def results_for(name, arguments):
     batches = task.evaluation[: arguments.limit]
     kept = workspace.folder / f"float-{len(batches)}.pickle"
     if not kept.exists():
-        kept.write_bytes(pickle.dumps(run(workspace.float_model, batches)))
+        kept.write_bytes(pickle.dumps(run(task, workspace.float_model, batches)))
     for tool in arguments.tools:
         program = Path(rivals.__file__) if tool in rivals.RIVALS else workspace.quantctl.with_name("quantd")
         version = hashlib.sha256(program.read_bytes()).hexdigest()[:8]
         result = workspace.folder / f"{tool}-{version}-{len(batches)}.json"
         if not result.exists():
-            subprocess.run(workspace.command(tool), check=True, capture_output=True)
-            actual = run(workspace.output(tool), batches)
+            subprocess.run(task, workspace.command(tool), check=True, capture_output=True)
+            actual = run(task, workspace.output(tool), batches)
             result.write_text(json.dumps(measure(task, pickle.loads(kept.read_bytes()), actual)))
         yield tool, json.loads(result.read_text())
 
 
 def main():
     parser = argument_parser(
-        __doc__, ["resnet18", "resnet50", "vit", "distilbert", "minilm"], ["default", "nncf", "onnxruntime"]
+        __doc__,
+        ["resnet18", "resnet50", "mobilenetv3", "vit", "distilbert", "minilm", "detr"],
+        ["default", "nncf", "onnxruntime"],
     )
     parser.add_argument("data", type=Path, help="a folder with photos/, sst2/ and stsb/")
     parser.add_argument("--limit", type=int, help="evaluate on only so many samples")

@@ -2,7 +2,11 @@
 
 import sys
 
-VISION = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "mobilenetv3": "mobilenetv3_small_100.lamb_in1k"}
+VISION = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv3": "mobilenetv3_small_100.lamb_in1k",
+}
 DETR = "facebook/detr-resnet-50"
 DETR_SIDE = 480
 VIT = "google/vit-base-patch16-224"

@@ -3,14 +3,17 @@
 import csv
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import exports
 import numpy as np
 from PIL import Image
+from scipy.special import softmax
 from scipy.stats import spearmanr
 from transformers import AutoTokenizer
 
 CALIBRATION_SAMPLES = 128
+DETECTOR_SAMPLES = 32
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Task:
     score: Callable
     # From the float and the quantized outputs to a share.
     agreement: Callable
+    # From a model's outputs for one sample to the array that the others see.
+    output: Callable = itemgetter(0)
 
 
 def table(path, **dialect):
@@ -55,6 +60,43 @@ def photos(folder, mean, deviation):
 
     seen, unseen = rows[:CALIBRATION_SAMPLES], rows[CALIBRATION_SAMPLES:]
     return classification(list(map(load, seen)), list(map(load, unseen)), [int(row["label"]) for row in unseen])
+
+
+def detections(folder):
+    """With no boxes to go by, the score is the objects found in 100 photos, and the agreement their mean IoU."""
+    files = sorted(folder.glob("*.jpg"))[: DETECTOR_SAMPLES + 100]
+    mean, deviation = np.float32(IMAGENET)
+
+    def load(file):
+        pixels = np.float32(Image.open(file).convert("RGB").resize((exports.DETR_SIDE,) * 2)) / 255
+        return {"x": np.ascontiguousarray(((pixels - mean) / deviation).transpose(2, 0, 1)[None])}
+
+    def objects(output, least):
+        scores, centres, sizes = softmax(output[0, :, :-4], axis=1)[:, :-1], output[0, :, -4:-2], output[0, :, -2:]
+        kept = scores.max(1) >= least
+        return zip(scores.argmax(1)[kept], np.stack([centres - sizes / 2, centres + sizes / 2], 1)[kept], strict=True)
+
+    def iou(one, other):
+        shared = np.maximum(np.minimum(one[1], other[1]) - np.maximum(one[0], other[0]), 0).prod()
+        return shared / ((one[1] - one[0]).prod() + (other[1] - other[0]).prod() - shared)
+
+    def mean_iou(before, after):
+        return np.mean(
+            [
+                max((iou(box, other) for kind, other in objects(got, 0.25) if kind == label), default=0)
+                for wanted, got in zip(before, after, strict=True)
+                for label, box in objects(wanted, 0.7)
+            ]
+        )
+
+    return Task(
+        list(map(load, files[:DETECTOR_SAMPLES])),
+        list(map(load, files[DETECTOR_SAMPLES:])),
+        lambda outputs: np.array([len(list(objects(output, 0.7))) for output in outputs]),
+        lambda counts, items: 100 * counts.mean(),
+        mean_iou,
+        lambda outputs: np.concatenate(outputs, axis=2),
+    )
 
 
 def encoder(name):
@@ -101,6 +143,8 @@ TASKS = {
     "resnet18": lambda data: photos(data / "photos", *IMAGENET),
     "resnet50": lambda data: photos(data / "photos", *IMAGENET),
     "mobilenetv2": lambda data: photos(data / "photos", *IMAGENET),
+    "mobilenetv3": lambda data: photos(data / "photos", *IMAGENET),
+    "detr": lambda data: detections(data / "photos"),
     "vit": lambda data: photos(data / "photos", 0.5, 0.5),
     "distilbert": lambda data: sentiment(data / "sst2"),
     "minilm": lambda data: similarity(data / "stsb"),

@@ -11,16 +11,15 @@ import numpy as np
 from exports import TRANSFORMERS
 from rivals import RIVALS
 
-SWITCHES = ("equalize", "smooth", "adaptive-rounding", "bias-correction")
+SWITCHES = ("equalize", "smooth", "adaptive-rounding", "bias-correction", "range-search")
 SETTINGS = {
     "default": "",
     "fast": "--preset fast",
     "best": "--preset best",
-    "4-bit": "--preset best --nbit-weight 4 --weight-scale mse",
+    "4-bit": "--preset best --max-size 15%",
     "kl": "--preset fast --calibrate-mode kl_divergence",
     "percentile": "--preset fast --calibrate-mode percentile",
     "tuned": "--tune-latency",
-    "range-search": "--range-search",
     **{f"no-{switch}": f"--no-{switch}" for switch in SWITCHES},
 }
 
@@ -69,4 +68,6 @@ class Workspace:
             kind = ["--transformer"] if self.name in TRANSFORMERS else []
             return [sys.executable, script, tool, self.float_model, self.samples, self.output(tool), *kind]
         files = ["--calib", self.samples, "-o", self.output(tool), "--report", self.folder / f"{tool}.report.json"]
-        return [self.quantctl, "quantize", self.float_model, *files, "--min-sqnr", "off", *SETTINGS[tool].split()]
+        # The other settings are measured however they turn out.
+        requirement = [] if tool == "default" else ["--min-sqnr", "off"]
+        return [self.quantctl, "quantize", self.float_model, *files, *requirement, *SETTINGS[tool].split()]
