@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/shared_bytes.h"
 #include "quantd/v1/report.pb.h"
 
@@ -23,6 +24,8 @@ struct Host {
   std::function<void(const v1::Progress&)> on_progress;
   // How many samples run side by side. The result does not depend on it.
   int threads = 1;
+  // When the process would be ended. Optional work stays clear of it.
+  absl::Time deadline = absl::InfiniteFuture();
 };
 
 }  // namespace quantd

@@ -16,8 +16,8 @@
 
 namespace quantd {
 
-// A float model as layers, with the one way to try a plan on it: as a whole,
-// one layer alone, or one change at a time.
+// A float model as layers, with the one way to try a plan on it: as a whole, or
+// one layer alone.
 class Evaluator {
  public:
   // It can try `widest`, and any plan whose integer layers are among those. The

@@ -179,7 +179,8 @@ class BoxMap : public Metric {
 
  private:
   // Average precision overlooks false objects that rank last, or are of a class
-  // that is not there. Here each counts by how far its score must have risen.
+  // that is not there. Here each counts by how far its score must have risen,
+  // and a lost one by how far it must have fallen.
   void AddScoreErrors(size_t sample, std::span<const Detection> objects,
                       std::span<const Detection> guesses) {
     const std::vector<int> found = Assign(objects, guesses, 0.5);
@@ -187,6 +188,11 @@ class BoxMap : public Metric {
       const float before = found[i] < 0 ? kFoundScore : objects[found[i]].score;
       if (std::max(before, guesses[i].score) < kTrueScore) continue;
       score_errors_.Add(sample, {std::abs(guesses[i].score - before), 1});
+    }
+    for (int i = 0; i < std::ssize(objects); ++i) {
+      if (objects[i].score < kTrueScore || std::ranges::count(found, i) > 0)
+        continue;
+      score_errors_.Add(sample, {objects[i].score - kFoundScore, 1});
     }
   }
 

@@ -191,6 +191,8 @@ void Comparison::Align(const Criteria& criteria) {
     Tensor& wanted = expected[i][0];
     Tensor& got = actual[i][0];
     if (criteria.outputs[i].is_ordered) {
+      // For max_drop, a classifier's answers that swap are changed answers.
+      if (criteria.options.has_max_drop() && !criteria.task.detector) continue;
       if (const std::optional<RowPair> pair = AsRows(wanted, got, batch)) {
         const AxisView view(wanted.shape(), pair->axis);
         lists[{view.outer, view.length, got.shape()[pair->axis]}].push_back(

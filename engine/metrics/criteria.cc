@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <iterator>
 #include <span>
 #include <string>
 #include <vector>
@@ -79,14 +78,21 @@ absl::StatusOr<Criteria> Criteria::Of(const Model& reference,
       });
   const bool bounds_task =
       std::ranges::any_of(requirements, [](const Requirement& requirement) {
-        return !FindMetricName(requirement.metric)->tasks.empty();
+        const MetricName& name = *FindMetricName(requirement.metric);
+        return !name.tasks.empty() && !name.is_narrow;
       });
+  Task& task = criteria.task;
   if (bounds_task) {
-    criteria.task.is_doubtful = false;
+    task.is_doubtful = task.detector && task.detector->has_other_columns;
   } else if (options.has_max_drop()) {
-    criteria.task.is_doubtful = true;
+    task.is_doubtful = true;
   } else if (criteria.has_floor) {
-    std::ranges::copy(criteria.task.defaults, std::back_inserter(requirements));
+    for (const Requirement& usual : task.defaults) {
+      if (std::ranges::count(requirements, usual.metric,
+                             &Requirement::metric) == 0) {
+        requirements.push_back(usual);
+      }
+    }
   }
   return criteria;
 }

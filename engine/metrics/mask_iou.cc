@@ -16,21 +16,39 @@ namespace quantd {
 namespace {
 
 // A class with a smaller share of the pixels is a few specks, and does not
-// count.
+// count, unless it is much of the foreground, as a lesion is.
 constexpr double kLeastShare = 1e-3;
+constexpr double kLeastForegroundShare = 0.1;
 constexpr int64_t kMaxClasses = 4096;
 constexpr int64_t kDrawnSide = 96;
 
 // A tally has these for each class in turn.
 enum Count : size_t { kBoth, kEither, kCounts };
 
+double Pixels(const Tally::Sums& sums) {
+  double all = 0;
+  for (size_t c = kEither; c < sums.size(); c += kCounts) all += sums[c];
+  return all;
+}
+
+// The pixels of all classes but the largest.
+double Foreground(const Tally::Sums& sums) {
+  double most = 0;
+  for (size_t c = kEither; c < sums.size(); c += kCounts) {
+    most = std::max(most, sums[c]);
+  }
+  return Pixels(sums) - most;
+}
+
 double MeanIou(const Tally::Sums& sums) {
-  double pixels = 0;
-  for (size_t c = 0; c < sums.size(); c += kCounts) pixels += sums[c + kEither];
+  const double specks =
+      std::min(kLeastShare * Pixels(sums),
+               std::max(kLeastForegroundShare * Foreground(sums),
+                        FindMetricName("mask_iou")->least_items - 1));
   double total = 0;
   double classes = 0;
   for (size_t c = 0; c < sums.size(); c += kCounts) {
-    if (sums[c + kEither] <= kLeastShare * pixels) continue;
+    if (sums[c + kEither] <= specks) continue;
     total += sums[c + kBoth] / sums[c + kEither];
     ++classes;
   }
@@ -121,19 +139,11 @@ class MaskIou : public SummedMetric {
   }
 
   std::vector<Figure> FiguresOf(const Tally& tally) const override {
-    // Masks that are all background show nothing.
-    const auto foreground = [](const Tally::Sums& sums) {
-      double all = 0;
-      double most = 0;
-      for (size_t c = kEither; c < sums.size(); c += kCounts) {
-        all += sums[c];
-        most = std::max(most, sums[c]);
-      }
-      return all - most > kLeastShare * all ? all - most : std::min(all, 1.0);
-    };
     const Estimate iou = tally.Of(MeanIou, {0, 1});
     if (!std::isfinite(iou.value)) return {};
-    return {{"mask_iou", {}, iou, tally.Of(foreground, {}).value}};
+    // Masks that are all background show nothing.
+    return {
+        {"mask_iou", {}, iou, std::max(1.0, tally.Of(Foreground, {}).value)}};
   }
 
   std::vector<v1::WorstSample> worst_;

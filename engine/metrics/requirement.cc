@@ -30,7 +30,7 @@ const std::vector<MetricName>& MetricNames() {
       {"top1_drop", {TASK_CLASSIFICATION}, false, 0, 0.5},
       {"kl", {TASK_CLASSIFICATION, TASK_LANGUAGE}, false, 0, 1},
       {"box_map", {TASK_DETECTION}, true, 1, 0.5, 8},
-      {"score_error", {TASK_DETECTION}, false, 0, 0.5},
+      {"score_error", {TASK_DETECTION}, false, 0, 0.5, 1, true},
       {"mask_iou", {TASK_SEGMENTATION}, true, 1, 0.5, 256},
       {"cosine", {TASK_EMBEDDING}, true, 1, 1},
       {"neighbour_recall", {TASK_EMBEDDING}, true, 1, 0.5, 8},
@@ -38,7 +38,7 @@ const std::vector<MetricName>& MetricNames() {
       {"same_token", {TASK_LANGUAGE}, true, 1, 0.5},
       {"perplexity_ratio", {TASK_LANGUAGE}, false, 1, 1},
       {"mel_distance", {TASK_AUDIO}, false, 0, 0.5},
-      {"duration_error", {TASK_AUDIO}, false, 0, 0.5},
+      {"duration_error", {TASK_AUDIO}, false, 0, 0.5, 1, true},
   };
   return names;
 }

@@ -25,6 +25,9 @@ struct MetricName {
   double exponent;
   // A default requirement needs so many answers, objects or vectors to go by.
   double least_items = 1;
+  // It sees one kind of damage only, so a bound on it replaces no other
+  // default.
+  bool is_narrow = false;
 };
 
 // Null for an unknown one.

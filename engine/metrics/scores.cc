@@ -147,6 +147,10 @@ Finding FindingOf(const Criteria& criteria, const Check& check) {
     if (known->passed_by_task() && requirement.is_default) {
       return {true, finding.clause + ", and passed by their task's metrics"};
     }
+    if (!known->missed_default().empty() && requirement.is_default) {
+      return {false, absl::StrCat(finding.clause, ", and missed the default ",
+                                  known->missed_default())};
+    }
     finding.met = requirement.IsMetBy(known->sqnr_db());
     finding.times_to_settle = 1;
   }
@@ -330,7 +334,10 @@ absl::Status Scores::Conclude(std::span<const Figure> costs,
   v1::Verdict& verdict = *report.mutable_verdict();
   Judge(findings, std::max<size_t>(samples_, report.samples().evaluation()),
         verdict);
-  const bool is_blind = criteria.has_random_inputs && !criteria.known;
+  // A plan's record holds no task's metric.
+  const bool is_blind =
+      criteria.has_random_inputs &&
+      (!criteria.known || criteria.task.kind != v1::TASK_TENSOR);
   if (is_blind) {
     absl::StrAppend(
         verdict.mutable_summary(),

@@ -192,17 +192,20 @@ Reading AsAudio(const Observed& output) {
       output.Mentions({"embed", "feature", "logit", "mask", "prob", "score"})) {
     return Evidence::kNone;
   }
-  if (output.Mentions({"audio", "speech", "wav"})) return Evidence::kStrong;
-  // A vocoder ends so. Its neighbouring values are close, unlike features.
-  return StrongIf(
-      output.ComesFrom("ConvTranspose Tanh") &&
-      output.MeanOfRows(output.tensor().rank() - 1,
-                        [](std::span<const float> row) {
-                          return std::inner_product(row.begin() + 1, row.end(),
-                                                    row.begin(), 0.0) /
-                                 std::inner_product(row.begin(), row.end(),
-                                                    row.begin(), 1e-30);
-                        }) > 0.5);
+  // A vocoder ends so.
+  if (!output.Mentions({"audio", "speech", "wav"}) &&
+      !output.ComesFrom("ConvTranspose Tanh")) {
+    return Evidence::kNone;
+  }
+  // Neighbouring values of sound are close, unlike features.
+  const double smoothness = output.MeanOfRows(
+      output.tensor().rank() - 1, [](std::span<const float> row) {
+        return std::inner_product(row.begin() + 1, row.end(), row.begin(),
+                                  0.0) /
+               std::inner_product(row.begin(), row.end(), row.begin(), 1e-30);
+      });
+  return smoothness > 0.5 ? Evidence::kStrong
+                          : WeakIf(output.Mentions({"audio", "speech", "wav"}));
 }
 
 Reading AsSegmentation(const Observed& output) {
@@ -266,10 +269,10 @@ Reading AsClassification(const Observed& output) {
   if (output.CountLongAxes() > 1 && !output.HasRowForEachToken()) {
     return Evidence::kNone;
   }
-  if (output.ComesFrom("LogSoftmax Softmax") || output.Mentions({"logit"})) {
-    return Evidence::kStrong;
-  }
-  return WeakIf(output.has_labels() || output.Mentions({"class", "prob"}) ||
+  if (output.ComesFrom("LogSoftmax Softmax")) return Evidence::kStrong;
+  // Logits may each go through a sigmoid, and then their level matters too.
+  return WeakIf(output.has_labels() ||
+                output.Mentions({"class", "logit", "prob"}) ||
                 output.HasWinners());
 }
 

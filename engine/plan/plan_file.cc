@@ -47,6 +47,7 @@ void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
   const bool is_all_dynamic = plan.options().dynamic_range();
   const bool has_new_fields =
       plan.options().has_max_size() || plan.checked().passed_by_task() ||
+      !plan.checked().missed_default().empty() ||
       std::ranges::any_of(plan.rescalings(), [](const v1::Rescaling& entry) {
         return !entry.float_outputs().empty();
       });

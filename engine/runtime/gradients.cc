@@ -112,11 +112,12 @@ Gradient Added(const NodeRun& run, size_t position) {
 }
 
 // It needs no input, which a fused kernel would not show.
-Gradient Clamped(const NodeRun& run, size_t /*position*/) {
-  const auto bound = [&](size_t position, float none) {
-    return position < run.inputs.size() &&
-                   run.inputs[position].tensor.type() == DType::kFloat32
-               ? run.inputs[position].tensor.values<float>()[0]
+Gradient Clamped(const NodeRun& run, size_t position) {
+  if (position > 0) return NotCovered();
+  const auto bound = [&](size_t place, float none) {
+    return place < run.inputs.size() &&
+                   run.inputs[place].tensor.type() == DType::kFloat32
+               ? run.inputs[place].tensor.values<float>()[0]
                : none;
   };
   const float low = bound(1, run.node.Is("Relu") ? 0 : -INFINITY);
@@ -438,8 +439,10 @@ absl::StatusOr<Value> GradientOfInput(const NodeRun& run, size_t position) {
       (rule == Unchanged ||
        (is_float(run.inputs[position]) && is_float(run.outputs[0])))) {
     Gradient gradient = rule(run, position);
-    if (gradient.ok() || absl::IsResourceExhausted(gradient.status()))
+    if (gradient.ok() ? gradient->shape() == run.inputs[position].shape()
+                      : absl::IsResourceExhausted(gradient.status())) {
       return gradient;
+    }
   }
   return Isotropic(run, position);
 }

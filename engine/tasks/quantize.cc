@@ -27,6 +27,9 @@
 namespace quantd {
 namespace {
 
+// How many times longer a job may take with another setting.
+constexpr int kMostSlowdown = 30;
+
 struct Realized {
   Plan plan;
   v1::Plan saved;
@@ -122,6 +125,19 @@ absl::Status Deliver(Realized& realized, const Job& job,
   return absl::OkStatus();
 }
 
+// Empty if the report misses none of its task's defaults.
+std::string MissedDefault(const Criteria& criteria, const v1::Report& report) {
+  for (const Requirement& requirement : criteria.task.defaults) {
+    for (const v1::MetricReport& metric : report.metrics()) {
+      if (std::ranges::count(metric.requirements(), requirement.Text()) > 0 &&
+          !requirement.IsMetBy(metric.value())) {
+        return requirement.Text();
+      }
+    }
+  }
+  return "";
+}
+
 // Random inputs say little, so with those the plan's record of the same bytes
 // counts. With real ones, the plan gets a new record.
 absl::Status Check(const StockModel& original, const ModelFiles& delivered,
@@ -139,6 +155,7 @@ absl::Status Check(const StockModel& original, const ModelFiles& delivered,
   check.set_passed_by_task(job.criteria.has_floor &&
                            job.report.verdict().passed() &&
                            sqnr_db < kRuinedSqnrDb);
+  check.set_missed_default(MissedDefault(job.criteria, job.report));
   if (known || !is_random)
     NoteCheck(delivered, known.value_or(check), realized.saved);
   return absl::OkStatus();
@@ -232,8 +249,15 @@ absl::StatusOr<v1::Report> Retry(v1::QuantizeModelRequest request, Host host,
 // Finds which layers are to blame, and a setting that passes. The verdict
 // stands without either, so their errors are not the job's.
 std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
-                                  const Host& host, v1::Report& report) {
-  if (request.has_plan() || report.samples().calibration() == 0 ||
+                                  const Host& host,
+                                  absl::Duration first_attempt,
+                                  v1::Report& report) {
+  // A worker that runs out of time loses the verdict too.
+  const auto has_time = [&] {
+    return absl::Now() + (kMostSlowdown * first_attempt) < host.deadline;
+  };
+  if (!has_time() || request.has_plan() ||
+      report.samples().calibration() == 0 ||
       report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM ||
       report.sizes().float_bytes() > Effort().max_model_bytes) {
     return std::nullopt;
@@ -245,6 +269,7 @@ std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
     if (again.ok()) *report.mutable_layers() = again->layers();
   }
   for (Remedy& remedy : RemediesFor(report)) {
+    if (!has_time()) break;
     v1::QuantizeModelRequest other = request;
     other.mutable_options()->MergeFrom(remedy.options);
     const auto tried =
@@ -261,13 +286,14 @@ std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
 
 absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
                                         const Host& host) {
+  const absl::Time begun = absl::Now();
   ASSIGN_OR_RETURN(QuantizeResult result,
                    Attempt(request, host, /*explains=*/false));
   v1::Report& report = result.report;
   std::optional<Remedy> remedy;
   if (!report.verdict().passed()) {
     const absl::Time start = absl::Now();
-    remedy = Investigate(request, host, report);
+    remedy = Investigate(request, host, start - begun, report);
     v1::StageTime& last = *report.mutable_stages()->rbegin();
     last.set_seconds(last.seconds() +
                      absl::ToDoubleSeconds(absl::Now() - start));

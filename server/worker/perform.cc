@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 #include "common/shared_bytes.h"
 #include "server/store/blob_key.h"
 #include "server/store/blob_store.h"
@@ -90,6 +91,7 @@ absl::StatusOr<server::Outcome> Perform(
       .open_blob = [&files](const v1::Blob& blob) { return files.Open(blob); },
       .on_progress = std::move(on_progress),
       .threads = task.threads(),
+      .deadline = absl::Now() + absl::Seconds(task.time_limit_seconds()),
   };
   const server::Work& work = task.work();
   server::Outcome outcome;

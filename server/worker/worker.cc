@@ -39,6 +39,7 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
                                             const server::Work& work, Mode mode,
                                             Heartbeat heartbeat) {
   worker::Task task;
+  task.set_time_limit_seconds(absl::ToDoubleSeconds(options_.time_limit));
   task.set_data_folder(options_.data_folder.string());
   task.set_folder_is_temporary(options_.folder_is_temporary);
   task.set_tenant(tenant.name());

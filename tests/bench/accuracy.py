@@ -51,7 +51,7 @@ def results_for(name, arguments):
         version = hashlib.sha256(program.read_bytes()).hexdigest()[:8]
         result = workspace.folder / f"{tool}-{version}-{len(batches)}.json"
         if not result.exists():
-            subprocess.run(task, workspace.command(tool), check=True, capture_output=True)
+            subprocess.run(workspace.command(tool), check=True, capture_output=True)
             actual = run(task, workspace.output(tool), batches)
             result.write_text(json.dumps(measure(task, pickle.loads(kept.read_bytes()), actual)))
         yield tool, json.loads(result.read_text())

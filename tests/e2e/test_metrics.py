@@ -131,6 +131,13 @@ def test_mask_iou_matches_numpy(quantctl, form):
     assert np.repeat(*runs.T).tolist() in first.reshape(4, -1).tolist()
 
 
+@pytest.mark.parametrize(("side", "iou"), [(10, 0.5), (3, 1)])
+def test_a_tiny_class_counts_unless_it_is_specks(quantctl, side, iou):
+    lesions = np.zeros((3, 512, 512), np.int64)
+    lesions[:, :side, :side] = 1
+    assert measure(quantctl, "segmentation", lesions, 0 * lesions)["mask_iou"] == pytest.approx(iou, abs=0.001)
+
+
 def coco(boxes, scores, least):
     made = COCO()
     objects = [
@@ -169,6 +176,13 @@ def test_score_error_sees_false_objects_that_box_map_does_not(quantctl):
     found = replay(quantctl, {"y": np.dstack([boxes, scores])}, {"y": np.dstack([boxes, flooded])}, expect=FAILED)
     assert found["box_map"] == 1
     assert found["score_error"] == pytest.approx((0.45 - 0.15) * 36 / 40, abs=0.005)
+
+
+def test_score_error_counts_lost_objects(quantctl):
+    boxes, scores = scene()
+    thinned = scores * (np.arange(40) > 0)[:, None]
+    found = measure(quantctl, "detection", np.dstack([boxes, scores]), np.dstack([boxes, thinned]))
+    assert found["score_error"] == pytest.approx((scores[:, 0].max(-1) - 0.15).mean() / 4)
 
 
 def test_mel_distance_matches_librosa(quantctl, monkeypatch):

@@ -107,6 +107,33 @@ def test_the_default_preset_searches_for_the_default_requirement_and_fast_only_r
     assert named(read_report()["layers"], "a")["reason"] == "it was moved toward float to meet the requirements"
 
 
+def test_a_plan_that_missed_its_tasks_default_does_not_pass_without_data(quantctl):
+    """An offset that all classes share gives a high SQNR, and leaves the grid few steps for their differences."""
+    model = build(
+        "(float[N,8,1,1] x) => (float[N,10] logits)",
+        "a = Conv(x, w, offset)  p = Abs(a)  logits = Flatten(p)",
+        w=weights(10, 8, 1, 1) * 3,
+        offset=np.full(10, 2000, np.float32),
+    )
+    onnx.save(model, "model.onnx")
+    data = save_batches("calibration", draw(model, 48, 1))
+    quantctl.run(data, "--preset", "fast", "--save-plan", "plan.json", expect=3)
+    assert read_plan()["checked"]["sqnr_db"] > 30
+    assert "missed the default kl<=" in quantctl.run(None, "--plan", "plan.json", expect=3).stdout
+    quantctl.run(None, "--plan", "plan.json", "--min-sqnr", "30")
+
+
+def test_a_clip_may_have_a_computed_bound(quantctl):
+    model = build(
+        "(float[1,8,16,16] x) => (float[1,8,16,16] y)",
+        "a = Conv(x, w)  top = ReduceMax<keepdims = 0>(a)  low = Sub(top, span)  c = Clip(a, low)  y = Conv(c, v)",
+        w=(8, 8, 1, 1),
+        v=(8, 8, 1, 1),
+        span=5.0,
+    )
+    assert quantize(quantctl, model).sqnr() > 25
+
+
 def test_a_four_bit_layer_can_rise_to_eight_bits(quantctl):
     result = quantize(quantctl, branches(), "--nbit-weight", "4", "--fallback", "--min-sqnr", "28")
     assert result.precisions("loud", "loud_out", "faint", "faint_out") == [INT8] * 4

@@ -55,7 +55,6 @@ def through(node, shape, element="float"):
 
 LAYOUTS = [
     *(case(make.__name__, "detection", make, BOXES, MOVED) for make in (yolov8, yolov5, ssd, detr)),
-    case("logits", "classification", named("logits"), LOGITS),
     case("softmax", "classification", named("s"), LOGITS, ending=through("Softmax", [1, 10])),
     case("pixel-scores", "segmentation", named("s"), PIXELS, ending=through("Softmax<axis = 1>", [1, 5, 16, 16])),
     case("pixels", "segmentation", named("s"), PIXELS, ending=through("ArgMax<axis = 1>", [1, 1, 16, 16], "int64")),
@@ -121,6 +120,13 @@ def test_a_near_miss_stays_a_tensor(quantctl, outputs, keywords):
 def test_an_embedding_of_sound_is_no_waveform(quantctl):
     outputs = {"audio_embeds": noise(8, 1024)}
     assert replay(quantctl, outputs, outputs).task == "embedding"
+
+
+@pytest.mark.parametrize(("name", "task"), [("logits", "classification"), ("wav2vec2_pooled", "audio")])
+def test_a_name_alone_does_not_lift_the_floor(quantctl, name, task):
+    outputs = {name: 3 * noise(8, 1024)}
+    found = replay(quantctl, outputs, outputs)
+    assert (found.task, found.held) == (task, DEFAULTS[task] | {"sqnr_db"})
 
 
 SELECTIONS = {

@@ -18,22 +18,31 @@ BLURRED = nudged(LOGITS, 1.5)  # The reverse, once both have a large offset.
 @pytest.mark.parametrize(
     ("expected", "actual", "flags", "held", "code"),
     [
-        (LOGITS, SHIFTED, [], {"kl"}, PASSED),
+        (LOGITS, SHIFTED, ["--task", "classification"], {"kl"}, PASSED),
+        (LOGITS, SHIFTED, [], {"kl", "sqnr_db"}, FAILED),  # Each might go through a sigmoid.
         (LOGITS, SHIFTED, ["--task", "tensor"], {"sqnr_db"}, FAILED),
         (LOGITS, SHIFTED, ["--min-sqnr", "5"], {"sqnr_db"}, FAILED),
         (LOGITS, SHIFTED, ["--max-drop", "1"], {"sqnr_db"}, FAILED),
         (LOGITS, SHIFTED, ["--require", "kl<=0.01", "--require", "sqnr_db>=5"], {"kl", "sqnr_db"}, FAILED),
-        (SHIFTED, BLURRED + 50, [], {"kl"}, FAILED),
+        (SHIFTED, BLURRED + 50, [], {"kl", "sqnr_db"}, FAILED),
         (SHIFTED, BLURRED + 50, ["--min-sqnr", "20"], {"sqnr_db"}, PASSED),
         (SHIFTED, BLURRED + 50, ["--max-drop", "90"], {"sqnr_db"}, PASSED),
         (SHIFTED, BLURRED + 50, ["--require", "top1_agreement>=0.2"], {"top1_agreement"}, PASSED),
-        (SHIFTED, BLURRED + 50, ["--require", "size_ratio<=2"], {"kl", "size_ratio"}, FAILED),
+        (SHIFTED, BLURRED + 50, ["--require", "size_ratio<=2"], {"kl", "size_ratio", "sqnr_db"}, FAILED),
         (LOGITS, -LOGITS, ["--min-sqnr", "off"], set(), PASSED),
         (LOGITS, LOGITS, ["--require", "top1_drop<=1"], {"sqnr_db"}, FAILED),  # It has no labels.
     ],
 )
 def test_a_users_bound_on_accuracy_replaces_the_default(quantctl, expected, actual, flags, held, code):
     assert replay(quantctl, {"logits": expected}, {"logits": actual}, *flags, expect=code).held == held
+
+
+def test_a_bound_on_a_narrow_metric_keeps_the_other_default(quantctl):
+    boxes, scores = scene()
+    expected, moved = ({"y": np.dstack([boxes + np.array([shift, 0, 0, 0]), scores])} for shift in (0, 40))
+    found = replay(quantctl, expected, moved, "--require", "score_error<=1", expect=FAILED)
+    assert found.held == {"box_map", "score_error"}
+    assert replay(quantctl, expected, moved, "--require", "box_map>=0").held == {"box_map"}
 
 
 def test_a_nan_misses_a_bound_whose_metric_does_not_see_it(quantctl):
@@ -91,6 +100,7 @@ def test_matching_rows_forgives_near_ties_but_not_another_order(quantctl):
     scores = np.random.default_rng(0).permuted(np.tile(np.arange(20.0), (8, 1)), axis=1)
     assert replay(quantctl, {"s": scores}, {"s": nudged(scores, 0.7)}, ending=ending, k=[20])["sqnr_db"] == 200
     replay(quantctl, {"s": scores}, {"s": noise(8, 20)}, ending=ending, k=[20], expect=FAILED)
+    replay(quantctl, {"s": scores}, {"s": nudged(scores, 0.7)}, "--max-drop", "5", ending=ending, k=[20], expect=FAILED)
 
 
 def test_scores_that_a_selection_only_filters_are_not_matched(quantctl):
