@@ -91,7 +91,8 @@ def test_the_default_preset_searches_for_the_default_requirement_and_fast_only_r
     """The classes differ by little beside a large offset, which the first layer's grid has to span."""
     model = build(
         "(float[N,8,4,4] x) => (float[N,10] logits)",
-        "a = Conv(x, wa, offset)  p = Abs(a)  b = Sub(p, level)  f = Flatten(b)  h = MatMul(f, wh)  logits = MatMul(h, wy)",
+        "a = Conv(x, wa, offset)  p = Abs(a)  b = Sub(p, level)  f = Flatten(b)"
+        "  h = MatMul(f, wh)  logits = MatMul(h, wy)",
         wa=(8, 8, 1, 1),
         offset=np.full(8, 600, np.float32),
         level=600.0,
