@@ -137,8 +137,9 @@ absl::Status BackwardPass::Run(const Sample& sample,
       const Step& step = steps_[end - 1];
       StepGradients found{values};
       for (const Port& output : step.floats.model().graph.outputs) {
-        if (auto entry = gradients.extract(output.name))
+        if (auto entry = gradients.extract(output.name)) {
           found.outputs.insert(std::move(entry));
+        }
       }
       if (!found.outputs.empty()) {
         RETURN_IF_ERROR(StepBack(step, found));
@@ -176,8 +177,9 @@ absl::StatusOr<Frontier> BackwardPass::Seeds(const Sample& sample,
     const OutputLayout& layout = criteria_.outputs[i];
     const Tensor& tensor = masked.expected[i][0];
     std::vector<double> signals = signals_[i];
-    if (signals.empty())
+    if (signals.empty()) {
       signals = {Compare(masked.expected[i], masked.expected[i]).signal};
+    }
     const double weight = layout.is_state ? kWeightOfState / states : 1;
     std::vector<float> seed(tensor.size());
     ForEachElement(layout, tensor, [&](size_t part, int64_t element) {
@@ -215,8 +217,9 @@ absl::Status BackwardPass::NodeBack(const Node& node, const Frontier& values,
     auto entry = gradients.extract(output);
     run.gradients.push_back(entry ? std::move(entry.mapped()) : Value());
   }
-  if (std::ranges::all_of(run.gradients, &Value::empty))
+  if (std::ranges::all_of(run.gradients, &Value::empty)) {
     return absl::OkStatus();
+  }
   // A fused kernel hides the values inside a layer. Their rules need only the
   // shape, which the gradient has too.
   const auto value_of = [&](const std::string& name) {
@@ -239,8 +242,9 @@ absl::Status BackwardPass::NodeBack(const Node& node, const Frontier& values,
     RETURN_IF_ERROR(nodes_.at(&node).Run(changed));
     std::vector<Value> outputs;
     outputs.reserve(node.outputs.size());
-    for (const std::string& output : node.outputs)
+    for (const std::string& output : node.outputs) {
       outputs.push_back(changed[output]);
+    }
     return outputs;
   };
   for (; position < names.size(); ++position) {

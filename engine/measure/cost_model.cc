@@ -62,8 +62,9 @@ double PassesOf(const GraphIndex& index, const Layer& layer, bool is_integer,
   if (renaming.Has(node)) return 0;
   if (is_integer) return node.Is("Concat") ? 2.5 : 1.2;
   // A float convolution takes in its activation, and a residual sum.
-  if (follows_float_conv && (node.Is("Add") || MatchActivation(index, node)))
+  if (follows_float_conv && (node.Is("Add") || MatchActivation(index, node))) {
     return 0;
+  }
   if (node.Is("HardSwish")) return 2.4;
   return node.Is("Concat") ? 0.8 : 1.2;
 }
@@ -84,8 +85,9 @@ double PredictedTime(const Network& network, const Workload& work,
       follows_float_conv |= convolved.contains(input);
       const bool wants_integers = std::ranges::count(choice.inputs, input) > 0;
       if (wants_integers == integers.contains(input) ||
-          !converted.insert(input).second)
+          !converted.insert(input).second) {
         continue;
+      }
       // Integer convolutions also have a layout of their own.
       const bool is_image =
           !IsMatrixProduct(*layer.node) && network.index.RankOf(input) != 2;
@@ -93,8 +95,9 @@ double PredictedTime(const Network& network, const Workload& work,
     }
     integers.insert(choice.outputs.begin(), choice.outputs.end());
     const double outputs = work.ElementsOf(layer.output());
-    if (choice.dynamic_range)
+    if (choice.dynamic_range) {
       total.elements += 1.5 * work.ElementsOf(layer.node->inputs[0]);
+    }
     if (!choice.output_channel_factors.empty()) total.elements += outputs;
     if (layer.role != Role::kProduct) {
       total.elements += PassesOf(network.index, layer, choice.IsInteger(),
@@ -106,8 +109,9 @@ double PredictedTime(const Network& network, const Workload& work,
                                work.multiplications[i], outputs);
     total.multiplications += own.multiplications;
     total.elements += own.elements;
-    if (layer.node->Is("Conv") && !choice.IsInteger())
+    if (layer.node->Is("Conv") && !choice.IsInteger()) {
       convolved.insert(layer.output());
+    }
   }
   return total.multiplications +
          (network.target().costs.element * total.elements);
@@ -115,8 +119,9 @@ double PredictedTime(const Network& network, const Workload& work,
 
 double PredictedFloatTime(const Network& network, const Workload& work) {
   Plan floats;
-  for (const Layer& layer : network.layers)
+  for (const Layer& layer : network.layers) {
     floats.layers[layer.id()] = {v1::PRECISION_FLOAT};
+  }
   return PredictedTime(network, work, floats);
 }
 

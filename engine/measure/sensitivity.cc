@@ -30,8 +30,9 @@ std::map<std::string, std::vector<std::string>> GridFamilies(
   std::map<std::string, std::vector<std::string>> families;
   std::map<std::string, std::string> founder_of;
   const auto add = [&](const std::string& tensor, const std::string& founder) {
-    if (founder_of.try_emplace(tensor, founder).second)
+    if (founder_of.try_emplace(tensor, founder).second) {
       families[founder].push_back(tensor);
+    }
   };
   for (const Layer& layer : network.layers) {
     if (network.index.GraphOf(*layer.node) != &network.model().graph) continue;
@@ -59,8 +60,9 @@ std::vector<float> SquaresByColumn(const Tensor& rows, int64_t columns,
     const auto weight =
         static_cast<float>(row_weights.empty() ? 1 : row_weights[row]);
 #pragma omp simd
-    for (int64_t c = 0; c < columns; ++c)
+    for (int64_t c = 0; c < columns; ++c) {
       sums[c] += weight * values[c] * values[c];
+    }
   }
   return sums;
 }
@@ -87,8 +89,9 @@ std::vector<float> GainsOfWeights(const Linear& linear, const Value& input,
   std::vector<float> by_group(linear.groups);
   const float per_pixel =
       1.0F * linear.taps * linear.inputs() / input.tensor.size();
-  for (int64_t c = 0; c < linear.inputs(); ++c)
+  for (int64_t c = 0; c < linear.inputs(); ++c) {
     by_group[c / linear.channels] += powers[c] * per_pixel;
+  }
   std::vector<float> gains =
       SquaresByColumn(gradient.ChannelsLast(), linear.outputs);
   for (int64_t o = 0; o < linear.outputs; ++o) {
@@ -192,8 +195,9 @@ class Probe {
       choice.precision = v1::PRECISION_WEIGHTS_ONLY;
       Grid& grid = choice.weights[0];
       grid.scales = grid.Unlevelled(choice.output_channel_factors).scales;
-      if (layer.node->Is("Gather") && grid.axis && grid.block_size == 0)
+      if (layer.node->Is("Gather") && grid.axis && grid.block_size == 0) {
         return absl::OkStatus();
+      }
       const auto linear = Linear::Match(steps_.network().index, *layer.node);
       if (linear && grid.block_size == 0 && !layer.node->Is("ConvTranspose")) {
         for (int64_t o = 0; o < linear->outputs; ++o) {

@@ -26,8 +26,9 @@ double Depth(const GraphIndex& index, const Layer& layer,
 // A gradient needs the input of any activation but a clamp.
 absl::flat_hash_set<std::string> InnerValues(const Layer* layer) {
   const Node* activation = layer ? layer->activation : nullptr;
-  if (!activation || activation->Is("Relu") || activation->Is("Clip"))
+  if (!activation || activation->Is("Relu") || activation->Is("Clip")) {
     return {};
+  }
   return {activation->inputs[0]};
 }
 

@@ -10,8 +10,9 @@ std::vector<double> Centre(const Matrix& patches,
   for (int64_t row = 0; row < patches.rows; ++row) {
     const float* values = patches.row(row);
 #pragma omp simd
-    for (int64_t i = 0; i < patches.columns; ++i)
+    for (int64_t i = 0; i < patches.columns; ++i) {
       mean[i] += row_weights[row] * values[i];
+    }
   }
   const double total = std::reduce(row_weights.begin(), row_weights.end(), 0.0);
   for (double& sum : mean) sum /= total;

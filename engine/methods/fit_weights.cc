@@ -78,8 +78,9 @@ std::vector<float> RowWeights(const Matrix& rows, bool are_tokens) {
   std::vector<float> sorted = weights;
   std::ranges::sort(sorted);
   const float typical = sorted[sorted.size() * 3 / 4];
-  for (float& weight : weights)
+  for (float& weight : weights) {
     weight = weight > typical && typical > 0 ? typical / weight : 1;
+  }
   return weights;
 }
 
@@ -128,8 +129,9 @@ absl::StatusOr<std::optional<FittedLayer>> FitLayer(
       const float weight = std::sqrt(shares[row]);
       for (const std::span<float> rows : {floats, quantized}) {
         for (float& value :
-             rows.subspan(row * linear.channels, linear.channels))
+             rows.subspan(row * linear.channels, linear.channels)) {
           value *= weight;
+        }
       }
     }
   }

@@ -80,8 +80,9 @@ Proposal SpareFrontEnd(Candidate candidate, Evaluator& evaluator) {
   bool has_found = false;
   for (const Node* node : network.index.Nodes()) {
     int depth = 0;
-    for (const std::string& input : node->inputs)
+    for (const std::string& input : node->inputs) {
       depth = std::max(depth, depths[input]);
+    }
     if (const auto found = products.find(node); found != products.end()) {
       const Layer& layer = *found->second;
       if (layer.scheme.fallback && !layer.weights.empty() &&

@@ -56,14 +56,16 @@ Bounds BestRange(const ErrorProfile& profile, const Grid& grid,
 Proposal WidenRanges(Candidate candidate, Evaluator& evaluator) {
   const Network& network = evaluator.network();
   const Plan& plan = candidate.plan;
-  if (!network.options.range_search() || plan.activations.empty())
+  if (!network.options.range_search() || plan.activations.empty()) {
     return std::nullopt;
+  }
   ASSIGN_OR_RETURN(const Sensitivity* sensitivity,
                    evaluator.SensitivityOf(plan, *candidate.statistics));
   auto schemes = ActivationSchemes(network.layers, plan);
   for (const Layer& layer : network.layers) {
-    if (!plan[layer].output_channel_factors.empty())
+    if (!plan[layer].output_channel_factors.empty()) {
       schemes.erase(layer.output());
+    }
   }
   double all = 0;
   double gain = 0;

@@ -122,8 +122,9 @@ void SplitOffOutliers(const Network& network, const Plan& outline,
     std::vector<uint32_t> outliers = FindOutliers(
         *linear, found == rescalings.end() ? std::span<const float>()
                                            : found->second.inputs);
-    if (!outliers.empty())
+    if (!outliers.empty()) {
       rescalings[layer.id()].float_outputs = std::move(outliers);
+    }
   }
 }
 

@@ -190,8 +190,9 @@ class BoxMap : public Metric {
       score_errors_.Add(sample, {std::abs(guesses[i].score - before), 1});
     }
     for (int i = 0; i < std::ssize(objects); ++i) {
-      if (objects[i].score < kTrueScore || std::ranges::count(found, i) > 0)
+      if (objects[i].score < kTrueScore || std::ranges::count(found, i) > 0) {
         continue;
+      }
       score_errors_.Add(sample, {objects[i].score - kFoundScore, 1});
     }
   }

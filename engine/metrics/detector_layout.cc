@@ -58,13 +58,12 @@ struct Table {
 
   // Whether each row of these columns sums to 1.
   bool AreProbabilities(int64_t first, int64_t count) const {
-    return ShareOfRows([&](size_t row) {
-             double sum = 0;
-             for (int64_t c = first; c < first + count; ++c) {
-               sum += columns[c][row];
-             }
-             return std::abs(sum - 1) < 0.01;
-           }) == 1;
+    const auto sums_to_one = [&](size_t row) {
+      double sum = 0;
+      for (int64_t c = first; c < first + count; ++c) sum += columns[c][row];
+      return std::abs(sum - 1) < 0.01;
+    };
+    return ShareOfRows(sums_to_one) == 1;
   }
 
   // Whether four columns are a centre and a size. Nothing if they are no boxes.

@@ -88,7 +88,7 @@ void PackFourBits(Editor& editor) {
   std::map<std::pair<const Graph*, std::string>, std::string> packed;
   editor.ForEach([&](const Node& node) {
     const int position = node.Is("MatMulInteger") ? 1 : 0;
-    const std::string name = node.Input(position);
+    const std::string& name = node.Input(position);
     const Tensor* weights = editor.Constant(name, DType::kInt8);
     if (!weights || weights->size() < kMinElements) return;
     const bool is_plain =

@@ -52,8 +52,9 @@ void Annotate(const Network& network, const Vetoes& vetoes, Plan& plan) {
   absl::flat_hash_set<std::string> read;
   for (const Layer& layer : network.layers) {
     if (!plan[layer].IsInteger()) continue;
-    for (const std::string& input : plan[layer].InputsOf(layer))
+    for (const std::string& input : plan[layer].InputsOf(layer)) {
       read.insert(input);
+    }
   }
   const auto add_grid = [&](const std::string& name) {
     const Scheme& scheme = *schemes.at(name);

@@ -56,8 +56,9 @@ std::string WeightsSha256(const GraphIndex& index, const Grid& grid) {
 // A side file is named after its content, so the digest covers that too.
 std::optional<v1::CheckedModel> RecallCheck(const ModelFiles& delivered,
                                             const v1::Plan& plan) {
-  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view()))
+  if (plan.checked().onnx_sha256() != Sha256Hex(delivered.onnx.view())) {
     return std::nullopt;
+  }
   return plan.checked();
 }
 

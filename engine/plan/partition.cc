@@ -87,8 +87,9 @@ void RequireIntegerReaders(std::span<const Layer> layers, Plan& plan) {
       KeepFloat(plan[layer], "no integer layer reads its output");
       continue;
     }
-    for (const std::string& input : plan[layer].InputsOf(layer))
+    for (const std::string& input : plan[layer].InputsOf(layer)) {
       wanted.insert(input);
+    }
   }
 }
 

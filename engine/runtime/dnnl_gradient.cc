@@ -77,8 +77,9 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
   }
 
   Shape strides(grouped.size(), 1);
-  for (size_t i = strides.size(); i-- > 1;)
+  for (size_t i = strides.size(); i-- > 1;) {
     strides[i - 1] = strides[i] * grouped[i];
+  }
   dnnl::stream stream(engine);
   Memory plain({grouped, kFloat, strides}, engine, weights.data());
   Memory packed(description.weights_desc(0), engine);
@@ -86,7 +87,7 @@ absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run) try {
 
   Shape stored = input;
   std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
-  const Value result{Tensor::Allocate(DType::kFloat32, stored), true};
+  Value result{Tensor::Allocate(DType::kFloat32, stored), true};
   const Tensor given = run.gradients[0].ChannelsLast();
   dnnl::primitive(description)
       .execute(

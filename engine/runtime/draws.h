@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace Ort {
+namespace Ort {  // NOLINT(readability-identifier-naming)
 struct SessionOptions;
 }  // namespace Ort
 

@@ -102,8 +102,9 @@ Value Isotropic(const NodeRun& run, size_t position) {
 Gradient Unchanged(const NodeRun& run, size_t position) {
   const Shape shape = run.inputs[position].shape();
   if (shape == run.gradients[0].shape()) return run.gradients[0];
-  if (ElementCount(shape) != run.gradients[0].tensor.size())
+  if (ElementCount(shape) != run.gradients[0].tensor.size()) {
     return NotCovered();
+  }
   return Value{run.gradients[0].Plain().Reshaped(shape)};
 }
 
@@ -164,7 +165,7 @@ Gradient ElementWise(const NodeRun& run, size_t position) {
   const Tensor given = LaidOutLike(run.gradients[0], output);
   const Tensor result = Tensor::Allocate(DType::kFloat32, given.shape());
   Of(result) = (Of(after) - Of(output.tensor)) * Of(given);
-  const Value sums = SummedTo(input.shape(), {result, output.channels_last});
+  Value sums = SummedTo(input.shape(), {result, output.channels_last});
   Of(sums.tensor) /= nudges;
   Of(sums.tensor) = Of(sums.tensor).isFinite().select(Of(sums.tensor), 0);
   return sums;
@@ -325,8 +326,9 @@ Gradient Reduced(const NodeRun& run, size_t /*position*/) {
       shape, kept,
       [to = Of(result).data(), from = Of(given).data()](
           int64_t large, int64_t small) { to[large] = from[small]; });
-  if (run.node.Is("ReduceMean"))
+  if (run.node.Is("ReduceMean")) {
     Of(result) *= 1.0F * given.size() / result.size();
+  }
   if (run.node.Is("ReduceL2")) {
     const Tensor norms = run.outputs[0].Plain();
     const Tensor input = run.inputs[0].Plain();

@@ -43,11 +43,13 @@ absl::StatusOr<double> ShortfallDb(const Evaluator& evaluator,
 absl::StatusOr<bool> IsClearlyGoodEnough(Evaluator& evaluator,
                                          Candidate& candidate) {
   const v1::Options& options = evaluator.criteria().options;
-  if (!Searches(options) && !HasBudget(options) && options.goal_sqnr() == 0)
+  if (!Searches(options) && !HasBudget(options) && options.goal_sqnr() == 0) {
     return true;
+  }
   if (options.has_max_drop() || options.has_require() ||
-      candidate.plan.HasDynamicRanges())
+      candidate.plan.HasDynamicRanges()) {
     return false;
+  }
   if (!candidate.scores) {
     ASSIGN_OR_RETURN(candidate.scores, evaluator.Try(candidate.plan));
   }

@@ -155,8 +155,9 @@ std::vector<Vetoes> Ladder::Moves(const Source& source, const Aim& aim,
   std::vector<Vetoes> moves;
   const auto lift_all = [&](Rung rung) {
     moves.push_back(vetoes);
-    for (const Layer* layer : source.layers)
+    for (const Layer* layer : source.layers) {
       Lift(*layer, rung, aim.reason, moves.back());
+    }
   };
   const Target& target = network_->target();
   if (!source.tensors.empty()) {
@@ -205,8 +206,9 @@ bool Ladder::Raise(const Aim& aim, Vetoes& vetoes) const {
     size_t tried = 0;
     for (const size_t source : loudest) {
       if (now.noises[source] <= aim.min_share / 4 * now.noise ||
-          (best && tried >= kCandidates))
+          (best && tried >= kCandidates)) {
         break;
+      }
       ++tried;
       for (Vetoes& moved : Moves(sources_[source], aim, vetoes)) {
         Prediction after = Predict(moved);
@@ -237,9 +239,10 @@ std::map<std::string, double> Ladder::Shares(const Vetoes& vetoes) const {
   std::map<std::string, double> shares;
   for (size_t i = 0; i < sources_.size() && now.noise > 0; ++i) {
     for (const Layer* layer : sources_[i].layers) {
-      if (now.noises[i] > 0)
+      if (now.noises[i] > 0) {
         shares[layer->id()] +=
             now.noises[i] / now.noise / sources_[i].layers.size();
+      }
     }
   }
   return shares;

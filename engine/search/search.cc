@@ -94,8 +94,9 @@ absl::StatusOr<bool> Helps(Evaluator& evaluator, Candidate& current,
 absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate,
                         const Job& job) {
   for (const Method& method : Methods()) {
-    if (method.phase != phase || (method.refines && !CanRefine(evaluator)))
+    if (method.phase != phase || (method.refines && !CanRefine(evaluator))) {
       continue;
+    }
     job.clock.BeginStep(method.name);
     ASSIGN_OR_RETURN(std::optional<Candidate> proposed,
                      method.propose(candidate, evaluator));

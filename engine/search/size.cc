@@ -69,8 +69,9 @@ absl::StatusOr<std::vector<Saving>> SavingsOf(const Candidate& candidate,
       const auto [noise, limit] = sensitivity->weights.at(layer.id());
       saving.noise = noise * limit * limit;
     }
-    if (count % kMultipliedBlock == 0 && saving.bytes > 0)
+    if (count % kMultipliedBlock == 0 && saving.bytes > 0) {
       savings.push_back(saving);
+    }
   }
   std::ranges::stable_sort(
       savings, {}, [](const Saving& one) { return one.noise / one.bytes; });
@@ -99,8 +100,9 @@ std::vector<Saving> Choose(std::span<const Saving> savings, double bytes) {
 absl::StatusOr<bool> FitToSize(Evaluator& evaluator, Candidate& candidate,
                                const Job& job) {
   const Network& network = evaluator.network();
-  if (!network.options.has_max_size() || !PacksFourBits(network.options))
+  if (!network.options.has_max_size() || !PacksFourBits(network.options)) {
     return false;
+  }
   job.clock.BeginStep("fit the size");
   ASSIGN_OR_RETURN(const uint64_t most,
                    ParseMaxSize(network.options.max_size(),

@@ -68,9 +68,12 @@ absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
       best = moved;
     }
   }
-  if (least > MostTime(network, work))
+  if (least > MostTime(network, work)) {
     best = InFloat(all, kReason, std::move(best));
-  if (best == candidate.vetoes) return absl::OkStatus();
+  }
+  if (best == candidate.vetoes) {
+    return absl::OkStatus();
+  }
   candidate.vetoes = std::move(best);
   candidate.Replan();
   return absl::OkStatus();

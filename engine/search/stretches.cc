@@ -12,8 +12,9 @@ std::vector<Stretch> Stretches(const Network& network, const Plan& plan,
   std::vector<Stretch> by_product;
   for (const Layer& layer : network.layers) {
     if (!plan[layer].IsInteger() || !layer.scheme.fallback) continue;
-    if (by_product.empty() || layer.role == Role::kProduct)
+    if (by_product.empty() || layer.role == Role::kProduct) {
       by_product.emplace_back();
+    }
     by_product.back().push_back(&layer);
   }
   std::vector<Stretch> stretches(std::min(count, by_product.size()));

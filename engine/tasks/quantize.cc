@@ -156,8 +156,9 @@ absl::Status Check(const StockModel& original, const ModelFiles& delivered,
                            job.report.verdict().passed() &&
                            sqnr_db < kRuinedSqnrDb);
   check.set_missed_default(MissedDefault(job.criteria, job.report));
-  if (known || !is_random)
+  if (known || !is_random) {
     NoteCheck(delivered, known.value_or(check), realized.saved);
+  }
   return absl::OkStatus();
 }
 

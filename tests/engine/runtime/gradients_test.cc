@@ -32,8 +32,9 @@ double Dot(const Value& one, const Value& other) {
 
 Value Nudged(const Value& value, const Value& direction, float step) {
   std::vector<float> values = value.tensor.ToVector<float>();
-  for (size_t i = 0; i < values.size(); ++i)
+  for (size_t i = 0; i < values.size(); ++i) {
     values[i] += step * direction.tensor.values<float>()[i];
+  }
   return {Tensor::Of(value.shape(), values)};
 }
 
