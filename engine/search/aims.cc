@@ -123,7 +123,11 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
     if (!ladder->Raise(aim, candidate.vetoes)) break;
     const bool was_dynamic = plan.HasDynamicRanges();
     candidate.Replan();
-    RETURN_IF_ERROR(KeepFasterThanFloat(evaluator, candidate, job));
+    // A budget asks for the cheapest plan that meets it, however small the
+    // gain.
+    RETURN_IF_ERROR(
+        KeepFasterThanFloat(HasBudget(report.options()) ? 1 : kSureGain,
+                            evaluator, candidate, job));
     RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate, job));
     if (plan.HasDynamicRanges() == was_dynamic) continue;
     ASSIGN_OR_RETURN(probe, RecordProbe(evaluator, plan, report));

@@ -60,7 +60,7 @@ absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate,
 absl::Status Refine(Evaluator& evaluator, Candidate& candidate,
                     const Job& job) {
   RETURN_IF_ERROR(RunMethods(Phase::kChoose, evaluator, candidate, job));
-  RETURN_IF_ERROR(KeepFasterThanFloat(evaluator, candidate, job));
+  RETURN_IF_ERROR(KeepFasterThanFloat(kSureGain, evaluator, candidate, job));
   RETURN_IF_ERROR(FitToSize(evaluator, candidate, job).status());
   RETURN_IF_ERROR(RunMethods(Phase::kFit, evaluator, candidate, job));
   if (CanRefine(evaluator)) {

@@ -53,9 +53,13 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
 absl::Status RunMethods(Phase phase, Evaluator& evaluator, Candidate& candidate,
                         const Job& job);
 
-// Computes in float where the cost model predicts no gain from integers.
-absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
-                                 const Job& job);
+// Of float's time. The cost model may be out by the rest.
+inline constexpr double kSureGain = 0.88;
+
+// Computes in float, unless integers are predicted to take at most this share
+// of float's time.
+absl::Status KeepFasterThanFloat(double share, Evaluator& evaluator,
+                                 Candidate& candidate, const Job& job);
 
 // Gives 4-bit weights to the layers that lose the least by it, until the model
 // is within max_size. Returns whether any got them.

@@ -15,8 +15,6 @@
 namespace quantd {
 namespace {
 
-// Of float's time. The prediction may be out by the rest.
-constexpr double kSureGain = 0.88;
 // In elements: about half a millisecond. A smaller model is mostly overhead,
 // and keeps its integer layers.
 constexpr double kSmallModel = 3e6;
@@ -35,8 +33,8 @@ double MostTime(const Network& network, const Workload& work) {
              : std::numeric_limits<double>::infinity();
 }
 
-absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
-                                 const Job& job) {
+absl::Status KeepFasterThanFloat(double share, Evaluator& evaluator,
+                                 Candidate& candidate, const Job& job) {
   const Network& network = evaluator.network();
   // Who asks for wider integers, or times the model, does not want a
   // prediction.
@@ -68,7 +66,7 @@ absl::Status KeepFasterThanFloat(Evaluator& evaluator, Candidate& candidate,
       best = moved;
     }
   }
-  if (least > MostTime(network, work)) {
+  if (least > share * PredictedFloatTime(network, work)) {
     best = InFloat(all, kReason, std::move(best));
   }
   if (best == candidate.vetoes) {

@@ -259,6 +259,20 @@ def test_a_model_that_would_be_slower_in_integers_computes_in_float(quantctl, mo
     assert result.precisions("c0", "c1", "c2", "c3") == [precision] * 4
 
 
+def test_a_budget_keeps_the_integer_layers_that_it_can_however_little_they_gain(quantctl):
+    chain = "".join(f"c{i} = Conv <pads = [1, 1, 1, 1]> (x{i}, w{i})  x{i + 1} = Relu(c{i}) " for i in range(9))
+    shape = "float[1,64,16,16]"
+    model = build(
+        f"({shape} x0, {shape} z) => ({shape} y)",
+        chain + "side = Conv <pads = [1, 1, 1, 1]> (z, ws)  faint = Div(side, thousand)  y = Add(x9, faint)",
+        **{name: (64, 64, 3, 3) for name in ("ws", *(f"w{i}" for i in range(9)))},
+        thousand=1000.0,
+    )
+    result = quantize(quantctl, model, "--min-sqnr", "45", floor=45, calibration=draw(model, 40, 1))
+    assert result.precisions("side") == [INT8]
+    assert INT8 not in result.precisions(*(f"c{i}" for i in range(9)))
+
+
 def test_a_pool_after_a_float_convolution_stays_float_in_the_runtime(quantctl):
     model = build(
         "(float[N,3,16,16] x) => (float[N,16,8,8] y)",
