@@ -27,6 +27,9 @@ from quantd.torch._stand_in import StandIn
 from quantd.torch._trace import Template, trace
 from quantd.v1 import options_pb2
 
+# Training moves a good model away from its unrounded self, further than a task's default requirement allows.
+_TRAINED_MIN_SQNR = 10
+
 
 @dataclass(frozen=True)
 class _Optimized:
@@ -134,8 +137,11 @@ class Wrapper(StandIn):
         call = source.example(module)
         if optimized:
             model = optimized.template.filled(module)
+            requirements: dict[str, Any] = {**optimized.requirements, **options}
+            if requirements.get("min_sqnr") is None and not requirements.get("require"):
+                requirements["min_sqnr"] = _TRAINED_MIN_SQNR
             try:
-                result = source.quantize(model, optimized.plan, {**optimized.requirements, **options}, eval)
+                result = source.quantize(model, optimized.plan, requirements, eval)
             except AccuracyError as missed:
                 missed.add_note(
                     "That is measured against the same weights without rounding, from which training at few bits can "
