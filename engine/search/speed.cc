@@ -69,9 +69,7 @@ absl::Status KeepFasterThanFloat(double share, Evaluator& evaluator,
   if (least > share * PredictedFloatTime(network, work)) {
     best = InFloat(all, kReason, std::move(best));
   }
-  if (best == candidate.vetoes) {
-    return absl::OkStatus();
-  }
+  if (best == candidate.vetoes) return absl::OkStatus();
   candidate.vetoes = std::move(best);
   candidate.Replan();
   return absl::OkStatus();
