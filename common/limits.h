@@ -31,6 +31,8 @@ inline constexpr int64_t kMaxImagePixels = 250'000'000;
 inline constexpr uint64_t kMaxArrayHeaderBytes = 16 << 20;
 // A labels file, of any format.
 inline constexpr uint64_t kMaxLabelFileBytes = 64 << 20;
+// The files in a folder of models.
+inline constexpr int kMaxFolderFiles = 10'000;
 // The batches that the client cuts from one data set.
 inline constexpr int64_t kMaxBatches = 1'000'000;
 // Those drawn at random, unless the option random_batches is set.

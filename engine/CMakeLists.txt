@@ -3,13 +3,15 @@ find_package(dnnl CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(onnxruntime CONFIG REQUIRED)
+find_package(utf8_range CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(quantd_base INTERFACE)
 target_link_libraries(quantd_base INTERFACE quantd_common quantd_proto)
 
 # Each room builds on those before it. scripts/check_rooms.sh reads this list.
-set(rooms graph onnx runtime metrics passes data encoding targets config network plan lower measure methods search report tasks)
+set(rooms graph onnx runtime metrics passes data encoding targets config network plan lower measure methods search report
+          language tasks)
 set(before quantd_base)
 foreach(room ${rooms})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${room}/*.cc)
@@ -24,6 +26,8 @@ add_library(quantd_engine ALIAS ${before})
 target_link_libraries(quantd_onnx PRIVATE ONNX::onnx)
 target_link_libraries(quantd_metrics PRIVATE Eigen3::Eigen)
 target_link_libraries(quantd_methods PRIVATE Eigen3::Eigen)
+target_link_libraries(quantd_plan PRIVATE absl::crc32c)
+target_link_libraries(quantd_language PRIVATE Eigen3::Eigen utf8_range::utf8_validity)
 target_link_libraries(
   quantd_runtime PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy onnxruntime::onnxruntime
                          $<LINK_ONLY:OpenMP::OpenMP_CXX>)

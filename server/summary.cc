@@ -234,7 +234,8 @@ Lines Reasons(const LayerList& all, v1::Precision precision) {
   using Layers = std::vector<const v1::LayerReport*>;
   std::map<std::string_view, Layers> by_reason;
   for (const v1::LayerReport& layer : all) {
-    if (layer.precision() == precision) {
+    // A decoder's weights are meant to be so, and have no reason.
+    if (layer.precision() == precision && layer.weight_block_size() == 0) {
       by_reason[layer.reason()].push_back(&layer);
     }
   }
@@ -382,9 +383,20 @@ Lines Samples(const v1::Report& report) {
     line += " (the same ones: too few to hold any out)";
   } else if (samples.evaluation_source() == v1::EVALUATION_SOURCE_RANDOM) {
     line += " (random: they show that the model runs, not how well)";
+  } else if (samples.evaluation_source() == v1::EVALUATION_SOURCE_GENERATED) {
+    line += " (held out from text that the float model wrote)";
   }
-  if (report.exact_evaluation().empty()) return {line};
-  return {line, report.exact_evaluation()};
+  Lines lines = {line};
+  if (samples.evaluation_tokens() > 0) {
+    lines.push_back(
+        absl::StrCat(samples.calibration() > 0
+                         ? absl::StrCat(samples.calibration_tokens(), " and ")
+                         : "",
+                     samples.evaluation_tokens(), " tokens"));
+  }
+  if (!report.exact_evaluation().empty())
+    lines.push_back(report.exact_evaluation());
+  return lines;
 }
 
 Lines Times(const v1::Report& report) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <string_view>
@@ -167,8 +168,14 @@ absl::StatusOr<ExitCode> RunJobsGet(const JobFlags& flags) {
 }
 
 absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
-  RETURN_IF_ERROR(
-      CheckResultPaths(flags.results, /*expects_parts=*/false, UsedPaths()));
+  // Until the job has ended, only the path tells what kind of result is meant.
+  std::error_code absent;
+  ResultKind kind =
+      flags.results.model.ends_with('/') ||
+              std::filesystem::is_directory(flags.results.model, absent)
+          ? ResultKind::kFolder
+          : ResultKind::kModel;
+  RETURN_IF_ERROR(CheckResultPaths(flags.results, kind, UsedPaths()));
   ProgressDisplay progress;
   ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
   ASSIGN_OR_RETURN(v1::Job job, session.Wait(Printable(flags.id)));
@@ -178,8 +185,11 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
     return BadInput(
         "the job has no stages: it was submitted without --dump-stages");
   }
-  RETURN_IF_ERROR(
-      CheckResultPaths(flags.results, !result.parts().empty(), UsedPaths()));
+  if (result.has_folder()) kind = ResultKind::kFolder;
+  if (result.has_model())
+    kind = result.parts().empty() ? ResultKind::kModel
+                                  : ResultKind::kModelAndParts;
+  RETURN_IF_ERROR(CheckResultPaths(flags.results, kind, UsedPaths()));
   RETURN_IF_ERROR(SaveResult(session.client(), result, flags.results,
                              UsedPaths(), progress));
   progress.Erase();

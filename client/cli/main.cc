@@ -155,7 +155,8 @@ void AddReportFlags(CLI::App& app, ReportFlags& flags) {
 }
 
 void AddResultFlags(CLI::App& app, ResultFlags& flags) {
-  AddText(app, "-o,--output", "OUT.onnx", flags.model, "The quantized model");
+  AddText(app, "-o,--output", "OUT.onnx", flags.model,
+          "The quantized model; for a folder, the new folder");
   AddReportFlags(app, flags.report);
   AddText(app, "--save-plan", "FILE", flags.plan,
           "Write every decision, to edit or to apply again");
@@ -188,7 +189,9 @@ void AddQuantize(CLI::App& parent, Command& chosen) {
   CLI::App& app = *parent.add_subcommand(
       "quantize", "Turn a float ONNX model into a quantized one");
   QuantizeFlags& flags = Bind(app, RunQuantize, chosen);
-  AddText(app, "MODEL", "", flags.model, "The float ONNX model")->required();
+  AddText(app, "MODEL", "", flags.model,
+          "The float ONNX model, or an exporter's folder")
+      ->required();
   AddText(app, "--calib", "DATA|random", flags.data.calibration,
           "Typical inputs: .npz, .npy, .safetensors, or a folder of those, of "
           "images or of ONNX test data");

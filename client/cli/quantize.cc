@@ -1,3 +1,4 @@
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <future>
@@ -5,6 +6,7 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <variant>
 
 #include "absl/status/status_macros.h"
 #include "client/cli/commands.h"
@@ -20,10 +22,33 @@
 namespace quantd {
 namespace {
 
+// A model, or a folder of them.
+using Subject = std::variant<LocalModel, LocalFolder>;
+
+absl::StatusOr<Subject> ReadSubject(const QuantizeFlags& flags) {
+  std::error_code absent;
+  if (!std::filesystem::is_directory(flags.model, absent))
+    return ReadLocalModel(flags.model);
+  if (!flags.results.stages.empty())
+    return BadInput("--dump-stages is for one model, not for a folder");
+  const ResultFlags& results = flags.results;
+  return ReadLocalFolder(
+      flags.model, std::to_array<std::filesystem::path>(
+                       {flags.data.calibration, flags.data.evaluation,
+                        flags.plan, PlanWeightsPath(flags.plan), results.model,
+                        results.plan, PlanWeightsPath(results.plan),
+                        results.report.json, results.report.html}));
+}
+
 // The files that the command reads and must not write.
-UsedPaths Inputs(const QuantizeFlags& flags, const LocalModel& model) {
+UsedPaths Inputs(const QuantizeFlags& flags, const Subject& subject) {
   UsedPaths inputs;
-  inputs.AddInput(model);
+  if (const auto* folder = std::get_if<LocalFolder>(&subject)) {
+    inputs.AddInputs({folder->path});
+    for (const LocalModel& model : folder->models) inputs.AddInput(model);
+  } else {
+    inputs.AddInput(std::get<LocalModel>(subject));
+  }
   inputs.AddInputs({flags.data.calibration, flags.data.evaluation,
                     flags.data.labels, flags.options.config});
   std::error_code absent;
@@ -33,31 +58,62 @@ UsedPaths Inputs(const QuantizeFlags& flags, const LocalModel& model) {
   return inputs;
 }
 
-bool AsksForParts(const v1::Options& options) {
+ResultKind KindOf(const Subject& subject, const v1::Options& options) {
+  if (std::holds_alternative<LocalFolder>(subject)) return ResultKind::kFolder;
   return options.has_partition_conversions() &&
-         options.partition_conversions() != v1::PARTITION_CONVERSIONS_DISABLED;
+                 options.partition_conversions() !=
+                     v1::PARTITION_CONVERSIONS_DISABLED
+             ? ResultKind::kModelAndParts
+             : ResultKind::kModel;
 }
 
-absl::StatusOr<v1::QuantizeModelRequest> MakeRequest(
-    const QuantizeFlags& flags, const LocalModel& model, v1::Options options,
-    LocalBlobs& blobs, ProgressDisplay& progress) {
-  v1::QuantizeModelRequest request;
-  if (!flags.plan.empty()) {
-    ASSIGN_OR_RETURN(*request.mutable_plan(),
-                     AddPlan(flags.plan, PlanWeightsPath(flags.plan), blobs));
-  }
+absl::Status AddWithSamples(const LocalModel& model, const DataFlags& flags,
+                            LocalBlobs& blobs, ProgressDisplay& progress,
+                            v1::QuantizeModelRequest& request) {
   LocalBlobs model_blobs;
   auto hashed_model = std::async(std::launch::async, AddModel, std::cref(model),
                                  std::ref(model_blobs));
-  ASSIGN_OR_RETURN(const Samples samples,
-                   ReadSamples(flags.data, model, options, progress));
+  ASSIGN_OR_RETURN(
+      const Samples samples,
+      ReadSamples(flags, model, *request.mutable_options(), progress));
   ASSIGN_OR_RETURN(*request.mutable_calibration(),
                    AddBatches(samples.calibration, model, blobs));
   ASSIGN_OR_RETURN(*request.mutable_evaluation(),
                    AddBatches(samples.evaluation, model, blobs));
   ASSIGN_OR_RETURN(*request.mutable_model(), hashed_model.get());
   blobs.merge(model_blobs);
+  return absl::OkStatus();
+}
+
+absl::Status AddWithSamples(const LocalFolder& folder, const DataFlags& flags,
+                            LocalBlobs& blobs, ProgressDisplay& progress,
+                            v1::QuantizeModelRequest& request) {
+  for (const std::string& note : folder.notes) progress.Note(note);
+  ASSIGN_OR_RETURN(
+      const SamplesOfFolder samples,
+      ReadSamples(flags, folder, *request.mutable_options(), progress));
+  ASSIGN_OR_RETURN(*request.mutable_calibration(),
+                   AddBatches(samples.calibration, blobs));
+  ASSIGN_OR_RETURN(*request.mutable_evaluation(),
+                   AddBatches(samples.evaluation, blobs));
+  ASSIGN_OR_RETURN(*request.mutable_folder(), AddFolder(folder, blobs));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::QuantizeModelRequest> MakeRequest(
+    const QuantizeFlags& flags, const Subject& subject, v1::Options options,
+    LocalBlobs& blobs, ProgressDisplay& progress) {
+  v1::QuantizeModelRequest request;
+  if (!flags.plan.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_plan(),
+                     AddPlan(flags.plan, PlanWeightsPath(flags.plan), blobs));
+  }
   *request.mutable_options() = std::move(options);
+  RETURN_IF_ERROR(std::visit(
+      [&](const auto& local) {
+        return AddWithSamples(local, flags.data, blobs, progress, request);
+      },
+      subject));
   request.set_request_id(Printable(flags.request_id));
   request.set_dump_stages(!flags.results.stages.empty());
   return request;
@@ -78,8 +134,13 @@ absl::Status CheckUsage(const QuantizeFlags& flags) {
   return absl::OkStatus();
 }
 
-std::string FetchHint(const std::string& job_id) {
-  return "`quantctl jobs fetch " + job_id + " -o OUT.onnx` picks it up";
+std::string FetchHint(const std::string& job_id, const QuantizeFlags& flags) {
+  std::error_code absent;
+  return absl::StrCat("`quantctl jobs fetch ", job_id, " -o ",
+                      std::filesystem::is_directory(flags.model, absent)
+                          ? "OUT_FOLDER"
+                          : "OUT.onnx",
+                      "` picks it up");
 }
 
 // An interrupt cancels the job, unless the user has named it to come back to.
@@ -98,7 +159,7 @@ absl::StatusOr<v1::Job> WaitOrCancel(const Session& session,
     return absl::Status(
         job.status().code(),
         absl::StrCat(job.status().message(), "; the job goes on, and ",
-                     FetchHint(job_id)));
+                     FetchHint(job_id, flags)));
   }
   return job;
 }
@@ -108,14 +169,14 @@ absl::StatusOr<v1::Job> WaitOrCancel(const Session& session,
 absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
   RETURN_IF_ERROR(CheckUsage(flags));
   ASSIGN_OR_RETURN(const v1::Options options, ParseOptions(flags.options));
-  ASSIGN_OR_RETURN(const LocalModel model, ReadLocalModel(flags.model));
-  const UsedPaths inputs = Inputs(flags, model);
+  ASSIGN_OR_RETURN(const Subject subject, ReadSubject(flags));
+  const UsedPaths inputs = Inputs(flags, subject);
   RETURN_IF_ERROR(
-      CheckResultPaths(flags.results, AsksForParts(options), inputs));
+      CheckResultPaths(flags.results, KindOf(subject, options), inputs));
   ProgressDisplay progress;
   LocalBlobs blobs;
   ASSIGN_OR_RETURN(v1::QuantizeModelRequest request,
-                   MakeRequest(flags, model, options, blobs, progress));
+                   MakeRequest(flags, subject, options, blobs, progress));
 
   ASSIGN_OR_RETURN(const Session session,
                    Session::Open(flags.server, blobs, progress));
@@ -123,7 +184,7 @@ absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags) {
   if (flags.detach) {
     ASSIGN_OR_RETURN(const std::string job_id,
                      client.Submit(std::move(request), blobs));
-    progress.Note("no file is written yet; " + FetchHint(job_id));
+    progress.Note("no file is written yet; " + FetchHint(job_id, flags));
     std::cout << Printable(job_id) << '\n' << std::flush;
     return kExitDone;
   }

@@ -10,6 +10,7 @@
 #include "client/cli/json.h"
 #include "client/cli/report_page.h"
 #include "client/cli/summary.h"
+#include "client/cpp/data/errors.h"
 #include "client/cpp/data/text.h"
 
 namespace quantd {
@@ -119,12 +120,23 @@ absl::Status AddReports(const v1::Report& report, const ReportFlags& flags,
   return outputs.AddText(page, flags.html);
 }
 
-absl::Status CheckResultPaths(const ResultFlags& flags, bool expects_parts,
+absl::Status CheckResultPaths(const ResultFlags& flags, ResultKind kind,
                               UsedPaths used) {
-  RETURN_IF_ERROR(
-      used.AddOutputs({flags.model, flags.plan, PlanWeightsPath(flags.plan)}));
+  const bool is_folder = kind == ResultKind::kFolder;
+  RETURN_IF_ERROR(used.AddOutputs(
+      {is_folder ? "" : flags.model, flags.plan, PlanWeightsPath(flags.plan)}));
   RETURN_IF_ERROR(CheckReportPaths(flags.report, used));
-  if (expects_parts && !flags.model.empty()) {
+  if (is_folder) {
+    if (flags.model.ends_with(".onnx")) {
+      return BadInput("--output: the result of a folder is a folder, not ",
+                      flags.model);
+    }
+    if (flags.model.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(used.CheckUnused(flags.model));
+    return used.CheckOutputFolder(flags.model,
+                                  [](std::string_view) { return false; });
+  }
+  if (kind == ResultKind::kModelAndParts && !flags.model.empty()) {
     for (const std::string_view part : kParts) {
       RETURN_IF_ERROR(used.AddOutputs({PartPath(flags.model, part)}));
     }
@@ -144,7 +156,14 @@ absl::Status SaveResult(const Client& client,
   if (!flags.plan.empty()) {
     RETURN_IF_ERROR(AddPlan(client, result.plan(), flags.plan, outputs));
   }
-  if (result.report().verdict().passed() && !flags.model.empty()) {
+  const bool writes_model =
+      result.report().verdict().passed() && !flags.model.empty();
+  if (writes_model && result.has_folder()) {
+    for (const auto& [name, blob] : result.folder().files()) {
+      RETURN_IF_ERROR(inputs.CheckUnused(fs::path(flags.model) / name));
+    }
+    RETURN_IF_ERROR(outputs.AddModels(client, result.folder(), flags.model));
+  } else if (writes_model) {
     RETURN_IF_ERROR(
         AddModelAndParts(client, result, flags.model, inputs, outputs));
   }

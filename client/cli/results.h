@@ -29,8 +29,11 @@ absl::Status CheckReportPaths(const ReportFlags& flags, UsedPaths& used);
 absl::Status AddReports(const v1::Report& report, const ReportFlags& flags,
                         OutputSet& outputs);
 
+// What --output names.
+enum class ResultKind { kModel, kModelAndParts, kFolder };
+
 // `used` holds the inputs.
-absl::Status CheckResultPaths(const ResultFlags& flags, bool expects_parts,
+absl::Status CheckResultPaths(const ResultFlags& flags, ResultKind kind,
                               UsedPaths used);
 
 // Downloads all that the flags ask for, and then lets it appear. `inputs` are

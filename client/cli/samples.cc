@@ -17,12 +17,12 @@ bool NamesData(const std::string& flag) {
   return !flag.empty() && flag != kRandom;
 }
 
-}  // namespace
+// Takes a path, how to read it, and whether it is to calibrate on.
+using Reader = std::function<absl::StatusOr<std::vector<const Dataset*>>(
+    const std::string&, const DatasetOptions&, bool)>;
 
-absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
-                                    const LocalModel& model,
-                                    v1::Options& options,
-                                    ProgressDisplay& progress) {
+absl::Status ReadAll(const DataFlags& flags, const Reader& reader,
+                     v1::Options& options, ProgressDisplay& progress) {
   ASSIGN_OR_RETURN(const ImageOptions images, ParseImageOptions(flags.images));
   const bool calibrates = NamesData(flags.calibration);
   const bool evaluates = NamesData(flags.evaluation);
@@ -30,7 +30,6 @@ absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
       !options.has_random_batches()) {
     options.set_random_batches(kRandomBatches);
   }
-  Samples samples;
   if (!calibrates && !evaluates) {
     if (!flags.labels.empty()) {
       return BadInput("--labels needs the samples that they belong to");
@@ -38,31 +37,69 @@ absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
     if (images != ImageOptions()) {
       return BadInput("the image flags need JPEG or PNG files to apply to");
     }
-    return samples;
+    return absl::OkStatus();
   }
 
   progress.Show("read data");
-  const auto read = [&](const std::string& path, bool labelled) {
+  bool has_images = false;
+  const auto read = [&](const std::string& path, bool labelled,
+                        bool to_calibrate) -> absl::Status {
     DatasetOptions how{.images = images, .label_by_subfolder = labelled};
     if (labelled && !flags.labels.empty()) how.labels = flags.labels;
-    absl::StatusOr<Dataset> dataset = ReadDataset(path, model.inputs, how);
-    if (dataset.ok()) {
+    ASSIGN_OR_RETURN(const auto datasets, reader(path, how, to_calibrate));
+    for (const Dataset* dataset : datasets) {
       for (const std::string& note : dataset->notes) progress.Note(note);
+      has_images |= dataset->from_images;
     }
-    return dataset;
+    return absl::OkStatus();
   };
   if (calibrates) {
-    ASSIGN_OR_RETURN(samples.calibration, read(flags.calibration, !evaluates));
+    RETURN_IF_ERROR(read(flags.calibration, !evaluates, true));
   }
   if (evaluates) {
-    ASSIGN_OR_RETURN(samples.evaluation, read(flags.evaluation, true));
+    RETURN_IF_ERROR(read(flags.evaluation, true, false));
   }
-  if (images != ImageOptions() && !samples.calibration.from_images &&
-      !samples.evaluation.from_images) {
+  if (images != ImageOptions() && !has_images) {
     return BadInput("the image flags apply to JPEG and PNG files, but ",
                     calibrates ? flags.calibration : flags.evaluation,
                     " holds arrays, which are used as they are");
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
+                                    const LocalModel& model,
+                                    v1::Options& options,
+                                    ProgressDisplay& progress) {
+  Samples samples;
+  const Reader read = [&](const std::string& path, const DatasetOptions& how,
+                          bool to_calibrate) -> Reader::result_type {
+    Dataset& dataset = to_calibrate ? samples.calibration : samples.evaluation;
+    ASSIGN_OR_RETURN(dataset, ReadDataset(path, model.inputs, how));
+    return std::vector<const Dataset*>{&dataset};
+  };
+  RETURN_IF_ERROR(ReadAll(flags, read, options, progress));
+  return samples;
+}
+
+absl::StatusOr<SamplesOfFolder> ReadSamples(const DataFlags& flags,
+                                            const LocalFolder& folder,
+                                            v1::Options& options,
+                                            ProgressDisplay& progress) {
+  SamplesOfFolder samples;
+  const Reader read = [&](const std::string& path, const DatasetOptions& how,
+                          bool to_calibrate) -> Reader::result_type {
+    std::vector<FolderSamples>& all =
+        to_calibrate ? samples.calibration : samples.evaluation;
+    ASSIGN_OR_RETURN(all, ReadFolderSamples(path, folder, how));
+    std::vector<const Dataset*> datasets;
+    datasets.reserve(all.size());
+    for (const FolderSamples& one : all) datasets.push_back(&one.dataset);
+    return datasets;
+  };
+  RETURN_IF_ERROR(ReadAll(flags, read, options, progress));
   return samples;
 }
 

@@ -5,6 +5,7 @@
 #include "client/cli/flags.h"
 #include "client/cli/progress.h"
 #include "client/cpp/data/dataset.h"
+#include "client/cpp/data/local_folder.h"
 #include "client/cpp/data/onnx_reader.h"
 #include "quantd/v1/options.pb.h"
 
@@ -22,6 +23,16 @@ absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
                                     const LocalModel& model,
                                     v1::Options& options,
                                     ProgressDisplay& progress);
+
+// The same for a folder of models.
+struct SamplesOfFolder {
+  std::vector<FolderSamples> calibration;
+  std::vector<FolderSamples> evaluation;
+};
+absl::StatusOr<SamplesOfFolder> ReadSamples(const DataFlags& flags,
+                                            const LocalFolder& folder,
+                                            v1::Options& options,
+                                            ProgressDisplay& progress);
 
 }  // namespace quantd
 

@@ -15,12 +15,23 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cpp/data/errors.h"
 #include "client/cpp/data/text.h"
 
 namespace quantd {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+fs::path DraftBeside(const fs::path& path) {
+  return path.parent_path() /
+         absl::StrCat(".quantctl-", std::random_device()(), ".part");
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(
     const fs::path& path) {
@@ -33,8 +44,7 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(
   if (!path.has_filename() || (exists && !S_ISREG(info.st_mode))) {
     return refuse("expected the path of a regular file");
   }
-  fs::path draft = path.parent_path() /
-                   absl::StrCat(".quantctl-", std::random_device()(), ".part");
+  fs::path draft = DraftBeside(path);
   const int descriptor =
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) return refuse(std::strerror(errno));
@@ -102,6 +112,30 @@ absl::Status OutputSet::AddModel(const Client& client, const v1::Model& model,
   return AddBlob(client, model.onnx(), path);
 }
 
+absl::Status OutputSet::AddModels(const Client& client,
+                                  const v1::Folder& folder, fs::path path) {
+  if (!path.has_filename()) path = path.parent_path();
+  if (!MissingFolders(path).empty()) {
+    RETURN_IF_ERROR(AddFolder(path.parent_path()));
+    path = drafts_[path] = DraftBeside(path);
+  }
+  std::map<std::pair<bool, std::string>, const v1::Blob*> models_last;
+  for (const auto& [name, blob] : folder.files())
+    models_last[{name.ends_with(".onnx"), name}] = &blob;
+  for (const auto& [key, blob] : models_last) {
+    const auto& [is_model, name] = key;
+    // A side file may be hidden, but no path may lead out of the folder.
+    for (const std::string_view step : absl::StrSplit(name, '/')) {
+      RETURN_IF_ERROR(
+          CheckPlainName(std::string(absl::StripPrefix(step, "."))));
+    }
+    RETURN_IF_ERROR(AddFolder((path / name).parent_path()));
+    RETURN_IF_ERROR(AddBlob(client, *blob, path / name));
+    if (is_model) old_models_.push_back(path / name);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status OutputSet::Commit() {
   for (const auto& file : files_) RETURN_IF_ERROR(file->Sync());
   // First, so that a stale file is never seen beside new ones.
@@ -110,7 +144,14 @@ absl::Status OutputSet::Commit() {
     if (errno == ENOENT || errno == ENAMETOOLONG || errno == EISDIR) continue;
     return absl::ErrnoToStatus(errno, "cannot remove " + path.string());
   }
+  for (const fs::path& path : old_models_) unlink(path.c_str());
   for (const auto& file : files_) RETURN_IF_ERROR(file->Commit());
+  for (const auto& [folder, draft] : drafts_) {
+    if (std::rename(draft.c_str(), folder.c_str()) == 0) continue;
+    return absl::ErrnoToStatus(
+        errno,
+        absl::StrCat("cannot move ", draft.string(), " to ", folder.string()));
+  }
   new_folders_.clear();
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 #define QUANTD_CLIENT_CPP_OUTPUT_H_
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -59,6 +60,11 @@ class OutputSet {
   absl::Status AddModel(const Client& client, const v1::Model& model,
                         const std::filesystem::path& path);
 
+  // A new folder appears at once. In one that exists, other files stay, and the
+  // old models go first, so that none is ever seen with another's weights.
+  absl::Status AddModels(const Client& client, const v1::Folder& folder,
+                         std::filesystem::path path);
+
   // Has Commit remove the file, unless the set holds a new one.
   void RemoveIfStale(const std::filesystem::path& path) { stale_.insert(path); }
 
@@ -71,6 +77,8 @@ class OutputSet {
   std::set<std::filesystem::path> paths_;
   std::set<std::filesystem::path> stale_;
   std::vector<std::filesystem::path> new_folders_;
+  std::vector<std::filesystem::path> old_models_;
+  std::map<std::filesystem::path, std::filesystem::path> drafts_;  // By folder.
 };
 
 // Fails unless a name that the server chose can only mean a file in a folder.

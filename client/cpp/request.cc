@@ -116,15 +116,42 @@ absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
   for (const SpooledBatch& spooled : dataset.batches) {
     v1::Batch& batch = *batches.Add();
     batch.set_name(Printable(spooled.name));
-    for (size_t i = 0; i < model.inputs.size(); ++i) {
-      (*batch.mutable_inputs())[model.inputs[i].name] =
-          TensorIn(packs, spooled.inputs[i]);
+    for (size_t i = 0; i < spooled.inputs.size(); ++i) {
+      const std::string name = spooled.names.empty()
+                                   ? model.inputs[i].name
+                                   : Printable(spooled.names[i]);
+      (*batch.mutable_inputs())[name] = TensorIn(packs, spooled.inputs[i]);
     }
     if (!spooled.labels.empty()) {
       *batch.mutable_labels() = LabelTensor(spooled.labels);
     }
   }
   return batches;
+}
+
+absl::StatusOr<v1::Folder> AddFolder(const LocalFolder& folder,
+                                     LocalBlobs& blobs) {
+  v1::Folder remote;
+  remote.set_name(Printable(folder.path.string()));
+  for (const auto& [name, path] : folder.files) {
+    if (Printable(name) != name)
+      return BadInput(path.string(), ": the file's name is not plain UTF-8");
+    ASSIGN_OR_RETURN((*remote.mutable_files())[name], AddFile(path, blobs));
+  }
+  return remote;
+}
+
+absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
+    std::span<const FolderSamples> samples, LocalBlobs& blobs) {
+  google::protobuf::RepeatedPtrField<v1::Batch> all;
+  for (const auto& [model, dataset] : samples) {
+    ASSIGN_OR_RETURN(auto batches, AddBatches(dataset, LocalModel(), blobs));
+    for (v1::Batch& batch : batches) {
+      batch.set_model(Printable(model));
+      all.Add(std::move(batch));
+    }
+  }
+  return all;
 }
 
 absl::StatusOr<v1::SavedPlan> AddPlan(const std::filesystem::path& json,

@@ -5,12 +5,14 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <variant>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/data/dataset.h"
 #include "client/cpp/data/file.h"
+#include "client/cpp/data/local_folder.h"
 #include "client/cpp/data/onnx_reader.h"
 #include "quantd/v1/tasks.pb.h"
 
@@ -37,6 +39,11 @@ absl::StatusOr<v1::Model> AddModel(const LocalModel& model, LocalBlobs& blobs);
 // uploads.
 absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
     const Dataset& dataset, const LocalModel& model, LocalBlobs& blobs);
+
+absl::StatusOr<v1::Folder> AddFolder(const LocalFolder& folder,
+                                     LocalBlobs& blobs);
+absl::StatusOr<google::protobuf::RepeatedPtrField<v1::Batch>> AddBatches(
+    std::span<const FolderSamples> samples, LocalBlobs& blobs);
 
 // `json` may have any encoding with a byte-order mark. `weights` may be absent.
 absl::StatusOr<v1::SavedPlan> AddPlan(const std::filesystem::path& json,

@@ -14,6 +14,7 @@ const LAYER_COLUMNS = [
     value: (layer) => layer.precision !== "PRECISION_UNSPECIFIED" && precisionWords(layer),
     cell: (words, layer) => html(`span.tag.${enumWord(layer.precision, "precision")}`, { title: printable(layer.reason) }, words),
   },
+  { title: "Block", help: "The weights that share one scale", numeric: true, value: (layer) => layer.weight_block_size || null },
   {
     title: "Error share",
     help: "Its share of the error at the model's outputs, as the search predicts it",

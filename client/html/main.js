@@ -65,9 +65,10 @@ function renderPage(report) {
   document.title = `${printable(headingOf(report))}: ${printable(report.model_name) || "quantd report"}`;
   document.body.append(html("main", {},
     pageHeader(report), verdictSection(report), figuresSection(report), metricsSection(report),
-    worstSamplesSection(report), errorSection(layers, report, table.open), table.node, rangesSection(report),
+    worstSamplesSection(report), continuationsSection(report),
+    errorSection(layers, report, table.open), table.node, rangesSection(report),
     outputsSection(report), timeSection(report), optionsSection(report), pageFooter(report)));
 }
 
 // An older release's report lacks these lists.
-renderPage({ metrics: [], worst_samples: [], ...JSON.parse(document.getElementById("report").textContent) });
+renderPage({ metrics: [], worst_samples: [], continuations: [], ...JSON.parse(document.getElementById("report").textContent) });

@@ -101,6 +101,7 @@ function samplesFigure({ samples }) {
   const detail = {
     held_out: `held out; ${whole(samples.calibration)} more to calibrate`,
     calibration: "the calibration samples themselves",
+    generated: "text that the original model wrote",
     random: "random numbers: they show that the model runs, not how well",
   }[source] ?? "given for evaluation";
   return figure("Measured on", counted(samples.evaluation, "sample"), detail, source === "random" ? "bad" : "");

@@ -110,6 +110,28 @@ function drawMask({ mask_runs: runs, mask_width: width }) {
       .map(([label, d]) => svg("path", { d, style: classColour(label) }, svg("title", {}, `class ${label}`))));
 }
 
+// Token ids stand in for the text of a folder without a tokenizer.
+const passageText = (passage) => passage?.text || (passage?.tokens ?? []).join(" ");
+
+// The page shows control characters as escapes, but a passage's line breaks are meant.
+const withBreaks = (text) => text.split("\n").flatMap((line, index) => (index > 0 ? [html("br"), line] : [line]));
+
+function continuationsSection({ continuations }) {
+  if (continuations.length === 0) return null;
+  const side = (title, passage, other) => {
+    const [own, theirs] = [passage, other].map((each) => [...passageText(each)]);
+    const parting = own.findIndex((character, index) => character !== theirs[index]);
+    const shared = parting < 0 ? own.length : parting;
+    return html("div", {}, html("h3", {}, title), html("p.passage", {},
+      withBreaks(own.slice(0, shared).join("")), parting >= 0 && html("mark", {}, withBreaks(own.slice(shared).join("")))));
+  };
+  return section("continuations", "Continuations",
+    "Each model takes its likeliest token. They are marked from where they part, as even close models do at a near tie.",
+    html("div.samples", {}, continuations.map(({ prompt, original, quantized }) => html("figure", {},
+      html("figcaption.passage.note", {}, withBreaks(passageText(prompt))),
+      html("div.pair", {}, side("Original", original, quantized), side("Quantized", quantized, original))))));
+}
+
 function worstSamplesSection({ worst_samples: samples }) {
   if (samples.length === 0) return null;
   const hasMasks = samples.some((sample) => sample.original?.mask_width > 0);

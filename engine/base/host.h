@@ -1,6 +1,7 @@
 #ifndef QUANTD_ENGINE_BASE_HOST_H_
 #define QUANTD_ENGINE_BASE_HOST_H_
 
+#include <filesystem>
 #include <functional>
 
 #include "absl/status/statusor.h"
@@ -26,6 +27,9 @@ struct Host {
   int threads = 1;
   // When the process would be ended. Optional work stays clear of it.
   absl::Time deadline = absl::InfiniteFuture();
+  // Optional. For what need not stay in memory, and what a later attempt at the
+  // same request can go on from. The engine makes it, and the host removes it.
+  std::filesystem::path scratch_folder;
 };
 
 }  // namespace quantd

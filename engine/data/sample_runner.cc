@@ -45,6 +45,14 @@ absl::Status SampleRunner::ForEachIndex(
   });
 }
 
+absl::Status SampleRunner::CountEachIndex(
+    size_t count, const std::function<absl::Status(size_t)>& work) const {
+  return RunInOrder(count, [&](size_t index) -> absl::StatusOr<Commit> {
+    RETURN_IF_ERROR(work(index));
+    return Commit([&, index] { Report(index + 1, count); });
+  });
+}
+
 absl::Status SampleRunner::RunInOrder(
     size_t count,
     const std::function<absl::StatusOr<Commit>(size_t)>& work) const {

@@ -23,6 +23,8 @@ class SampleRunner {
   explicit SampleRunner(int threads, OnProgress on_progress = {})
       : threads_(threads), on_progress_(std::move(on_progress)) {}
 
+  int threads() const { return threads_; }
+
   absl::Status ForEach(
       const SampleSet& samples,
       const std::function<absl::Status(const Sample&)>& work) const;
@@ -31,6 +33,9 @@ class SampleRunner {
   absl::Status ForEachIndex(
       size_t count, const std::function<absl::Status(size_t)>& work) const;
 
+  // The same, reporting after each.
+  absl::Status CountEachIndex(
+      size_t count, const std::function<absl::Status(size_t)>& work) const;
   // Reports the progress of such work.
   void Report(size_t done, size_t total) const {
     if (on_progress_) on_progress_(done, total);

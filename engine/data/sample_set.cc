@@ -83,14 +83,15 @@ std::string SampleSet::NameOf(size_t index) const {
   return name;
 }
 
-absl::StatusOr<Tensor> SampleSet::Read(const v1::Tensor& tensor) const {
+absl::StatusOr<Tensor> ReadTensor(const v1::Tensor& tensor,
+                                  const BlobOpener& open_blob) {
   const auto type = static_cast<DType>(tensor.type());
   if (!v1::DataType_IsValid(tensor.type()) || type == DType::kUnknown) {
     return Invalid("has no valid data type");
   }
   Shape shape(tensor.shape().begin(), tensor.shape().end());
   ASSIGN_OR_RETURN(const uint64_t size, CheckedByteSize(type, shape));
-  ASSIGN_OR_RETURN(const SharedBytes blob, (*open_blob_)(tensor.content()));
+  ASSIGN_OR_RETURN(const SharedBytes blob, open_blob(tensor.content()));
   if (tensor.offset() > blob.size() || size > blob.size() - tensor.offset()) {
     return Invalid("is ", DTypeName(type), ShapeText(shape), ", which takes ",
                    size, " bytes from offset ", tensor.offset(),
@@ -121,7 +122,7 @@ absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
   if (!given) {
     return Invalid("is missing; the batch has ", NamesIn(*location.batch));
   }
-  ASSIGN_OR_RETURN(Tensor tensor, Read(*given));
+  ASSIGN_OR_RETURN(Tensor tensor, ReadTensor(*given, *open_blob_));
   if (!Fits(tensor.shape(), input.type.shape) ||
       !Converts(tensor.type(), input.type.element)) {
     return Invalid("should be ", DTypeName(input.type.element),
@@ -143,7 +144,8 @@ absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
 
 absl::StatusOr<std::vector<int64_t>> SampleSet::ReadLabels(
     const SampleLocation& location) const {
-  ASSIGN_OR_RETURN(Tensor labels, Read(location.batch->labels()));
+  ASSIGN_OR_RETURN(Tensor labels,
+                   ReadTensor(location.batch->labels(), *open_blob_));
   if (!IsInteger(labels.type())) {
     return Invalid("should be integers, but is ", DTypeName(labels.type()));
   }

@@ -49,6 +49,10 @@ struct SampleLocation {
   uint64_t seed = 0;
 };
 
+// A tensor of a request, which shares its blob's bytes.
+absl::StatusOr<Tensor> ReadTensor(const v1::Tensor& tensor,
+                                  const BlobOpener& open_blob);
+
 // The batch's tensor for one of the model's inputs, or null.
 const v1::Tensor* FindInput(const v1::Batch& batch,
                             std::span<const Port> inputs, const Port& input);
@@ -91,7 +95,6 @@ class SampleSet {
   absl::StatusOr<Sample> LoadAlone(const SampleLocation& location) const;
   // The shapes of a row's inputs. Empty unless it can join others of that kind.
   std::string KindOf(const SampleLocation& location) const;
-  absl::StatusOr<Tensor> Read(const v1::Tensor& tensor) const;
   absl::StatusOr<Tensor> ReadInput(const SampleLocation& location,
                                    const Port& input) const;
   absl::StatusOr<std::vector<int64_t>> ReadLabels(

@@ -1,6 +1,7 @@
 #include "engine/graph/tensor_cast.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -80,11 +81,29 @@ bool CastElements(const Tensor& source, Tensor& target) {
   }
 }
 
+// Without F16C, converting each element is many times slower than a table.
+void WidenHalves(const Tensor& source, Tensor& target) {
+  static const auto& table = *[] {
+    auto* floats = new std::array<float, 1 << 16>;
+    for (size_t bits = 0; bits < floats->size(); ++bits) {
+      (*floats)[bits] = std::bit_cast<_Float16>(static_cast<uint16_t>(bits));
+    }
+    return floats;
+  }();
+  std::ranges::transform(source.values<uint16_t>(),
+                         target.mutable_values<float>().begin(),
+                         [](uint16_t bits) { return table[bits]; });
+}
+
 }  // namespace
 
 std::optional<Tensor> Cast(const Tensor& tensor, DType type) {
   if (tensor.type() == type) return tensor;
   Tensor result = Tensor::Allocate(type, tensor.shape());
+  if (tensor.type() == DType::kFloat16 && type == DType::kFloat32) {
+    WidenHalves(tensor, result);
+    return result;
+  }
   const bool converted = VisitType(tensor.type(), [&](auto from) {
     return VisitType(type, [&](auto to) {
       return CastElements<typename decltype(from)::type,

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "engine/graph/tensor_cast.h"
 #include "engine/runtime/value.h"
 
 namespace quantd {
@@ -48,12 +49,14 @@ void PackedBlocks::Multiply(Editor& editor, const Node& product,
                             bool float_input) const {
   std::string bias = product.Input(2);
   editor.ImportDomain(kRuntimeDomain);
+  std::vector<std::string> operands = {product.inputs[0], bytes, scales};
+  if (!zero_points.empty()) operands.push_back(zero_points);
   editor.Fuse({}, product,
               {.op = "MatMulNBits",
-               .inputs = {product.inputs[0], bytes, scales},
+               .inputs = std::move(operands),
                .attributes = {{"K", inputs},
                               {"N", outputs},
-                              {"bits", int64_t{4}},
+                              {"bits", bits},
                               {"block_size", block_size},
                               {"accuracy_level",
                                float_input ? kFloatInput : kRoundedInput}},
@@ -74,24 +77,44 @@ void PackedBlocks::LookUp(Editor& editor, const Node& gather) const {
     return editor.AddConstant(absl::StrCat(gather.name, "_sizes"),
                               Tensor::Vector(values));
   };
-  // The two weights that each byte stands for.
-  std::vector<float> pairs;
-  for (int byte = 0; byte < 256; ++byte) {
-    pairs.push_back(static_cast<float>((byte & 0xF) - kZeroPoint));
-    pairs.push_back(static_cast<float>((byte >> 4) - kZeroPoint));
+  const int64_t count = (inputs + block_size - 1) / block_size;
+  // The numbers in the looked-up rows of `packed`, on one more axis.
+  const auto unpack = [&](const std::string& packed, int zero) {
+    std::vector<float> numbers;
+    for (int byte = 0; byte < 256; ++byte) {
+      for (int shift = 0; shift < 8; shift += bits) {
+        numbers.push_back(
+            static_cast<float>(((byte >> shift) & ((1 << bits) - 1)) - zero));
+      }
+    }
+    const std::string rows =
+        compute({"Cast",
+                 {compute({"Gather", {packed, ids}})},
+                 {},
+                 {{"to", static_cast<int64_t>(DType::kInt32)}}});
+    const Tensor table = *Cast(Tensor::Of({256, 8 / bits}, numbers), type);
+    return compute({"Gather", {editor.AddConstant("nibbles", table), rows}});
+  };
+  std::string steps = unpack(bytes, zero_points.empty() ? 1 << (bits - 1) : 0);
+  if (!zero_points.empty()) {
+    const std::string column =
+        compute({"Concat",
+                 {compute({"Shape", {ids}}), list({count + (count % 2), 1, 1})},
+                 {},
+                 {{"axis", int64_t{0}}}});
+    const std::string padded = compute({"Reshape",
+                                        {unpack(zero_points, 0), column},
+                                        {},
+                                        {{"allowzero", int64_t{1}}}});
+    steps = compute(
+        {"Sub",
+         {steps,
+          compute({"Slice", {padded, list({0}), list({count}), list({-3})}})}});
   }
-  const std::string rows =
-      compute({"Cast",
-               {compute({"Gather", {bytes, ids}})},
-               {},
-               {{"to", static_cast<int64_t>(DType::kInt32)}}});
-  const std::string steps = compute(
-      {"Gather",
-       {editor.AddConstant("nibbles", Tensor::Of({256, 2}, pairs)), rows}});
   const std::string looked_up = compute({"Gather", {scales, ids}});
   const std::string blocks = compute(
       {"Mul", {steps, compute({"Unsqueeze", {looked_up, list({-2, -1})}})}});
-  const int64_t padded = (inputs + block_size - 1) / block_size * block_size;
+  const int64_t padded = count * block_size;
   const std::string ids_shape = compute({"Shape", {ids}});
   const std::string shape = compute(
       {"Concat", {ids_shape, list({padded})}, {}, {{"axis", int64_t{0}}}});

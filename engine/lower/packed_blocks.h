@@ -9,7 +9,7 @@
 namespace quantd {
 
 // A matrix of weights as MatMulNBits takes it: for each output channel its
-// blocks, two weights to a byte, each raised by 8.
+// blocks, of 4 or 8 bits.
 struct PackedBlocks {
   // Adds the constants. `integers` are on `grid`, for which HasPackedBlocks
   // holds.
@@ -22,11 +22,15 @@ struct PackedBlocks {
   // product.
   void LookUp(Editor& editor, const Node& gather) const;
 
-  std::string bytes;   // [outputs, blocks, block_size / 2]
+  std::string bytes;   // [outputs, blocks, block_size * bits / 8]
   std::string scales;  // [outputs, blocks]
   int64_t outputs;
   int64_t inputs;
   int64_t block_size;
+  int64_t bits = 4;
+  // Of 4 bits, two to a byte. Without them, zero is in the middle of the range.
+  std::string zero_points;
+  DType type = DType::kFloat32;  // Of the scales and the results.
 };
 
 }  // namespace quantd

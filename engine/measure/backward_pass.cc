@@ -94,8 +94,12 @@ BackwardPass::BackwardPass(const Steps& steps, const Criteria& criteria,
     for (const Node* node :
          step.layer ? step.layer->Nodes() : std::vector{&step.node}) {
       if (Has(*node, Trait::kProduct) || !node->subgraphs.empty()) continue;
-      nodes_.try_emplace(node,
-                         Extract(steps.network().index, std::vector{node}));
+      Model alone = Extract(steps.network().index, std::vector{node});
+      // A rule may run the node with other constants too.
+      for (const auto& [name, constant] : std::exchange(alone.constants, {})) {
+        alone.graph.inputs.push_back({name});
+      }
+      nodes_.try_emplace(node, std::move(alone));
     }
   }
   // Each stretch also keeps the values at its start.

@@ -55,7 +55,7 @@ std::string Summarize(const v1::LatencyReport& latency, const Target& target) {
 
 absl::StatusOr<std::optional<Figure>> MeasureLatency(
     const StockModel& reference, const StockModel& candidate,
-    const SampleSet& samples, v1::Report& report) {
+    const Sample& sample, v1::Report& report) {
   const v1::Options& options = report.options();
   const bool asked = options.has_repeat();
   if (asked && options.repeat() == 0) return std::nullopt;
@@ -77,7 +77,6 @@ absl::StatusOr<std::optional<Figure>> MeasureLatency(
   }
   const StockModel& original = *first;
   const StockModel& quantized = *second;
-  ASSIGN_OR_RETURN(const Sample sample, samples.Load(0));
   const uint32_t unasked_warm_up = reloaded > 0 ? 1 : 0;
   const uint32_t warm_up = options.has_warm_up()
                                ? options.warm_up()

@@ -15,11 +15,11 @@ namespace quantd {
 // timed.
 inline constexpr uint64_t kMaxBytesToTime = uint64_t{1} << 30;
 
-// Times both models in turns on the first sample, as the report's options say.
+// Times both models in turns on a sample, as the report's options say.
 // Gives the figure latency_ratio, if it has timed them.
 absl::StatusOr<std::optional<Figure>> MeasureLatency(
     const StockModel& reference, const StockModel& candidate,
-    const SampleSet& samples, v1::Report& report);
+    const Sample& sample, v1::Report& report);
 
 // How many times as fast `second` is, by the median of many turns.
 absl::StatusOr<double> Speedup(const StockModel& first,

@@ -8,6 +8,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/log/check.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/sha256.h"
 #include "engine/base/invalid.h"
@@ -21,8 +22,9 @@ namespace {
 
 // ONNX's own threshold: smaller tensors stay inside for shape inference.
 constexpr size_t kMinExternalBytes = 1024;
-// Lets runtimes map the side file.
-constexpr uint64_t kExternalAlignment = 4096;
+// Alignments in a side file. Pages would add 1% to a small language model.
+constexpr uint64_t kPageBytes = 4096;
+constexpr uint64_t kCacheLineBytes = 64;
 
 void WritePort(const Port& port, onnx::ValueInfoProto& proto) {
   CHECK(proto.ParseFromString(port.declaration));
@@ -52,6 +54,13 @@ onnx::AttributeProto WriteAttribute(const std::string& name,
           }),
       attribute);
 }
+
+bool FitsSideFile(const Tensor& tensor) {
+  return tensor.bytes().size() >= kMinExternalBytes &&
+         tensor.type() != DType::kString;
+}
+
+using Initializers = std::vector<std::pair<const Tensor*, onnx::TensorProto*>>;
 
 // Writes graphs, and finds for each constant the innermost graph that holds
 // all its readers.
@@ -90,13 +99,17 @@ class Writer {
     }
   }
 
-  // Adds an empty initializer for each constant that was read.
-  std::vector<std::pair<const Tensor*, onnx::TensorProto*>> AddInitializers() {
-    std::vector<std::pair<const Tensor*, onnx::TensorProto*>> initializers;
+  // Adds an empty initializer for each constant that was read. From memory, a
+  // runtime takes a side file's weights only in the main graph.
+  Initializers AddInitializers(bool has_side_file) {
+    Initializers initializers;
     for (const auto& [name, path] : homes_) {
-      onnx::TensorProto* initializer = path.back()->add_initializer();
+      const Tensor& tensor = model_.constants.at(name);
+      onnx::TensorProto* initializer =
+          (has_side_file && FitsSideFile(tensor) ? path.front() : path.back())
+              ->add_initializer();
       initializer->set_name(name);
-      initializers.emplace_back(&model_.constants.at(name), initializer);
+      initializers.emplace_back(&tensor, initializer);
     }
     return initializers;
   }
@@ -122,49 +135,16 @@ void WriteOpsets(const std::map<std::string, int64_t>& opsets,
   }
 }
 
-bool FitsSideFile(const Tensor& tensor) {
-  return tensor.bytes().size() >= kMinExternalBytes &&
-         tensor.type() != DType::kString;
-}
-
-uint64_t Padded(uint64_t size) {
-  return (size + kExternalAlignment - 1) / kExternalAlignment *
-         kExternalAlignment;
-}
-
-ExternalData WriteSideFile(
-    std::span<const std::pair<const Tensor*, onnx::TensorProto*>> weights) {
-  uint64_t size = 0;
-  for (const auto& [tensor, proto] : weights) {
-    size += Padded(tensor->bytes().size());
-  }
-  std::string bytes;
-  bytes.reserve(size);
-  for (const auto& [tensor, proto] : weights) {
-    bytes.append(tensor->bytes());
-    bytes.resize(Padded(bytes.size()));
-  }
-  const std::string location =
-      absl::StrCat("weights-", Sha256Hex(bytes).substr(0, 16), ".data");
-  uint64_t offset = 0;
-  for (const auto& [tensor, proto] : weights) {
-    WriteExternalTensor(*tensor, location, offset, *proto);
-    offset += Padded(tensor->bytes().size());
-  }
-  return {{location, SharedBytes(std::move(bytes))}};
-}
-
-}  // namespace
-
-absl::StatusOr<ModelFiles> ExportModel(const Model& model,
-                                       uint64_t max_inline_bytes) {
-  onnx::ModelProto proto;
+// Writes all but the weights that go to a side file, which it gives.
+Initializers WriteModel(const Model& model, uint64_t max_inline_bytes,
+                        onnx::ModelProto& proto) {
   CHECK(proto.ParseFromString(model.metadata));
   WriteOpsets(model.opsets, proto);
   Writer writer(model);
   writer.WriteGraph(model.graph, *proto.mutable_graph());
 
-  auto initializers = writer.AddInitializers();
+  Initializers initializers =
+      writer.AddInitializers(ConstantBytes(model) > max_inline_bytes);
   SettleAveragePools(proto);
   uint64_t total = 0;
   for (const auto& [tensor, unused] : initializers) {
@@ -175,12 +155,75 @@ absl::StatusOr<ModelFiles> ExportModel(const Model& model,
     if (stays) WriteTensor(*entry.first, *entry.second);
     return stays;
   });
-  ModelFiles files;
-  if (!initializers.empty()) files.external_data = WriteSideFile(initializers);
-  if (proto.ByteSizeLong() > kMaxOnnxFileBytes) {
+  return initializers;
+}
+
+// Each weight, and then its padding.
+std::vector<SharedBytes> SideFileOf(const Initializers& weights,
+                                    uint64_t alignment) {
+  std::vector<SharedBytes> pieces;
+  for (const auto& [tensor, proto] : weights) {
+    pieces.push_back(tensor->shared_bytes());
+    pieces.emplace_back(std::string(-tensor->bytes().size() % alignment, '\0'));
+  }
+  return pieces;
+}
+
+absl::StatusOr<SharedBytes> Serialize(const Initializers& weights,
+                                      std::span<const SharedBytes> pieces,
+                                      const std::string& location,
+                                      const onnx::ModelProto& model) {
+  uint64_t offset = 0;
+  for (const auto& [tensor, proto] : weights) {
+    WriteExternalTensor(*tensor, location, offset, *proto);
+    offset += pieces[0].size() + pieces[1].size();
+    pieces = pieces.subspan(2);
+  }
+  if (model.ByteSizeLong() > kMaxOnnxFileBytes) {
     return Invalid("the result is over 2 GiB even without its weights");
   }
-  files.onnx = SharedBytes(proto.SerializeAsString());
+  return SharedBytes(model.SerializeAsString());
+}
+
+}  // namespace
+
+absl::StatusOr<ModelFiles> ExportModel(const Model& model,
+                                       uint64_t max_inline_bytes) {
+  onnx::ModelProto proto;
+  const Initializers weights = WriteModel(model, max_inline_bytes, proto);
+  const std::vector<SharedBytes> pieces = SideFileOf(weights, kPageBytes);
+  uint64_t size = 0;
+  for (const SharedBytes& piece : pieces) size += piece.size();
+  std::string bytes;
+  bytes.reserve(size);
+  for (const SharedBytes& piece : pieces) bytes += piece.view();
+  const std::string location =
+      absl::StrCat("weights-", Sha256Hex(bytes).substr(0, 16), ".data");
+  ModelFiles files;
+  if (size > 0) files.external_data[location] = SharedBytes(std::move(bytes));
+  ASSIGN_OR_RETURN(files.onnx, Serialize(weights, pieces, location, proto));
+  return files;
+}
+
+absl::StatusOr<ExportedApart> ExportApart(const Model& model,
+                                          const std::string& location) {
+  onnx::ModelProto proto;
+  const Initializers weights = WriteModel(model, 0, proto);
+  ExportedApart files{.side_file = SideFileOf(weights, kCacheLineBytes)};
+  ASSIGN_OR_RETURN(files.onnx,
+                   Serialize(weights, files.side_file, location, proto));
+  return files;
+}
+
+absl::StatusOr<ModelFiles> ExportInPlace(const Model& model) {
+  onnx::ModelProto proto;
+  ModelFiles files;
+  for (const auto& [tensor, initializer] : WriteModel(model, 0, proto)) {
+    const std::string location = absl::StrCat(files.external_data.size());
+    files.external_data[location] = tensor->shared_bytes();
+    WriteExternalTensor(*tensor, location, 0, *initializer);
+  }
+  ASSIGN_OR_RETURN(files.onnx, Serialize({}, {}, "", proto));
   return files;
 }
 

@@ -17,7 +17,10 @@ inline constexpr uint32_t kLatestRewrites = 2;
 // needs. Returns the lowest version that gives the same model.
 uint32_t Prepare(Model& model, uint32_t version = kLatestRewrites);
 
-void WidenHalfPrecision(Model& model);
+// Constants of over `most_elements` stay as they are, behind a Cast for each
+// reader.
+void WidenHalfPrecision(Model& model, DType half = DType::kFloat16,
+                        int64_t most_elements = INT64_MAX);
 void RemoveDeadCode(Model& model);
 // Each returns whether it found one.
 bool InlineConstantIfs(Model& model);

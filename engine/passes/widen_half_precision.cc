@@ -1,7 +1,7 @@
-// Computes an fp16 model in float32, with casts at its inputs and outputs.
-// CPUs have no fp16 kernels, and Q/DQ only fuse with float32 scales.
+// Computes an fp16 or bf16 model in float32, with casts at its inputs and
+// outputs. CPUs lack the kernels, and Q/DQ only fuse with float32 scales.
 //
-// Not done in a model with sequences, inside which fp16 is out of reach.
+// Not done in a model with sequences, whose elements are out of reach.
 #include <algorithm>
 #include <string_view>
 #include <variant>
@@ -13,55 +13,53 @@
 namespace quantd {
 namespace {
 
-constexpr auto kHalf = static_cast<int64_t>(DType::kFloat16);
 constexpr auto kSingle = static_cast<int64_t>(DType::kFloat32);
 
-void Widen(DType& type) {
-  if (type == DType::kFloat16) type = DType::kFloat32;
+void Widen(DType half, DType& type) {
+  if (type == half) type = DType::kFloat32;
 }
 
-void Widen(Tensor& tensor) {
-  if (tensor.type() == DType::kFloat16) tensor = *Cast(tensor, DType::kFloat32);
+void Widen(DType half, Tensor& tensor) {
+  if (tensor.type() == half) tensor = *Cast(tensor, DType::kFloat32);
 }
 
-void WidenNodes(Graph& graph) {
+void WidenNodes(DType half, Graph& graph) {
   for (Node& node : graph.nodes) {
     for (auto& [name, attribute] : node.attributes) {
-      if (auto* tensor = std::get_if<Tensor>(&attribute)) Widen(*tensor);
+      if (auto* tensor = std::get_if<Tensor>(&attribute)) Widen(half, *tensor);
       auto* type = std::get_if<int64_t>(&attribute);
-      if (type && *type == kHalf &&
+      if (type && *type == static_cast<int64_t>(half) &&
           (name == "to" || name == "dtype" || name == "output_dtype" ||
            name == "output_datatype")) {
         *type = kSingle;
       }
     }
     for (Graph& subgraph : node.subgraphs) {
-      for (Port& port : subgraph.inputs) Widen(port.type.element);
-      for (Port& port : subgraph.outputs) Widen(port.type.element);
-      WidenNodes(subgraph);
+      for (Port& port : subgraph.inputs) Widen(half, port.type.element);
+      for (Port& port : subgraph.outputs) Widen(half, port.type.element);
+      WidenNodes(half, subgraph);
     }
   }
 }
 
-bool CanWiden(const Model& model) {
+bool CanWiden(DType half, const Model& model) {
   bool can = std::ranges::all_of(model.types, [](const auto& entry) {
     return entry.second.container.empty();
   });
   const GraphIndex index(model);
 
-  // An fp16 output has to come from a node, to have a cast put after it.
+  // Such an output has to come from a node, to have a cast put after it.
   for (const Port& output : model.graph.outputs) {
-    can &=
-        output.type.element != DType::kFloat16 || index.Producer(output.name);
+    can &= output.type.element != half || index.Producer(output.name);
   }
   return can;
 }
 
-void CastAtEdges(Model& model) {
+void CastAtEdges(DType half, Model& model) {
   Editor editor(model);
   const Graph& graph = model.graph;
   for (const Port& input : graph.inputs) {
-    if (input.type.element != DType::kFloat16) continue;
+    if (input.type.element != half) continue;
     const std::vector<const Node*> consumers = editor.Consumers(input.name);
     if (consumers.empty()) continue;
     const std::string wide = editor.ComputeBefore(
@@ -72,24 +70,45 @@ void CastAtEdges(Model& model) {
     editor.SetInput(*editor.Producer(wide), 0, input.name);
   }
   for (const Port& output : graph.outputs) {
-    if (output.type.element != DType::kFloat16) continue;
+    if (output.type.element != half) continue;
     const Node& producer = *editor.Producer(output.name);
     const std::string wide =
         editor.RenameOutput(producer, output.name, "_float32");
     editor.ReplaceUses(output.name, wide);
-    editor.InsertAfter(producer,
-                       {"Cast", {wide}, {output.name}, {{"to", kHalf}}});
+    editor.InsertAfter(
+        producer,
+        {"Cast", {wide}, {output.name}, {{"to", static_cast<int64_t>(half)}}});
   }
+}
+
+// The casts come first in the graph. ONNX Runtime then runs each just before
+// its reader, and not all of them before any.
+void CastForEachReader(DType half, Model& model) {
+  Editor editor(model);
+  editor.ForEach([&](const Node& node) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const std::string input = node.inputs[i];
+      if (!editor.Constant(input, half)) continue;
+      editor.SetInput(
+          node, i,
+          editor.ComputeBefore(editor.GraphOf(node)->nodes.front(),
+                               absl::StrCat(input, "_float32"),
+                               {"Cast", {input}, {}, {{"to", kSingle}}}));
+    }
+  });
 }
 
 }  // namespace
 
-void WidenHalfPrecision(Model& model) {
-  if (!CanWiden(model)) return;
-  for (auto& [name, constant] : model.constants) Widen(constant);
-  for (auto& [name, type] : model.types) Widen(type.element);
-  WidenNodes(model.graph);
-  CastAtEdges(model);
+void WidenHalfPrecision(Model& model, DType half, int64_t most_elements) {
+  if (!CanWiden(half, model)) return;
+  for (auto& [name, constant] : model.constants) {
+    if (constant.size() <= most_elements) Widen(half, constant);
+  }
+  for (auto& [name, type] : model.types) Widen(half, type.element);
+  WidenNodes(half, model.graph);
+  CastAtEdges(half, model);
+  CastForEachReader(half, model);
   for (const auto* ports : {&model.graph.inputs, &model.graph.outputs}) {
     for (const Port& port : *ports) {
       model.types[port.name].element = port.type.element;

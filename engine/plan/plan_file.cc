@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "common/sha256.h"
 #include "engine/base/invalid.h"
 #include "google/protobuf/json/json.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 namespace json = google::protobuf::json;
 
+constexpr uint32_t kFolderPlanVersion = 3;
 // How many times as long as its binary form a plan can be in JSON.
 constexpr size_t kMostGrowth = 5;
 
@@ -113,6 +115,33 @@ absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text) {
     }
   }
   return plan;
+}
+
+absl::StatusOr<PlanFiles> SaveFolderPlan(v1::Plan plan,
+                                         const TensorFile& weights,
+                                         const Scratch& scratch) {
+  PlanFiles files;
+  plan.set_format_version(kFolderPlanVersion);
+  if (!weights.empty()) {
+    ASSIGN_OR_RETURN(files.weights,
+                     scratch.Store("plan-weights", PiecesOf(weights)));
+    plan.set_refined_weights_sha256(Sha256Hex(files.weights.view()));
+  }
+  ASSIGN_OR_RETURN(files.json, PlanToJson(plan));
+  return files;
+}
+
+absl::StatusOr<TensorFile> ReadPlanTensors(const v1::Plan& plan,
+                                           const SharedBytes& file) {
+  if (plan.refined_weights_sha256().empty()) return TensorFile();
+  if (Sha256Hex(file.view()) != plan.refined_weights_sha256()) {
+    return Invalid("its weights file ",
+                   file.size() == 0 ? "is missing" : "belongs to another plan",
+                   ". To fit the weights again, delete refined_weights_sha256");
+  }
+  ASSIGN_OR_RETURN(TensorFile tensors, ReadTensorFile(file),
+                   _.SetPrepend() << "its weights file ");
+  return tensors;
 }
 
 }  // namespace quantd

@@ -7,12 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "common/shared_bytes.h"
+#include "engine/plan/scratch.h"
 #include "quantd/v1/plan.pb.h"
 
 namespace quantd {
 
 // The newest. A plan is written in the lowest version that holds it.
-inline constexpr uint32_t kPlanFormatVersion = 2;
+inline constexpr uint32_t kPlanFormatVersion = 3;
 inline constexpr size_t kMaxPlanBytes = 256 << 20;
 
 // The bytes of a v1::SavedPlan.
@@ -34,6 +35,15 @@ absl::StatusOr<SharedBytes> PlanToJson(const v1::Plan& plan);
 
 // Refuses unknown fields, which are typing mistakes, and newer versions.
 absl::StatusOr<v1::Plan> PlanFromJson(std::string_view text);
+
+// Gives a folder's plan its version and the digest of its weights.
+absl::StatusOr<PlanFiles> SaveFolderPlan(v1::Plan plan,
+                                         const TensorFile& weights,
+                                         const Scratch& scratch);
+
+// The weights of a folder's plan. Refuses a file that is not the plan's own.
+absl::StatusOr<TensorFile> ReadPlanTensors(const v1::Plan& plan,
+                                           const SharedBytes& file);
 
 }  // namespace quantd
 

@@ -52,9 +52,9 @@ absl::StatusOr<double> CheckOutputs(const StockModel& original,
        {},
        Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())}};
   if (timed) {
-    ASSIGN_OR_RETURN(
-        const std::optional<Figure> latency,
-        MeasureLatency(original, *timed, samples.First(1).Unbatched(), report));
+    ASSIGN_OR_RETURN(const Sample first, samples.First(1).Unbatched().Load(0));
+    ASSIGN_OR_RETURN(const std::optional<Figure> latency,
+                     MeasureLatency(original, *timed, first, report));
     if (latency) costs.push_back(*latency);
   }
   RETURN_IF_ERROR(scores.Conclude(costs, report));

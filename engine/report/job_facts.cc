@@ -60,20 +60,23 @@ bool IsDisputedPool(const Node& node) {
 
 }  // namespace
 
-void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
+void DescribeEnvironment(v1::Report& report) {
   report.set_format_version(kReportFormatVersion);
-  v1::SampleCounts& samples = *report.mutable_samples();
-  samples.set_calibration(calibrated ? data.calibration.size() : 0);
-  samples.set_evaluation(data.evaluation.size());
-  samples.set_evaluation_source(data.evaluation_source);
-  report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
-
   v1::Environment& environment = *report.mutable_environment();
   environment.set_quantd_version(Version());
   environment.set_onnxruntime_version(OnnxRuntimeVersion());
   environment.set_onednn_version(OneDnnVersion());
   environment.set_cpu_isa(OneDnnIsa());
   environment.set_cpu_name(CpuName());
+}
+
+void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report) {
+  DescribeEnvironment(report);
+  v1::SampleCounts& samples = *report.mutable_samples();
+  samples.set_calibration(calibrated ? data.calibration.size() : 0);
+  samples.set_evaluation(data.evaluation.size());
+  samples.set_evaluation_source(data.evaluation_source);
+  report.mutable_warnings()->Add(data.warnings.begin(), data.warnings.end());
 }
 
 void DescribeCriteria(const Criteria& criteria, v1::Report& report) {

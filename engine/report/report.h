@@ -15,7 +15,10 @@
 
 namespace quantd {
 
-// The format's version, the environment, and the samples with their warnings.
+// The format's version, and what runs here.
+void DescribeEnvironment(v1::Report& report);
+
+// That, and the samples with their warnings.
 void DescribeJob(const Datasets& data, bool calibrated, v1::Report& report);
 
 // Under the task `tensor`, the options in force have the default min_sqnr.
@@ -28,6 +31,12 @@ void DescribePlan(const Network& network, const Plan& plan, v1::Report& report);
 // Says for each quantized row that needs an integer kernel whether one is among
 // the nodes that ONNX Runtime runs. Does nothing if there are no nodes.
 void ReportFusion(std::span<const Node> optimized, v1::Report& report);
+
+// One report for several models that were quantized one by one. It passes if
+// all do.
+v1::Report JoinReports(std::span<const v1::Report> reports);
+// Notes a model of the same folder that was left as it is.
+void AddUnchanged(const std::string& name, uint64_t bytes, v1::Report& report);
 
 // One setting that may turn a failure into a pass.
 struct Remedy {

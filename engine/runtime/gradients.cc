@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <random>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -290,7 +291,10 @@ Gradient Normalized(const NodeRun& run, size_t position) {
       (!by_channel && gains.size() != width)) {
     return NotCovered();
   }
-  const float centring = run.node.Is("RMSNormalization") ? 0 : 1;
+  const float centring = run.node.Is("RMSNormalization") ||
+                                 run.node.Is("SimplifiedLayerNormalization")
+                             ? 0
+                             : 1;
   const Tensor given = run.gradients[0].Plain();
   const Tensor result = Zeros(input.shape());
   for (int64_t row = 0; row < input.size() / width; ++row) {
@@ -309,6 +313,37 @@ Gradient Normalized(const NodeRun& run, size_t position) {
         (g - (centring * g.mean()) - (x * (g * x).mean())) / deviation;
   }
   return Value{result};
+}
+
+// These add their first two inputs, and give that sum too as their fourth
+// output.
+Gradient AddedAndNormalized(const NodeRun& run, size_t position) {
+  const Tensor first = run.inputs[0].Plain();
+  if (position > 1 || run.inputs[1].shape() != first.shape()) {
+    return NotCovered();
+  }
+  const Tensor sum = Zeros(first.shape());
+  Of(sum) = Of(first) + Of(run.inputs[1].Plain());
+  const Node plain{.op = run.node.op.substr(std::string_view("Skip").size()),
+                   .attributes = run.node.attributes};
+  ASSIGN_OR_RETURN(
+      const Value gradient,
+      Normalized({plain, {{sum}, run.inputs[2]}, {}, run.gradients}, 0));
+  return run.gradients.size() > 3 ? SumOfGradients(run.gradients[3], gradient)
+                                  : gradient;
+}
+
+// A rotation is undone by the same one with negative sines.
+Gradient Rotated(const NodeRun& run, size_t position) {
+  if (position > 0) return NotCovered();
+  std::vector<Value> inputs = run.inputs;
+  inputs[0] = {run.gradients[0].Plain()};
+  Tensor& sines = inputs[run.node.domain.empty() ? 2 : 3].tensor;
+  const Tensor negated = Zeros(sines.shape());
+  Of(negated) = -Of(sines);
+  sines = negated;
+  ASSIGN_OR_RETURN(const std::vector<Value> back, run.again(inputs));
+  return back[0];
 }
 
 Gradient Reduced(const NodeRun& run, size_t /*position*/) {
@@ -408,7 +443,9 @@ Rule RuleFor(const Node& node) {
       {Set("Clip Relu"), Clamped},
       {Set("Abs BatchNormalization Celu Cos Div Elu Erf Exp Gelu HardSigmoid "
            "HardSwish LeakyRelu Log Max Min Mish Mul Neg PRelu Pow Reciprocal "
-           "Selu Sigmoid Sin Softplus Softsign Sqrt Sub Tanh Where"),
+           "Selu Sigmoid Sin Softplus Softsign Sqrt Sub Tanh Where "
+           "com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu "
+           "com.microsoft.QuickGelu"),
        ElementWise},
       {Set("Concat DepthToSpace Expand Gather GatherElements GatherND Pad "
            "Slice "
@@ -417,8 +454,16 @@ Rule RuleFor(const Node& node) {
       {Set("Conv ConvTranspose"), Convolved},
       {Set("Gemm MatMul"), Multiplied},
       {Set("LogSoftmax Softmax"), Softmaxed},
-      {Set("InstanceNormalization LayerNormalization RMSNormalization"),
+      {Set("InstanceNormalization LayerNormalization RMSNormalization "
+           "SimplifiedLayerNormalization"),
        Normalized},
+      {Set("com.microsoft.SkipLayerNormalization "
+           "com.microsoft.SkipSimplifiedLayerNormalization"),
+       AddedAndNormalized},
+      {Set("com.microsoft.GroupQueryAttention "
+           "com.microsoft.MultiHeadAttention"),
+       GradientOfAttentionInput},
+      {Set("RotaryEmbedding com.microsoft.RotaryEmbedding"), Rotated},
       {Set("ReduceL2 ReduceMean ReduceSum"), Reduced},
       {Set("AveragePool GlobalAveragePool GlobalMaxPool MaxPool Resize"),
        Resampled},

@@ -21,7 +21,7 @@ struct NodeRun {
   std::vector<Value> inputs;  // Its captures come last.
   std::vector<Value> outputs;
   std::vector<Value> gradients;  // Float32, or empty where there is none.
-  // Runs the node on other values at the positions that are not constants.
+  // Runs the node on other values.
   std::function<absl::StatusOr<std::vector<Value>>(const std::vector<Value>&)>
       again;
 };
@@ -31,6 +31,10 @@ absl::StatusOr<Value> GradientOfInput(const NodeRun& run, size_t position);
 
 // The same for the first input of a Conv or a ConvTranspose.
 absl::StatusOr<Value> GradientOfConvInput(const NodeRun& run);
+
+// The same for GroupQueryAttention and MultiHeadAttention.
+absl::StatusOr<Value> GradientOfAttentionInput(const NodeRun& run,
+                                               size_t position);
 
 // The first value's elements, in the layout of the second.
 inline Tensor LaidOutLike(const Value& value, const Value& other) {

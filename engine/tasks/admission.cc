@@ -17,6 +17,7 @@
 #include "engine/measure/latency.h"
 #include "engine/onnx/source.h"
 #include "engine/runtime/executor.h"
+#include "engine/tasks/folder.h"
 #include "engine/tasks/instructions.h"
 
 namespace quantd {
@@ -155,18 +156,31 @@ double RefinementBytes(const Source& source, double activation,
 
 absl::StatusOr<uint64_t> AdmitQuantize(const v1::QuantizeModelRequest& request,
                                        const Host& host) {
+  if (request.has_folder()) {
+    ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                     FindLayout(request, host.open_blob));
+    return layout ? AdmitLayout(request, *layout, host)
+                  : AdmitEach(request, host);
+  }
   ASSIGN_OR_RETURN(const Instructions asked,
                    Instructions::Read(request, host.open_blob));
   ASSIGN_OR_RETURN(
       const Source source,
       LoadSource(request.model(), host.open_blob, OpsetFor(asked.options)));
   RETURN_IF_ERROR(Selection::Match(asked.options, source.model).status());
+  const std::string_view hint = IsCachingDecoder(source.model)
+                                    ? ". For a decoder, quantize the folder "
+                                      "that it is in: that needs only token ids"
+                                    : "";
   RETURN_IF_ERROR(CheckSources(asked.SourcesOf(request, source.model),
-                               source.model.graph.inputs));
+                               source.model.graph.inputs))
+          .SetAppend()
+      << hint;
   ASSIGN_OR_RETURN(
       const double activation,
       CheckedActivation(source.model,
-                        {&request.calibration(), &request.evaluation()}, host));
+                        {&request.calibration(), &request.evaluation()}, host),
+      _.SetAppend() << hint);
   return kBaseBytes + WeightBytes(source) + TimingBytes(source, asked.options) +
          (host.threads * kLiveActivations * activation) +
          RefinementBytes(source, activation, EffortFor(asked.options));

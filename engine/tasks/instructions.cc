@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/base/invalid.h"
 #include "engine/config/options.h"
 #include "engine/graph/graph_index.h"
 #include "engine/metrics/requirement.h"
@@ -57,6 +58,10 @@ absl::StatusOr<Instructions> Instructions::Read(
   }
   ASSIGN_OR_RETURN(read.plan, PlanFromJson(json.view()),
                    _.SetPrepend() << read.plan_name << ": ");
+  if (request.has_model() && !read.plan->files().empty()) {
+    return Invalid(read.plan_name,
+                   ": it is the plan of a folder, not of one model");
+  }
   ASSIGN_OR_RETURN(read.options,
                    ResolveOptions(request.options(), read.plan->options()));
   return read;

@@ -22,6 +22,7 @@
 #include "engine/plan/saved_form.h"
 #include "engine/report/delivery_check.h"
 #include "engine/report/report.h"
+#include "engine/tasks/folder.h"
 #include "engine/tasks/instructions.h"
 
 namespace quantd {
@@ -195,6 +196,13 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
       const Datasets data,
       LoadDatasets(asked.SourcesOf(request, source.model), host.open_blob,
                    source.model, original, runner));
+  if (IsCachingDecoder(source.model)) {
+    report.add_warnings(
+        "This looks like a decoder. Quantize the folder that it was exported "
+        "in, on token "
+        "ids: that takes methods made for decoders, which are far more "
+        "accurate.");
+  }
   DescribeJob(data,
               asked.calibrates() || (!asked.plan && data.has_real_calibration),
               report);
@@ -288,6 +296,12 @@ std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
 absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,
                                         const Host& host) {
   const absl::Time begun = absl::Now();
+  if (request.has_folder()) {
+    ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                     FindLayout(request, host.open_blob));
+    return layout ? QuantizeLayout(request, *layout, begun, host)
+                  : QuantizeEach(request, host);
+  }
   ASSIGN_OR_RETURN(QuantizeResult result,
                    Attempt(request, host, /*explains=*/false));
   v1::Report& report = result.report;

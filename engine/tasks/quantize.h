@@ -3,7 +3,9 @@
 #ifndef QUANTD_ENGINE_TASKS_QUANTIZE_H_
 #define QUANTD_ENGINE_TASKS_QUANTIZE_H_
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,6 +21,9 @@ namespace quantd {
 struct QuantizeResult {
   v1::Report report;
   std::optional<ModelFiles> model;  // Absent if the verdict did not pass.
+  // In its place for a folder: the files that are new, by their paths.
+  std::map<std::string, SharedBytes> new_files;
+  v1::Folder kept_files;
   PlanFiles plan;
   std::vector<NamedModel> parts;
   std::vector<NamedModel> stages;

@@ -13,6 +13,7 @@
 #include "server/store/blob_fields.h"
 #include "server/store/files.h"
 #include "server/store/message_blobs.h"
+#include "server/store/scratch_folders.h"
 
 namespace quantd {
 namespace {
@@ -153,8 +154,18 @@ absl::StatusOr<uint64_t> CollectGarbage(const ServerOptions& options,
                                         const BlobStore& store,
                                         const absl::Notification& stop) {
   const fs::path& folder = options.data_folder;
+  // Before the jobs are read, so that each folder's job is among them.
+  ASSIGN_OR_RETURN(const std::vector<fs::path> scratch_folders,
+                   ListScratchFolders(folder));
   Collector collector(options.gc, queue, store, stop);
   RETURN_IF_ERROR(collector.Mark());
+  for (const fs::path& scratch : scratch_folders) {
+    if (std::ranges::none_of(collector.jobs(), [&](const JobRecord& job) {
+          return !HasEnded(job) && job.incarnation() == scratch.filename();
+        })) {
+      RemoveScratchFolder(scratch);
+    }
+  }
   RETURN_IF_ERROR(collector.Sweep());
   RETURN_IF_ERROR(cache.Prune(collector.jobs(), collector.cutoff()));
   RETURN_IF_ERROR(RemoveOldDrafts(folder, absl::Now() - absl::Hours(1)));

@@ -47,7 +47,8 @@ absl::StatusOr<JobRecord> NewRecord(const Tenant& tenant, server::Work& work) {
                    .substr(0, job.id().size()));
   }
   job.set_request_id(request.request_id());
-  job.set_model_name(FitStatusMessage(request.model().name()));
+  job.set_model_name(FitStatusMessage(
+      request.has_folder() ? request.folder().name() : request.model().name()));
   if (request.has_max_inline_bytes()) {
     record.set_max_inline_bytes(request.max_inline_bytes());
   }

@@ -45,7 +45,15 @@ absl::Status VisitBatches(std::string_view field,
 }
 
 absl::Status VisitQuantize(v1::QuantizeModelRequest& request, Visit visit) {
-  RETURN_IF_ERROR(VisitModel("model", *request.mutable_model(), visit));
+  if (request.has_model() || !request.has_folder()) {
+    RETURN_IF_ERROR(VisitModel("model", *request.mutable_model(), visit));
+  }
+  if (request.has_folder()) {
+    for (auto& [path, blob] : *request.mutable_folder()->mutable_files()) {
+      RETURN_IF_ERROR(visit(blob)).SetPrepend()
+          << "folder.files['" << path << "']: ";
+    }
+  }
   if (request.plan().has_json()) {
     RETURN_IF_ERROR(visit(*request.mutable_plan()->mutable_json())).SetPrepend()
         << "plan.json: ";
@@ -95,6 +103,11 @@ absl::Status ForEachBlob(server::Work& work, Visit visit) {
 std::vector<BlobGroup> BlobGroups(v1::QuantizeModelResponse& answer) {
   std::vector<BlobGroup> groups;
   if (answer.has_model()) groups.push_back(GroupOf(*answer.mutable_model()));
+  if (answer.has_folder()) {
+    BlobGroup& blobs = groups.emplace_back();
+    for (auto& [path, blob] : *answer.mutable_folder()->mutable_files())
+      blobs.push_back(&blob);
+  }
   if (answer.has_plan()) {
     v1::SavedPlan& plan = *answer.mutable_plan();
     BlobGroup& blobs = groups.emplace_back();

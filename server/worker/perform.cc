@@ -52,6 +52,12 @@ struct Files {
     if (result.model) {
       RETURN_IF_ERROR(Store(*result.model, *answer.mutable_model()));
     }
+    if (!result.new_files.empty())
+      *answer.mutable_folder() = std::move(result.kept_files);
+    for (const auto& [path, bytes] : result.new_files) {
+      RETURN_IF_ERROR(
+          Store(bytes, (*answer.mutable_folder()->mutable_files())[path]));
+    }
     if (result.plan.json.size() > 0) {
       RETURN_IF_ERROR(
           Store(result.plan.json, *answer.mutable_plan()->mutable_json()));
@@ -92,6 +98,7 @@ absl::StatusOr<server::Outcome> Perform(
       .on_progress = std::move(on_progress),
       .threads = task.threads(),
       .deadline = absl::Now() + absl::Seconds(task.time_limit_seconds()),
+      .scratch_folder = task.scratch_folder(),
   };
   const server::Work& work = task.work();
   server::Outcome outcome;

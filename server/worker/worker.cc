@@ -35,10 +35,11 @@ absl::Status Worker::EnsureProcess() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
-                                            const server::Work& work, Mode mode,
-                                            Heartbeat heartbeat) {
+absl::StatusOr<server::Outcome> Worker::Run(
+    const Tenant& tenant, const server::Work& work, Mode mode,
+    Heartbeat heartbeat, const std::filesystem::path& scratch_folder) {
   worker::Task task;
+  task.set_scratch_folder(scratch_folder.string());
   task.set_time_limit_seconds(absl::ToDoubleSeconds(options_.time_limit));
   task.set_data_folder(options_.data_folder.string());
   task.set_folder_is_temporary(options_.folder_is_temporary);

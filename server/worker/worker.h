@@ -41,9 +41,9 @@ class Worker {
 
   // An error has the reason kWorkerCrashed if the process died, or was stopped
   // for lack of the memory that others use.
-  absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
-                                      const server::Work& work, Mode mode,
-                                      Heartbeat heartbeat);
+  absl::StatusOr<server::Outcome> Run(
+      const Tenant& tenant, const server::Work& work, Mode mode,
+      Heartbeat heartbeat, const std::filesystem::path& scratch_folder = {});
 
  private:
   absl::StatusOr<server::Outcome> Exchange(const worker::Task& task,

@@ -14,6 +14,7 @@
 #include "server/store/blob_fields.h"
 #include "server/store/input_check.h"
 #include "server/store/message_blobs.h"
+#include "server/store/scratch_folders.h"
 
 namespace quantd {
 namespace {
@@ -81,7 +82,7 @@ absl::StatusOr<JobRecord> StoreOutcome(BlobStore& store, const Tenant& tenant,
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
     const ServerOptions& options, const Parts& parts) {
   const PoolOptions& limits = options.pool;
-  auto pool = absl::WrapUnique(new WorkerPool(limits, parts));
+  auto pool = absl::WrapUnique(new WorkerPool(options, parts));
   for (int i = 0; i < limits.workers; ++i) {
     auto worker = std::make_unique<Worker>(
         WorkerOptions{options.data_folder, limits.threads_per_worker,
@@ -148,11 +149,18 @@ absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
   parts_.metrics.busy_workers.Decrement();
   parts_.metrics.memory_reserved_bytes.Decrement(reserved);
 
-  if (!wanted) return parts_.lifecycle.PutBack(job).status();
-  if (!result.ok()) return parts_.lifecycle.Fail(job, result.status()).status();
-  // First, so that a caller who has the result finds it in the cache.
-  parts_.cache.Remember(job, result->cache_key());
-  return parts_.lifecycle.Complete(job, *result).status();
+  const auto conclude = [&] {
+    if (!wanted) return parts_.lifecycle.PutBack(job);
+    if (!result.ok()) return parts_.lifecycle.Fail(job, result.status());
+    // First, so that a caller who has the result finds it in the cache.
+    parts_.cache.Remember(job, result->cache_key());
+    return parts_.lifecycle.Complete(job, *result);
+  };
+  const absl::StatusOr<JobRecord> after = conclude();
+  if (after.ok() && HasEnded(*after)) {
+    RemoveScratchFolder(ScratchFolder(data_folder_, job.incarnation()));
+  }
+  return after.status();
 }
 
 absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
@@ -188,10 +196,12 @@ absl::StatusOr<server::Outcome> WorkerPool::RunVerified(
   const auto keep_going = [&] { return heartbeat(paced.latest()); };
   RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
   absl::StatusOr<server::Outcome> outcome = worker.Run(
-      tenant, work, Worker::Mode::kPerform, [&](const v1::Progress& progress) {
+      tenant, work, Worker::Mode::kPerform,
+      [&](const v1::Progress& progress) {
         paced.Offer(progress);
         return keep_going();
-      });
+      },
+      ScratchFolder(data_folder_, job.incarnation()));
   // The worker reads its files again and again, for as long as it runs.
   RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
   return outcome;

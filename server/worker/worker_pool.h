@@ -42,8 +42,11 @@ class WorkerPool {
   bool IsIdle() const { return leases_ == 0; }
 
  private:
-  WorkerPool(const PoolOptions& options, const Parts& parts)
-      : options_(options), parts_(parts), memory_(options.memory_budget) {}
+  WorkerPool(const ServerOptions& options, const Parts& parts)
+      : options_(options.pool),
+        data_folder_(options.data_folder),
+        parts_(parts),
+        memory_(options_.memory_budget) {}
 
   void Tend(Worker& worker);
   // An error means that the job's record could not be changed.
@@ -57,6 +60,7 @@ class WorkerPool {
                                               Worker::Heartbeat heartbeat);
 
   const PoolOptions options_;
+  const std::filesystem::path data_folder_;
   const Parts parts_;
   Turns memory_;
   std::atomic<int> leases_ = 0;

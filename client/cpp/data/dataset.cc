@@ -194,4 +194,38 @@ absl::StatusOr<Dataset> ReadDataset(const fs::path& path,
   return std::move(builder).Finish();
 }
 
+absl::StatusOr<Dataset> ReadArrays(const fs::path& path) {
+  ASSIGN_OR_RETURN(std::shared_ptr<File> spool, File::Temporary());
+  DatasetBuilder builder({}, std::move(spool));
+  ASSIGN_OR_RETURN(const FolderListing listing, FindSamples(path, {}, builder));
+  Dataset dataset = std::move(builder).Finish();
+  std::map<fs::path, size_t> places;  // Of batches, by their names.
+  for (const fs::path& file : listing.files) {
+    if (IsImage(file) || KindOfFile(file) == FileKind::kTensorProto) {
+      return BadInput(
+          file.string(),
+          ": expected arrays, as .npz, .npy or .safetensors. For a model that "
+          "takes others, put them in a subfolder that is named like it");
+    }
+    ASSIGN_OR_RETURN(std::vector<StoredArray> arrays,
+                     Within(file.string(), ListArrays(file)));
+    // Beside an input_ids.npy, each such file is one input of a batch.
+    std::error_code absent;
+    const bool is_input =
+        file != path && KindOfFile(file) == FileKind::kNpy &&
+        fs::exists(file.parent_path() / "input_ids.npy", absent);
+    if (is_input) arrays[0].name = file.stem();
+    const auto [place, is_new] =
+        places.try_emplace(is_input ? file.parent_path() : file, places.size());
+    if (is_new) dataset.batches.push_back({place->first});
+    SpooledBatch& batch = dataset.batches[place->second];
+    for (const StoredArray& array : arrays) {
+      batch.names.push_back(array.name == "arr_0" ? "" : array.name);
+      ASSIGN_OR_RETURN(batch.inputs.emplace_back(),
+                       Within(file.string(), array.copy_to(*dataset.spool)));
+    }
+  }
+  return dataset;
+}
+
 }  // namespace quantd

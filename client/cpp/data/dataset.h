@@ -20,6 +20,7 @@ struct SpooledBatch {
   std::string name;                  // For messages: the file, and where in it.
   std::vector<SpooledArray> inputs;  // In the order of the model's inputs.
   std::vector<int64_t> labels;       // Empty, or one for each sample.
+  std::vector<std::string> names;    // Of the inputs, for a folder of models.
 };
 
 // Batches that fit a model's inputs, staged on disk.
@@ -43,6 +44,10 @@ struct DatasetOptions {
 absl::StatusOr<Dataset> ReadDataset(const std::filesystem::path& path,
                                     std::span<const ModelInput> inputs,
                                     const DatasetOptions& options = {});
+
+// The same for arrays that are to stay as they are, each file a batch. One that
+// has no name gets an empty one.
+absl::StatusOr<Dataset> ReadArrays(const std::filesystem::path& path);
 
 }  // namespace quantd
 

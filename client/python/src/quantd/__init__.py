@@ -21,6 +21,8 @@ from quantd._errors import (
     UnavailableError,
 )
 from quantd._export.dispatch import export
+from quantd._folder import Folder
+from quantd._record import record
 from quantd._job import Job
 from quantd._model import Model
 from quantd._options import CompareOptions, LayerOptions, Options
@@ -37,6 +39,7 @@ __all__ = [
     "CompareOptions",
     "ConflictError",
     "ExportError",
+    "Folder",
     "InvalidInputError",
     "Job",
     "LayerOptions",
@@ -52,6 +55,7 @@ __all__ = [
     "UnavailableError",
     "export",
     "quantize",
+    "record",
 ]
 
 if TYPE_CHECKING:

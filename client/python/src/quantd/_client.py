@@ -14,7 +14,7 @@ from quantd._data.batches import spool_batches
 from quantd._data.blobs import BlobSet, Spool
 from quantd._data.samples import Samples
 from quantd._errors import InvalidInputError
-from quantd._export.dispatch import ModelLike, snapshot, to_model
+from quantd._export.dispatch import ModelLike, is_folder, snapshot, to_model, to_one_model
 from quantd._job import Job
 from quantd._model import Model, model_message, model_outline
 from quantd._options import CompareOptions, Options, options_message
@@ -100,7 +100,7 @@ class Client:
         **options: Unpack[Options],
     ) -> Result:
         """As `quantd.quantize`, on this client's server."""
-        submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options)
+        submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options, is_folder(model))
         self._check_access()
         try:
             with Progress(self._shows_progress) as progress:
@@ -128,7 +128,7 @@ class Client:
         Another thread reads the data after its first batch, so leave it unchanged, and give no iterator that
         training reads too.
         """
-        submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options)
+        submission = Submission(calib, eval, plan, max_samples, request_id, dump_stages, options, is_folder(model))
         # Every process starts from this thread: forks from two threads at once can fail, or keep each other's pipes.
         self._connection.connect()
         submission.start_reading()
@@ -161,7 +161,7 @@ class Client:
         blobs = BlobSet()
         request = tasks_pb2.InspectModelRequest(options=options_message(options))
         with Progress(self._shows_progress) as progress:
-            request.model.CopyFrom(model_message(to_model(model, None, progress), blobs))
+            request.model.CopyFrom(model_message(to_one_model(model, None, progress), blobs))
             answer: tasks_pb2.InspectModelResponse = self._run("InspectModel", request, blobs, progress)
         return answer
 
@@ -180,9 +180,9 @@ class Client:
         request = tasks_pb2.CompareModelsRequest(options=options_message(options, CompareOptions))
         samples: Samples | None = open_samples(eval, "eval", request.options)
         with Progress(self._shows_progress) as progress:
-            original = to_model(reference, samples, progress)
+            original = to_one_model(reference, samples, progress)
             request.reference.CopyFrom(model_message(original, blobs))
-            request.candidate.CopyFrom(model_message(to_model(candidate, samples, progress), blobs))
+            request.candidate.CopyFrom(model_message(to_one_model(candidate, samples, progress), blobs))
             if samples:
                 inputs = model_outline(original).inputs
                 request.evaluation.extend(spool_batches(samples, inputs, blobs, progress, max_samples, True))
@@ -196,7 +196,7 @@ class Client:
         blobs, spool = BlobSet(), Spool()
         request = tasks_pb2.SplitModelRequest(after=map(_parse_cut, [after] if isinstance(after, str) else after))
         with Progress(self._shows_progress) as progress:
-            request.model.CopyFrom(model_message(to_model(model, None, progress), blobs))
+            request.model.CopyFrom(model_message(to_one_model(model, None, progress), blobs))
             pieces = self._run("SplitModel", request, blobs, progress).pieces
             return [download_model(self._connection, piece, spool, progress) for piece in pieces]
 
@@ -250,9 +250,10 @@ def quantize(
     """Quantizes a model, and waits for the result. Ctrl-C cancels the job.
 
     Args:
-        model: An ONNX file, an `onnx.ModelProto`, a `torch.nn.Module`, a Keras model or a SavedModel.
+        model: An ONNX file, an `onnx.ModelProto`, a `torch.nn.Module`, a Keras model or a SavedModel. Or the folder
+            that a language or speech model was exported to.
         calib: Samples to calibrate on: an iterable of arrays, tensors, dicts, tuples or (inputs, labels) pairs, or one
-            such batch, or "random".
+            such batch, or "random". For a folder also text, a text file, or what `quantd.record` wrote.
         eval: Samples to measure the result on. Without them, an eighth of `calib` is held out.
         server: HOST:PORT, or a Client. If None, QUANTD_SERVER, or else a private quantd from PATH.
         plan: An earlier result's plan, or its file, to apply without calibrating.

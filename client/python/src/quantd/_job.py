@@ -18,7 +18,7 @@ from quantd._report import Report
 from quantd._result import AccuracyError, Result
 from quantd._rpc.connection import Attempt, Connection
 from quantd._rpc.relay import CallFailed
-from quantd._rpc.transfer import download, download_model
+from quantd._rpc.transfer import download, download_folder, download_model
 from quantd._support.progress import Progress
 from quantd.v1 import service_pb2, tasks_pb2
 
@@ -160,6 +160,8 @@ def _fetch(connection: Connection, answer: tasks_pb2.QuantizeModelResponse, prog
     report = Report(answer.report)
     if not report.verdict.passed:
         raise AccuracyError(report, plan)
+    if answer.HasField("folder"):
+        return Result(download_folder(connection, answer.folder, spool, progress), report, plan, {}, {}, answer.job_id)
     if not answer.HasField("model"):
         raise ServerError("the server gave no model")
     return Result(

@@ -72,13 +72,13 @@ def model_message(model: Model, blobs: BlobSet) -> data_pb2.Model:
 def model_outline(model: Model) -> Outline:
     blob = model._onnx
     if isinstance(blob.file, Path):
-        return _file_outline(blob.file)
+        return file_outline(blob.file)
     return _outline(blob.read(), model.name)
 
 
 def load_model(path: Path, name: str = "", copy: bool = False) -> Model:
     """Without `copy`, the files must stay as they are for as long as the model is used."""
-    locations = _file_outline(path).locations
+    locations = file_outline(path).locations
     spool = Spool()
 
     def blob(file: Path) -> Blob:
@@ -113,7 +113,7 @@ def _with_side_file(proto: onnx.ModelProto, name: str) -> Model:
         return load_model(path, name, copy=True)
 
 
-def _file_outline(path: Path) -> Outline:
+def file_outline(path: Path) -> Outline:
     try:
         if not path.is_file() or path.stat().st_size == 0:
             raise InvalidInputError(f"{path}: {'not an ONNX model' if path.exists() else 'there is no such file'}")

@@ -20,7 +20,7 @@ class Plan:
     json: str
     """The Plan message as JSON."""
     weights: bytes | None = None
-    """The serialized RefinedWeights message, if the plan has any."""
+    """Its file of refined weights, if the plan has any."""
 
     def __repr__(self) -> str:
         return f"<quantd.Plan {'with' if self.weights else 'without'} refined weights>"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantd._errors import QuantdError
+from quantd._folder import Folder
 from quantd._model import Model, model_files
 from quantd._plan import Plan
 from quantd._report import Report
@@ -19,6 +20,7 @@ class Result:
     """A model that met every requirement. All of it is downloaded, so it outlasts the server."""
 
     model: Model
+    """A Folder, if the job was given one."""
     report: Report
     plan: Plan
     parts: Mapping[str, Model]
@@ -28,7 +30,10 @@ class Result:
     job_id: str
 
     def save(self, path: StrPath) -> None:
-        """Writes the model, with its side file and its parts beside it if it has any."""
+        """Writes the model, with its side file and its parts beside it if it has any. Or writes the folder."""
+        if isinstance(self.model, Folder):
+            self.model.save(path)
+            return
         part_paths = {name: Path(f"{str(Path(path)).removesuffix('.onnx')}.{name}.onnx") for name in _PART_NAMES}
         files: dict[Path, Iterable[bytes]] = {}
         for name in part_paths.keys() & self.parts.keys():

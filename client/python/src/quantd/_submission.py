@@ -4,13 +4,15 @@ import logging
 import numbers
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from quantd._data.batches import spool_batches
 from quantd._data.blobs import BlobSet, Spool
 from quantd._data.samples import Samples
 from quantd._errors import InvalidInputError, QuantdError
+from quantd._folder import Folder, folder_message, inputs_by_model
+from quantd._data.folder_batches import FolderReader
 from quantd._job import CANCEL_SECONDS, Job, cancel_job, logging_failure_to_cancel
 from quantd._model import Model, model_message, model_outline
 from quantd._options import options_message
@@ -21,17 +23,17 @@ from quantd._rpc.transfer import is_loss, with_blobs
 from quantd._support.output import StrPath
 from quantd._support.progress import Progress
 from quantd._support.text import printable
-from quantd.v1 import options_pb2, service_pb2, tasks_pb2
+from quantd.v1 import data_pb2, options_pb2, service_pb2, tasks_pb2
 
 _RANDOM_BATCHES = 5
 
 
-def open_samples(data: Any, name: str, options: options_pb2.Options) -> Samples | None:
+def open_samples(data: Any, name: str, options: options_pb2.Options, for_folder: bool = False) -> Samples | None:
     """For "random", it asks in `options` that the server draw the samples."""
     if isinstance(data, str) and data == "random":
         options.random_batches = options.random_batches or _RANDOM_BATCHES
         return None
-    return None if data is None else Samples(data, name)
+    return None if data is None else Samples(data, name, for_folder)
 
 
 def check_max_samples(max_samples: object) -> None:
@@ -51,6 +53,7 @@ class Submission:
         request_id: str,
         dump_stages: bool,
         options: Mapping[str, Any],
+        for_folder: bool = False,
     ) -> None:
         check_max_samples(max_samples)
         if isinstance(evaluation, str) and evaluation == "random":
@@ -65,9 +68,9 @@ class Submission:
             options=options_message(options),
             dump_stages=dump_stages,
         )
-        self._calibration = open_samples(calib, "calib", self._request.options)
+        self._calibration = open_samples(calib, "calib", self._request.options, for_folder)
         is_same = evaluation is calib  # It may not be readable twice.
-        self._evaluation = self._calibration if is_same else open_samples(evaluation, "eval", self._request.options)
+        self._evaluation = self._calibration if is_same else open_samples(evaluation, "eval", self._request.options, for_folder)
         self._plan = plan if plan is None or isinstance(plan, Plan) else Plan.load(plan)
         if plan is not None and not isinstance(plan, Plan):
             self._request.plan.name = printable(str(plan))
@@ -130,8 +133,8 @@ class Submission:
             cancel_job(connection, self._job_id)
 
     def _complete(self, model: Model, blobs: BlobSet, progress: Progress) -> None:
-        request, inputs = self._request, model_outline(model).inputs
-        request.model.CopyFrom(model_message(model, blobs))
+        request = self._request
+        read = self._add_model(model, blobs, progress)
         if self._plan:
             spool = Spool()
             request.plan.json.CopyFrom(blobs.refer(spool.add([self._plan.json.encode()])))
@@ -143,5 +146,17 @@ class Submission:
             if samples and samples is self._calibration and request.calibration:
                 batches.extend(request.calibration)
             elif samples:
-                batches.extend(spool_batches(samples, inputs, blobs, progress, self._max_samples, samples is labelled))
+                batches.extend(read(samples, samples is labelled))
                 samples.close()
+
+    def _add_model(
+        self, model: Model, blobs: BlobSet, progress: Progress
+    ) -> Callable[[Samples, bool], list[data_pb2.Batch]]:
+        """Gives what reads samples for it, with their labels or without."""
+        if isinstance(model, Folder):
+            self._request.folder.CopyFrom(folder_message(model, blobs))
+            tokenizer = model._files.get("tokenizer.json")
+            return FolderReader(inputs_by_model(model), tokenizer, blobs, progress, self._max_samples).batches
+        inputs = model_outline(model).inputs
+        self._request.model.CopyFrom(model_message(model, blobs))
+        return lambda samples, labelled: spool_batches(samples, inputs, blobs, progress, self._max_samples, labelled)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from quantd._data.arrays import Array, data_type, element_chunks, to_numpy
 from quantd._data.blobs import BlobSet, Spool
@@ -27,33 +27,43 @@ def spool_batches(
     max_samples: int | None,
     with_labels: bool,
 ) -> list[data_pb2.Batch]:
-    spool = Spool()
-    messages: list[data_pb2.Batch] = []
-    unsealed: list[data_pb2.Tensor] = []  # Their blob is still growing, and so has no digest.
-
-    def seal() -> None:
-        content = blobs.refer(spool.end_blob())
-        while unsealed:
-            unsealed.pop().content.CopyFrom(content)
-
-    count = 0
+    writer, count = BatchWriter(blobs, samples.name), 0
     for name, batch in _bounded(_Reader(samples, inputs, with_labels).batches(), inputs, max_samples):
-        if len(messages) == _MAX_BATCHES:
-            raise InvalidInputError(f"{samples.name} is over the limit of {_MAX_BATCHES:,} batches; give max_samples")
-        messages.append(message := data_pb2.Batch(name=name))
-        for port, array in zip(inputs, batch.arrays, strict=True):
-            _append(array, spool, message.inputs[port.name])
-            unsealed.append(message.inputs[port.name])
-        if batch.classes is not None:
-            _append(batch.classes, spool, message.labels)
-            unsealed.append(message.labels)
-        if spool.open_bytes >= _PACK_BYTES:
-            seal()
+        writer.add(name, {port.name: array for port, array in zip(inputs, batch.arrays, strict=True)}, batch.classes)
         count += batch.samples
         progress.show(f"read {samples.name}", count, max_samples or 0)
-    if unsealed:
-        seal()
-    return messages
+    return writer.finish()
+
+
+class BatchWriter:
+    def __init__(self, blobs: BlobSet, name: str) -> None:
+        self._blobs = blobs
+        self._name = name
+        self._spool = Spool()
+        self._messages: list[data_pb2.Batch] = []
+        self._unsealed: list[data_pb2.Tensor] = []  # Their blob is still growing, and so has no digest.
+
+    def add(self, name: str, arrays: Mapping[str, Array], classes: Array | None = None) -> data_pb2.Batch:
+        if len(self._messages) == _MAX_BATCHES:
+            raise InvalidInputError(f"{self._name} is over the limit of {_MAX_BATCHES:,} batches; give max_samples")
+        self._messages.append(message := data_pb2.Batch(name=name))
+        tensors = [(array, message.inputs[key]) for key, array in arrays.items()]
+        for array, tensor in tensors if classes is None else [*tensors, (classes, message.labels)]:
+            _append(array, self._spool, tensor)
+            self._unsealed.append(tensor)
+        if self._spool.open_bytes >= _PACK_BYTES:
+            self._seal()
+        return message
+
+    def finish(self) -> list[data_pb2.Batch]:
+        if self._unsealed:
+            self._seal()
+        return self._messages
+
+    def _seal(self) -> None:
+        content = self._blobs.refer(self._spool.end_blob())
+        while self._unsealed:
+            self._unsealed.pop().content.CopyFrom(content)
 
 
 def _append(array: Array, spool: Spool, tensor: data_pb2.Tensor) -> None:
@@ -95,7 +105,7 @@ class _Reader:
         is_empty = True
         for index, value in enumerate(self._samples):
             place = f"{self._samples.name}[{index}]"
-            with _within(place):
+            with within(place):
                 for part, batch in enumerate(self._cut(value)):
                     is_empty = False
                     yield f"{place}, part {part}" if part else place, batch
@@ -110,7 +120,7 @@ class _Reader:
         values, labels = match_item(parse_item(value), self._names, self._note)
         arrays = []
         for name, each in zip(self._names, values, strict=True):
-            with _within(repr(name)):
+            with within(repr(name)):
                 arrays.append(to_numpy(each))
                 data_type(arrays[-1])
         if labels is None or not self._with_labels:
@@ -127,7 +137,7 @@ class _Reader:
 
 
 @contextlib.contextmanager
-def _within(place: str) -> Iterator[None]:
+def within(place: str) -> Iterator[None]:
     try:
         yield
     except InvalidInputError as error:

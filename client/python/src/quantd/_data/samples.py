@@ -17,11 +17,14 @@ from quantd._errors import InvalidInputError
 class Samples:
     """Reads the data once, and no sooner or further than it is asked to."""
 
-    def __init__(self, data: Any, name: str = "calib") -> None:
+    def __init__(self, data: Any, name: str = "calib", for_folder: bool = False) -> None:
+        """`for_folder` leaves text, its files and recordings to the folder's reader, which takes `source`."""
         self.name: str = data.name if isinstance(data, Samples) else name
+        self.source: Any = data.source if isinstance(data, Samples) else data
         self._is_unbatched: bool = data._is_unbatched if isinstance(data, Samples) else _is_map_dataset(data)
         # A chain starts the iterable only when it is read, and never closes a generator that is the user's.
-        self._items: Iterator[Any] = itertools.chain(_items(data, name))
+        is_left = for_folder and isinstance(data, str | os.PathLike) and not os.fspath(data).endswith((".npy", ".npz"))
+        self._items: Iterator[Any] = itertools.chain([data] if is_left else _items(data, name))
         self._peeked: list[Any] = []
 
     def first(self) -> Any:
@@ -53,7 +56,7 @@ def _is_map_dataset(data: object) -> bool:
 
 def _items(data: Any, name: str) -> Iterable[Any]:
     if isinstance(data, str | os.PathLike):
-        return [_load(Path(data), name)]
+        return [load_arrays(Path(data), name)]
     if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_one_batch(data):
         return [data]
     if is_instance(data, "torch.utils.data", "DataLoader") and data.persistent_workers:
@@ -67,7 +70,7 @@ def _items(data: Any, name: str) -> Iterable[Any]:
     raise InvalidInputError(f"{name}: expected an array, a dict or an iterable, but got a {type(data).__name__}")
 
 
-def _load(path: Path, name: str) -> Any:
+def load_arrays(path: Path, name: str) -> Any:
     if path.suffix not in (".npy", ".npz"):
         raise InvalidInputError(f"{name}: {path} is not a .npy or .npz file; for other files, give an iterable")
     try:

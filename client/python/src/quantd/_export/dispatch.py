@@ -10,6 +10,7 @@ from quantd._data.arrays import is_instance
 from quantd._data.samples import Samples
 from quantd._errors import ExportError, InvalidInputError
 from quantd._export import DynamicAxes
+from quantd._folder import Folder, load_folder
 from quantd._model import Model, load_model, model_from_proto
 from quantd._support.progress import Progress
 
@@ -33,6 +34,13 @@ def export(model: ModelLike, example: Any = None, *, dynamic_axes: DynamicAxes |
         raise InvalidInputError("dynamic_axes applies only to a PyTorch module")
     samples = None if example is None else Samples(example, "example")
     return _start(model, samples, copy=True, dynamic_axes=dynamic_axes)(Progress())
+
+
+def to_one_model(model: ModelLike, samples: Samples | None, progress: Progress) -> Model:
+    """As to_model, for a call that takes no folder."""
+    if is_folder(model):
+        raise InvalidInputError(f"{model}: only quantize takes a folder; give one of its .onnx files")
+    return to_model(model, samples, progress)
 
 
 def to_model(model: ModelLike, samples: Samples | None, progress: Progress) -> Model:
@@ -62,6 +70,8 @@ def _start(model: Any, samples: Samples | None, copy: bool, dynamic_axes: Dynami
         from quantd._export.torch_export import export_module
 
         ready = export_module(model, _first_batch(samples), dynamic_axes)
+    elif is_folder(model):
+        ready = load_folder(Path(model), copy=copy)
     elif is_path and not Path(model, "saved_model.pb").is_file():
         ready = load_model(Path(model), copy=copy)
     elif is_path or _is_of_tensorflow(model):
@@ -75,6 +85,12 @@ def _start(model: Any, samples: Samples | None, copy: bool, dynamic_axes: Dynami
             f"or a Keras model, but got a {type(model).__name__}"
         )
     return lambda _: ready
+
+
+def is_folder(model: object) -> bool:
+    """Whether it is a folder of ONNX models."""
+    is_path = isinstance(model, str | os.PathLike) and Path(model).is_dir() and not Path(model, "saved_model.pb").is_file()
+    return is_path or isinstance(model, Folder)
 
 
 def _is_of_tensorflow(model: object) -> bool:

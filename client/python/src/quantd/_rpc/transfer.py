@@ -7,6 +7,7 @@ import grpc
 
 from quantd._data.blobs import Blob, BlobSet, Spool
 from quantd._errors import QuantdError, ServerError
+from quantd._folder import Folder
 from quantd._model import Model
 from quantd._rpc.connection import Attempt, Connection
 from quantd._rpc.relay import CallFailed
@@ -117,3 +118,11 @@ def download_model(connection: Connection, model: data_pb2.Model, spool: Spool, 
             raise ServerError(f"the server's file {name!r} is no plain name")
     side_files = {name: download(connection, blob, spool, progress) for name, blob in model.external_data.items()}
     return Model(model.name, download(connection, model.onnx, spool, progress), side_files)
+
+
+def download_folder(connection: Connection, folder: data_pb2.Folder, spool: Spool, progress: Progress) -> Folder:
+    for name in folder.files:
+        if {"", ".", ".."} & set(name.split("/")) or printable(name) != name:
+            raise ServerError(f"the server's file {name!r} is no path within a folder")
+    files = {name: download(connection, blob, spool, progress) for name, blob in folder.files.items()}
+    return Folder(folder.name, files)

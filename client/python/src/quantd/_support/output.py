@@ -8,8 +8,11 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 
-def write_files(files: Mapping[Path, Iterable[bytes]], stale: Iterable[Path] = ()) -> None:
-    """Drafts every file, removes the `stale` ones that are not among them, and then renames the drafts in order."""
+def write_files(files: Mapping[Path, Iterable[bytes]], stale: Iterable[Path] = (), first_removed: Iterable[Path] = ()) -> None:
+    """Drafts every file, removes the `stale` ones that are not among them, and then renames the drafts in order.
+
+    `first_removed` go before any draft is renamed, though they are among the files.
+    """
     drafts: dict[Path, Path] = {}
     try:
         for path, chunks in files.items():
@@ -24,6 +27,8 @@ def write_files(files: Mapping[Path, Iterable[bytes]], stale: Iterable[Path] = (
         for path in stale:
             if path not in files and os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a long name.)
                 path.unlink()
+        for path in first_removed:
+            path.unlink(missing_ok=True)
         for path, draft_path in drafts.items():
             draft_path.replace(path)
     finally:
