@@ -1,5 +1,7 @@
 #include "client/cli/samples.h"
 
+#include <algorithm>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +17,17 @@ constexpr std::string_view kRandom = "random";
 
 bool NamesData(const std::string& flag) {
   return !flag.empty() && flag != kRandom;
+}
+
+std::string_view HintFor(const LocalModel& model) {
+  const bool is_decoder =
+      std::ranges::count(model.inputs, "input_ids", &ModelInput::name) > 0 &&
+      std::ranges::any_of(model.inputs, [](const ModelInput& input) {
+        return input.name.starts_with("past");
+      });
+  return is_decoder ? ". For a decoder, quantize the folder that it is in: "
+                      "that needs only token ids"
+                    : "";
 }
 
 // Takes a path, how to read it, and whether it is to calibrate on.
@@ -77,7 +90,8 @@ absl::StatusOr<Samples> ReadSamples(const DataFlags& flags,
   const Reader read = [&](const std::string& path, const DatasetOptions& how,
                           bool to_calibrate) -> Reader::result_type {
     Dataset& dataset = to_calibrate ? samples.calibration : samples.evaluation;
-    ASSIGN_OR_RETURN(dataset, ReadDataset(path, model.inputs, how));
+    ASSIGN_OR_RETURN(dataset, ReadDataset(path, model.inputs, how),
+                     _.SetAppend() << HintFor(model));
     return std::vector<const Dataset*>{&dataset};
   };
   RETURN_IF_ERROR(ReadAll(flags, read, options, progress));

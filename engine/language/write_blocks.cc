@@ -40,9 +40,7 @@ class Writer {
     for (size_t i = 0; i < matrices.size(); ++i) {
       for (const MatrixUse& use : matrices[i].uses) {
         if (use.part != part || !fitted[i]) continue;
-        readers_[use.node] = {
-            i, &*fitted[i],
-            use.type == DType::kFloat16 ? use.type : DType::kFloat32};
+        readers_[use.node] = {i, &*fitted[i], use.type == DType::kFloat16};
       }
     }
   }
@@ -50,7 +48,7 @@ class Writer {
   void Write() {
     editor_.ForEach([&](const Node& node) {
       if (const Reader* reader = ReaderOf(node); reader && !node.Is("Gather")) {
-        ScaleInput(node, *reader);
+        PrepareInput(node, *reader);
       }
     });
     editor_.ForEach([&](const Node& node) {
@@ -62,7 +60,9 @@ class Writer {
   struct Reader {
     size_t matrix;
     const BlockWeights* weights;
-    DType type;
+    // It computes in float32 all the same. Between other float16 nodes ONNX
+    // Runtime may widen it on its own, and then loses the scales.
+    bool is_half;
   };
 
   const Reader* ReaderOf(const Node& node) const {
@@ -85,20 +85,18 @@ class Writer {
     return editor_.InsertBefore(anchor, std::move(node)).outputs[0];
   }
 
-  // A float16 constant in the reader's type. The runtime folds the Cast.
+  // A float16 constant as float32. The runtime folds the Cast.
   std::string Widened(const Node& anchor, const Reader& reader,
                       std::string_view role, const Tensor& halves) {
-    const std::string stored = Constant(reader, role, halves);
-    return reader.type == DType::kFloat16
-               ? stored
-               : Compute(anchor, CastTo(reader.type, stored));
+    return Compute(anchor,
+                   CastTo(DType::kFloat32, Constant(reader, role, halves)));
   }
 
-  // Multiplies the product's input by its factors, together with that of every
-  // other product that has the same of both.
-  void ScaleInput(const Node& product, const Reader& reader) {
+  // Makes the product's input float32 and multiplies it by its factors, once
+  // for all the products that have the same of both.
+  void PrepareInput(const Node& product, const Reader& reader) {
     const Tensor& factors = reader.weights->input_factors;
-    if (scaled_.contains(&product) || !reader.weights->has_factors()) return;
+    if (prepared_.contains(&product)) return;
     const std::string input = product.inputs[0];
     std::vector<const Node*> alike;
     bool has_others = editor_.IsOutput(input);
@@ -112,12 +110,18 @@ class Writer {
         has_others |= !node->Is("Shape");
       }
     }
-    scaled_.insert(alike.begin(), alike.end());
-    if (!has_others && FoldIntoGains(input, reader)) return;
-    const std::string scaled =
-        Compute(product,
-                {"Mul", {input, Widened(product, reader, "factors", factors)}});
-    for (const Node* node : alike) editor_.SetInput(*node, 0, scaled);
+    prepared_.insert(alike.begin(), alike.end());
+    const bool multiplies = reader.weights->has_factors() &&
+                            (has_others || !FoldIntoGains(input, reader));
+    std::string prepared =
+        reader.is_half ? Compute(product, CastTo(DType::kFloat32, input))
+                       : input;
+    if (multiplies) {
+      prepared = Compute(
+          product,
+          {"Mul", {prepared, Widened(product, reader, "factors", factors)}});
+    }
+    for (const Node* node : alike) editor_.SetInput(*node, 0, prepared);
   }
 
   // A norm ends with a gain for each channel, which takes the factors for free.
@@ -172,24 +176,40 @@ class Writer {
         .outputs = weights.outputs(),
         .inputs = weights.inputs(),
         .block_size = weights.format.block_size,
-        .bits = weights.format.bits,
-        .type = reader.type};
+        .bits = weights.format.bits};
     if (weights.format.has_zero_points()) {
       blocks.zero_points = Constant(reader, "zero_points", weights.zero_points);
     }
-    if (node.Is("Gather")) {
-      const bool has_factors = weights.has_factors();
-      const std::string factors =
-          has_factors ? Widened(node, reader, "factors", weights.input_factors)
-                      : "";
+    std::string factors;
+    if (!node.Is("Gather")) {
+      Multiply(node, reader, std::move(blocks));
+    } else {
       blocks.LookUp(editor_, node);
-      if (has_factors) editor_.Append(node, "_rows", {"Mul", {factors}});
-      return;
+      if (weights.has_factors())
+        factors = Widened(node, reader, "factors", weights.input_factors);
     }
-    // With its optimizer off, ONNX Runtime would pack constant weights without
-    // their scales, and give zeros. So the weights are no more constant.
-    if (reader.type != DType::kFloat16) {
-      blocks.bytes = Compute(node, {"Identity", {blocks.bytes}});
+    // Each of these goes right after the node, and so before the one above.
+    if (reader.is_half) {
+      editor_.Append(
+          node, "_float32",
+          {"Cast", {}, {}, {{"to", static_cast<int64_t>(DType::kFloat16)}}});
+    }
+    if (!factors.empty()) editor_.Append(node, "_rows", {"Mul", {factors}});
+  }
+
+  // ONNX Runtime packs constant weights when it loads a model, and silently
+  // goes wrong unless it then has their scales and zero points too.
+  void Multiply(const Node& node, const Reader& reader, PackedBlocks blocks) {
+    // With the optimizer off, the scales are not folded, and nor is this.
+    blocks.bytes = Compute(node, {"Identity", {blocks.bytes}});
+    // Up to 1.26 a branch overlooks those of the outer graph, so this folds
+    // into a copy of its own.
+    if (!blocks.zero_points.empty() &&
+        editor_.GraphOf(node) != &editor_.model().graph) {
+      blocks.zero_points = Compute(
+          node, {"Reshape",
+                 {blocks.zero_points, Constant(reader, "same_shape",
+                                               Tensor::Vector(Shape{0, 0}))}});
     }
     blocks.Multiply(editor_, node, /*float_input=*/false);
   }
@@ -197,7 +217,7 @@ class Writer {
   Editor editor_;
   absl::flat_hash_map<std::string, Reader> readers_;  // By node.
   absl::flat_hash_map<std::string, std::string> constants_;
-  absl::flat_hash_set<const Node*> scaled_;
+  absl::flat_hash_set<const Node*> prepared_;
 };
 
 std::optional<Tensor> Halved(const Tensor& constant) {

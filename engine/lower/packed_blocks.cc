@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "engine/graph/tensor_cast.h"
 #include "engine/runtime/value.h"
 
 namespace quantd {
@@ -92,7 +91,7 @@ void PackedBlocks::LookUp(Editor& editor, const Node& gather) const {
                  {compute({"Gather", {packed, ids}})},
                  {},
                  {{"to", static_cast<int64_t>(DType::kInt32)}}});
-    const Tensor table = *Cast(Tensor::Of({256, 8 / bits}, numbers), type);
+    const Tensor table = Tensor::Of({256, 8 / bits}, numbers);
     return compute({"Gather", {editor.AddConstant("nibbles", table), rows}});
   };
   std::string steps = unpack(bytes, zero_points.empty() ? 1 << (bits - 1) : 0);

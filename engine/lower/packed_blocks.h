@@ -30,7 +30,6 @@ struct PackedBlocks {
   int64_t bits = 4;
   // Of 4 bits, two to a byte. Without them, zero is in the middle of the range.
   std::string zero_points;
-  DType type = DType::kFloat32;  // Of the scales and the results.
 };
 
 }  // namespace quantd

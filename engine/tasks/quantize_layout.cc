@@ -68,6 +68,12 @@ absl::Status CheckOptions(const v1::Options& options) {
   return absl::OkStatus();
 }
 
+bool NamesBlockSize(const v1::Options& options) {
+  return options.has_weight_block_size() ||
+         std::ranges::any_of(options.overrides(), NamesBlockSize,
+                             &v1::Override::options);
+}
+
 // What a job knows before it runs anything.
 struct Outset {
   static absl::StatusOr<Outset> Of(const v1::QuantizeModelRequest& request,
@@ -76,7 +82,9 @@ struct Outset {
     *bare.mutable_options() = request.options();
     if (request.has_plan()) {
       *bare.mutable_plan() = request.plan();
-    } else if (!request.options().has_precision()) {
+    } else if (!request.options().has_precision() &&
+               NamesBlockSize(request.options())) {
+      // Other models have blocks only at this precision.
       bare.mutable_options()->set_precision(v1::PRECISION_WEIGHTS_ONLY);
     }
     Outset outset{.matrices = FindMatrices(layout)};

@@ -29,9 +29,12 @@ constexpr std::string_view kHowToTokenize =
     "text "
     "file, run:\n"
     "  pip install numpy tokenizers\n"
-    "  python -c \"import sys, numpy, tokenizers; numpy.save('tokens.npy', "
-    "tokenizers.Tokenizer.from_file(sys.argv[1]).encode(open(sys.argv[2], "
-    "encoding='utf-8-sig').read()).ids)\" FOLDER/tokenizer.json TEXT_FILE\n"
+    "  python -c \"import sys, numpy, tokenizers; t = "
+    "tokenizers.Tokenizer.from_file(sys.argv[1]); "
+    "t = t.compile() if hasattr(t, 'compile') else t; "
+    "numpy.save('tokens.npy', t.encode(open(sys.argv[2], "
+    "encoding='utf-8-sig').read()).ids)\" "
+    "FOLDER/tokenizer.json TEXT_FILE\n"
     "In Python, quantd.quantize takes the text itself";
 
 bool IsUnder(const fs::path& file, const fs::path& root,

@@ -22,11 +22,11 @@ from quantd._errors import (
 )
 from quantd._export.dispatch import export
 from quantd._folder import Folder
-from quantd._record import record
 from quantd._job import Job
 from quantd._model import Model
 from quantd._options import CompareOptions, LayerOptions, Options
 from quantd._plan import Plan
+from quantd._record import record
 from quantd._report import Report
 from quantd._result import AccuracyError, Result
 

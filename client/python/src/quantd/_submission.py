@@ -9,10 +9,10 @@ from typing import Any
 
 from quantd._data.batches import spool_batches
 from quantd._data.blobs import BlobSet, Spool
+from quantd._data.folder_batches import FolderReader
 from quantd._data.samples import Samples
 from quantd._errors import InvalidInputError, QuantdError
 from quantd._folder import Folder, folder_message, inputs_by_model
-from quantd._data.folder_batches import FolderReader
 from quantd._job import CANCEL_SECONDS, Job, cancel_job, logging_failure_to_cancel
 from quantd._model import Model, model_message, model_outline
 from quantd._options import options_message
@@ -70,7 +70,9 @@ class Submission:
         )
         self._calibration = open_samples(calib, "calib", self._request.options, for_folder)
         is_same = evaluation is calib  # It may not be readable twice.
-        self._evaluation = self._calibration if is_same else open_samples(evaluation, "eval", self._request.options, for_folder)
+        self._evaluation = (
+            self._calibration if is_same else open_samples(evaluation, "eval", self._request.options, for_folder)
+        )
         self._plan = plan if plan is None or isinstance(plan, Plan) else Plan.load(plan)
         if plan is not None and not isinstance(plan, Plan):
             self._request.plan.name = printable(str(plan))

@@ -46,7 +46,8 @@ def match_item(item: Item, names: Sequence[str], note: Callable[[str], None]) ->
     if len(values) < len(names) or (rest and not item.is_flat):
         raise InvalidInputError(
             f"the model takes {name_list(names)}, and this holds {len(item.inputs)} "
-            f"{'array' if len(item.inputs) == 1 else 'arrays'}; give a dict or a tuple for each batch"
+            f"{'array' if len(item.inputs) == 1 else 'arrays'}; "
+            f"give a dict or a tuple for each batch{_hint(names)}"
         )
     if len(rest) > 1:
         note("ignoring what follows the inputs and the labels")
@@ -67,11 +68,16 @@ def _match_by_name(
         if name not in given:
             raise InvalidInputError(
                 f"no array for the input {name!r}: "
-                f"the model takes {name_list(names)}, and this holds {name_list(given)}"
+                f"the model takes {name_list(names)}, and this holds {name_list(given)}{_hint(names)}"
             )
     if others:
         note(f"ignoring {name_list(others)}, which the model does not take")
     return [given[name] for name in names], labels
+
+
+def _hint(names: Sequence[str]) -> str:
+    is_decoder = "input_ids" in names and any(name.startswith("past") for name in names)
+    return ". For a decoder, quantize the folder that it is in: that needs only text or token ids" if is_decoder else ""
 
 
 def is_numeric(value: Any) -> bool:

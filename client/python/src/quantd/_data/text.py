@@ -1,8 +1,8 @@
 """Turns text into token ids, with a folder's own tokenizer."""
 
+import json
 import logging
 from collections.abc import Iterator, Mapping
-from json import detect_encoding
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ MAX_CHARACTERS = 8_000_000  # Several times what the preset `best` uses.
 def read_text(path: Path, name: str) -> str:
     try:
         with path.open("rb") as file:
-            encoding = detect_encoding(file.read(4))
+            encoding = json.detect_encoding(file.read(4))
         with path.open(encoding=encoding) as text:
             return text.read(MAX_CHARACTERS + 1)
     except (OSError, UnicodeError) as error:
@@ -46,12 +46,12 @@ class Tokenizer:
         except ImportError:
             raise InvalidInputError(f"{name} is text, which needs tokenizers: install quantd with [text]") from None
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(file.read().decode("utf-8-sig"))
+            settings = json.loads(file.read()) | {"padding": None} | ({} if truncates else {"truncation": None})
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            # The exporters still install versions before 1.0, which have no such step.
+            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:  # The library raises no narrower type.
             raise InvalidInputError(f"the folder's tokenizer.json cannot be read: {error}") from error
-        self._tokenizer.no_padding()
-        if not truncates:
-            self._tokenizer.no_truncation()
         self._name = name
         self._left = MAX_CHARACTERS
 

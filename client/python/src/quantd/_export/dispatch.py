@@ -89,7 +89,9 @@ def _start(model: Any, samples: Samples | None, copy: bool, dynamic_axes: Dynami
 
 def is_folder(model: object) -> bool:
     """Whether it is a folder of ONNX models."""
-    is_path = isinstance(model, str | os.PathLike) and Path(model).is_dir() and not Path(model, "saved_model.pb").is_file()
+    is_path = (
+        isinstance(model, str | os.PathLike) and Path(model).is_dir() and not Path(model, "saved_model.pb").is_file()
+    )
     return is_path or isinstance(model, Folder)
 
 

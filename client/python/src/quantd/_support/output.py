@@ -8,7 +8,9 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 
 
-def write_files(files: Mapping[Path, Iterable[bytes]], stale: Iterable[Path] = (), first_removed: Iterable[Path] = ()) -> None:
+def write_files(
+    files: Mapping[Path, Iterable[bytes]], stale: Iterable[Path] = (), first_removed: Iterable[Path] = ()
+) -> None:
     """Drafts every file, removes the `stale` ones that are not among them, and then renames the drafts in order.
 
     `first_removed` go before any draft is renamed, though they are among the files.
