@@ -8,6 +8,10 @@
 
 namespace quantd {
 
+// Past this size, no work that copies the weights is done unless it is asked
+// for.
+inline constexpr uint64_t kLargeWeightBytes = uint64_t{1} << 30;
+
 // How much a preset spends on refinement. None of it grows with the samples.
 struct Effort {
   size_t channel_samples = 64;
@@ -28,8 +32,6 @@ struct Effort {
   // model.
   size_t noise_samples = 64;
   double noise_multiplications = 1e11;
-  // Refinement copies the weights, which is not worth it past this size.
-  uint64_t max_model_bytes = uint64_t{1} << 30;
 };
 
 inline Effort EffortFor(const v1::Options& options) {
@@ -43,8 +45,7 @@ inline Effort EffortFor(const v1::Options& options) {
           .block = 1024,
           .probe_samples = 256,
           .noise_samples = 256,
-          .noise_multiplications = 2e12,
-          .max_model_bytes = uint64_t{3} << 30};
+          .noise_multiplications = 2e12};
 }
 
 }  // namespace quantd

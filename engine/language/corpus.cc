@@ -230,20 +230,18 @@ absl::StatusOr<Corpus> MakeCorpus(const v1::QuantizeModelRequest& request,
                                          : v1::EVALUATION_SOURCE_HELD_OUT;
   if (is_provided) WarnOfOverlap(corpus);
   const bool invents = corpus.calibration.empty() && (cost > 0 || !is_provided);
-  std::optional<Generator> original;
-  if (invents || layout.encoder) {
-    ASSIGN_OR_RETURN(original,
-                     Generator::LoadOriginal(layout, layout.routes[0]));
-  }
+  // Even if it is not needed yet, a model that does not load should say so now.
+  ASSIGN_OR_RETURN(const Generator original,
+                   Generator::LoadOriginal(layout, layout.routes[0]));
   if (invents) {
     RETURN_IF_ERROR(
-        Invent(request.options(), layout, *original, cost, runner, corpus));
+        Invent(request.options(), layout, original, cost, runner, corpus));
   }
   if (!is_provided) HoldOut(corpus);
   if (layout.encoder) {
     RETURN_IF_ERROR(
-        WriteAnswers(layout, *original, cost, runner, corpus.calibration));
-    RETURN_IF_ERROR(WriteAnswers(layout, *original,
+        WriteAnswers(layout, original, cost, runner, corpus.calibration));
+    RETURN_IF_ERROR(WriteAnswers(layout, original,
                                  is_provided ? INT64_MAX : kMostHeldOutCost,
                                  runner, corpus.evaluation));
   }

@@ -18,12 +18,17 @@ namespace {
 std::string SideFileOf(const Layout& layout, size_t place, const Model& model) {
   const std::vector<std::string>& own = layout.parts[place].file.side_files;
   if (own.empty() && ConstantBytes(model) <= kMaxInlineWeightBytes) return "";
-  const bool keeps_name =
-      own.size() == 1 &&
-      std::ranges::none_of(
-          std::span(layout.parts).first(place),
-          [&](const Part& earlier) { return earlier.file.side_files == own; });
-  return keeps_name ? own[0] : layout.parts[place].name() + "_data";
+  const auto is_taken = [&](const std::string& path) {
+    return std::ranges::any_of(layout.parts, [&](const Part& part) {
+      return &part != &layout.parts[place] &&
+             std::ranges::count(part.file.side_files, path) > 0;
+    });
+  };
+  if (own.size() == 1 && !is_taken(own[0])) return own[0];
+  // It begins with the model's own name, so no other new file has it.
+  std::string path = layout.parts[place].name() + "_data";
+  while (is_taken(path)) path += "_";
+  return path;
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ struct DeliveredParts {
   std::vector<DeliveredPart> parts;  // As in the layout.
 };
 
-// A part that had a side file has one again, of the same name. `halve` is as in
-// WithBlocks.
+// A part that had a side file has one again, of the same name unless parts
+// shared it. `halve` is as in WithBlocks.
 absl::StatusOr<DeliveredParts> Deliver(const Layout& layout,
                                        std::span<const WeightMatrix> matrices,
                                        const Fitted& fitted, bool halve,

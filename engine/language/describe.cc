@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "engine/language/runnable.h"
 #include "engine/runtime/stock_model.h"
 
 namespace quantd {
@@ -52,6 +53,12 @@ void AddWarnings(const LanguageJob& job, const Searched& result,
         absl::StrCat(100 - (100 * reached / all),
                      "% of the weights stay as they were, since only those of "
                      "MatMul, Gemm and Gather are quantized."));
+  }
+  if (std::ranges::any_of(result.delivered.parts, HasCacheHints,
+                          &DeliveredPart::outline)) {
+    report.add_warnings(
+        "The model has settings for its caches that the server's ONNX Runtime "
+        "lacks. The result keeps them, and was checked without.");
   }
   if (has_bfloat) {
     report.add_warnings(

@@ -11,9 +11,9 @@
 #include "absl/status/status_macros.h"
 #include "engine/base/invalid.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/language/runnable.h"
 #include "engine/measure/latency.h"
 #include "engine/onnx/export.h"
-#include "engine/passes/passes.h"
 
 namespace quantd {
 namespace {
@@ -21,13 +21,18 @@ namespace {
 absl::StatusOr<StockModel> LoadOriginalPart(const Part& part) {
   if (HasHalfPrecision(part.source.model)) {
     Model wide = part.source.model;
+    DropCacheHints(wide);
     WidenLazily(wide, DType::kFloat16);
     WidenLazily(wide, DType::kBfloat16);
     ASSIGN_OR_RETURN(const ModelFiles files, ExportInPlace(wide));
     return StockModel::LoadOriginal(files, wide);
   }
-  ASSIGN_OR_RETURN(StockModel model, StockModel::LoadOriginal(
-                                         part.source.files, part.source.model));
+  ModelFiles files = part.source.files;
+  if (HasCacheHints(part.source.model)) {
+    ASSIGN_OR_RETURN(files, WithoutCacheHints(files));
+  }
+  ASSIGN_OR_RETURN(StockModel model,
+                   StockModel::LoadOriginal(files, part.source.model));
   // Packed weights make single steps several times as fast.
   return model.BytesToTime() <= kMaxBytesToTime ? model.ForTiming() : model;
 }
@@ -49,24 +54,6 @@ Tensor Joined(std::span<const Tensor> pieces) {
 }
 
 }  // namespace
-
-bool HasHalfPrecision(const Model& model) {
-  uint64_t bytes = 0;
-  for (const auto& [name, constant] : model.constants) {
-    if (IsFloat(constant.type()) && BitWidth(constant.type()) == 16) {
-      bytes += constant.bytes().size();
-    }
-  }
-  return 2 * bytes > ConstantBytes(model);
-}
-
-void WidenLazily(Model& model, DType half) {
-  constexpr int64_t kSmallConstant = 1 << 16;
-  const bool has_any = std::ranges::any_of(model.constants, [&](auto& entry) {
-    return entry.second.type() == half;
-  });
-  if (has_any) WidenHalfPrecision(model, half, kSmallConstant);
-}
 
 absl::StatusOr<Generator> Generator::Load(const Layout& layout, Route route,
                                           const Loader& load) {

@@ -63,11 +63,6 @@ class Generator {
   std::map<size_t, StockModel> models_;  // By place.
 };
 
-// Whether most of the weights have 16 bits.
-bool HasHalfPrecision(const Model& model);
-// Has a model compute in float32. Its matrices are widened only while in use.
-void WidenLazily(Model& model, DType half);
-
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_LANGUAGE_GENERATOR_H_

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/language/read_windows.h"
+#include "engine/language/runnable.h"
 #include "engine/measure/latency.h"
 
 namespace quantd {
@@ -26,6 +27,10 @@ constexpr size_t kContinuations = 3;
 constexpr int64_t kPromptLength = 24;
 constexpr int64_t kContinuedLength = 24;
 
+bool IsLarge(const Layout& layout) {
+  return layout.Bytes() > 2 * kMaxBytesToTime;
+}
+
 Window CutTo(Window window, int64_t length) {
   window.tokens.resize(std::min(std::ssize(window.tokens), length));
   return window;
@@ -38,6 +43,15 @@ void Spell(std::span<const int64_t> tokens, const Vocabulary& vocabulary,
 }
 
 }  // namespace
+
+// Beside the quantized model's session, each run of a large one takes most of a
+// GiB.
+Judge::Judge(const Layout& layout, const DeliveredParts& delivered,
+             const SampleRunner& runner)
+    : layout_(layout),
+      delivered_(delivered),
+      runner_(IsLarge(layout) ? 1 : runner.threads(),
+              std::bind_front(&SampleRunner::Report, &runner)) {}
 
 absl::StatusOr<double> Judge::ShortfallDb(std::span<const Window> windows,
                                           size_t others,
@@ -88,12 +102,14 @@ absl::Status Judge::Conclude(std::span<const Window> windows,
 
 absl::StatusOr<Judge::Pair> Judge::Load(const Route& route) const {
   ASSIGN_OR_RETURN(Generator original, Generator::LoadOriginal(layout_, route));
-  ASSIGN_OR_RETURN(Generator quantized,
-                   Generator::Load(layout_, route, [&](size_t place) {
-                     const DeliveredPart& part = delivered_.parts[place];
-                     return StockModel::LoadDelivered(part.files, part.outline,
-                                                      OrtSession::Mode::kStock);
-                   }));
+  const auto load = [&](size_t place) -> absl::StatusOr<StockModel> {
+    auto [files, outline] = delivered_.parts[place];
+    if (HasCacheHints(outline)) {
+      ASSIGN_OR_RETURN(files, WithoutCacheHints(files));
+    }
+    return StockModel::LoadDelivered(files, outline, OrtSession::Mode::kStock);
+  };
+  ASSIGN_OR_RETURN(Generator quantized, Generator::Load(layout_, route, load));
   return Pair{std::move(original), std::move(quantized)};
 }
 
@@ -175,8 +191,7 @@ absl::Status Judge::AddContinuations(const Pair& pair,
                                      v1::Report& report) const {
   // A large float model takes seconds for each token.
   const size_t count =
-      std::min(windows.size(),
-               layout_.Bytes() > 2 * kMaxBytesToTime ? 1 : kContinuations);
+      std::min(windows.size(), IsLarge(layout_) ? 1 : kContinuations);
   std::vector<Window> prompts;
   for (const Window& window : windows.first(count)) {
     const Window& prompt = prompts.emplace_back(CutTo(

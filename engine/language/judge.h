@@ -18,8 +18,7 @@ class Judge {
  public:
   // The arguments must outlive it.
   Judge(const Layout& layout, const DeliveredParts& delivered,
-        const SampleRunner& runner)
-      : layout_(layout), delivered_(delivered), runner_(runner) {}
+        const SampleRunner& runner);
 
   // As Scores::ShortfallDb, along the usual route.
   absl::StatusOr<double> ShortfallDb(std::span<const Window> windows,
@@ -54,7 +53,7 @@ class Judge {
 
   const Layout& layout_;
   const DeliveredParts& delivered_;
-  const SampleRunner& runner_;
+  SampleRunner runner_;
 };
 
 }  // namespace quantd

@@ -19,6 +19,7 @@
 #include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/language/feed.h"
+#include "engine/language/runnable.h"
 #include "engine/passes/passes.h"
 
 namespace quantd {
@@ -130,6 +131,7 @@ Model& Trunk::Prepare(size_t part, std::span<const std::string> wanted) {
     return true;
   });
   InlineConstantIfs(model);
+  DropCacheHints(model);
 
   absl::flat_hash_map<std::string_view, int64_t> places;  // By node.
   for (size_t i = 0; i < matrices_.size(); ++i) {

@@ -16,7 +16,7 @@
 #include "engine/graph/editor.h"
 #include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/language/generator.h"
+#include "engine/language/runnable.h"
 #include "engine/lower/packed_blocks.h"
 #include "engine/passes/passes.h"
 #include "engine/runtime/scans.h"

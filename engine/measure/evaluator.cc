@@ -1,6 +1,7 @@
 #include "engine/measure/evaluator.h"
 
 #include "engine/config/effort.h"
+#include "engine/config/options.h"
 #include "engine/graph/extract.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_trials.h"
@@ -188,7 +189,8 @@ bool Evaluator::HasSteps() const {
   const Model& model = network_.model();
   return std::max(model.graph.nodes.size(), network_.layers.size()) <=
              kMaxSteps &&
-         ConstantBytes(model) <= EffortFor(network_.options).max_model_bytes;
+         (ConstantBytes(model) <= kLargeWeightBytes ||
+          AsksForRefinement(network_.options));
 }
 
 absl::StatusOr<const Steps*> Evaluator::InSteps() {

@@ -129,8 +129,8 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
   job.clock.Begin(v1::STAGE_CALIBRATE);
   if (!evaluator->HasSteps() && AsksForRefinement(job.report.options())) {
     job.report.add_warnings(
-        "The model is too large for this preset to refine it or to search for "
-        "a budget.");
+        "The model has too many layers to refine it or to search for a "
+        "budget.");
   }
   RETURN_IF_ERROR(RunMethods(Phase::kRescale, *evaluator, candidate, job));
   if (Rescalings found = std::move(candidate.plan.rescalings); !found.empty()) {

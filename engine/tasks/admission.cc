@@ -144,9 +144,13 @@ absl::StatusOr<double> CheckedActivation(
 
 // Refinement copies the weights, and holds many samples side by side.
 double RefinementBytes(const Source& source, double activation,
-                       const Effort& effort) {
+                       const Instructions& asked, bool has_samples) {
   const double weights = WidenedBytes(source);
-  if (weights > effort.max_model_bytes) return 0;
+  if (weights > kLargeWeightBytes &&
+      (asked.plan || !has_samples || !AsksForRefinement(asked.options))) {
+    return 0;
+  }
+  const Effort effort = EffortFor(asked.options);
   const double most =
       std::max<double>(effort.walk_bytes, Effort().widest_samples * activation);
   return weights + std::min(effort.widest_samples * activation, most);
@@ -183,7 +187,8 @@ absl::StatusOr<uint64_t> AdmitQuantize(const v1::QuantizeModelRequest& request,
       _.SetAppend() << hint);
   return kBaseBytes + WeightBytes(source) + TimingBytes(source, asked.options) +
          (host.threads * kLiveActivations * activation) +
-         RefinementBytes(source, activation, EffortFor(asked.options));
+         RefinementBytes(source, activation, asked,
+                         !request.calibration().empty());
 }
 
 absl::StatusOr<uint64_t> AdmitCompare(const v1::CompareModelsRequest& request,

@@ -268,7 +268,7 @@ std::optional<Remedy> Investigate(const v1::QuantizeModelRequest& request,
   if (!has_time() || request.has_plan() ||
       report.samples().calibration() == 0 ||
       report.samples().evaluation_source() == v1::EVALUATION_SOURCE_RANDOM ||
-      report.sizes().float_bytes() > Effort().max_model_bytes) {
+      report.sizes().float_bytes() > kLargeWeightBytes) {
     return std::nullopt;
   }
   if (std::ranges::none_of(report.layers(),

@@ -182,3 +182,16 @@ def test_the_releases_report_opens_and_a_pass_on_random_inputs_is_unverified(qua
     heading, sections = in_browser("[$('#verdict h2')[0].textContent, $('section').map((section) => section.id)]")
     assert heading == "Unverified"
     assert {"figures", "errors", "layers", "outputs"} <= set(sections)
+
+
+@needs_chromium
+def test_continuations_are_text_and_are_marked_from_where_they_part(quantctl, recorder):
+    onnx.save(classifier(), "model.onnx")
+    continuations = recorder.result.report.continuations
+    continuations.add(prompt={"text": HOSTILE}, original={"text": "a\nbig cat"}, quantized={"text": "a\nbig dog"})
+    continuations.add(prompt={"tokens": [1, 2]}, original={"tokens": [3, 4]}, quantized={"tokens": [3, 4]})
+    quantctl.run("random", "--html", "report.html")
+    selectors = [f"#continuations {part}" for part in ("figcaption", "mark", "p.passage")]
+    prompts, marked, passages = in_browser(f"{selectors}.map((all) => $(all).map((node) => node.innerText))")
+    assert (prompts, marked) == ([HOSTILE, "1 2"], ["cat", "dog"])
+    assert passages == ["a\nbig cat", "a\nbig dog", "3 4", "3 4"]

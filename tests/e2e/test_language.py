@@ -126,6 +126,25 @@ def test_files_and_branches_share_their_integers(quantctl):
     assert divergence("float", "out", files=APART) == pytest.approx(divergence("float", "out"), rel=0.1)
 
 
+def test_models_that_shared_a_side_file_get_one_each(quantctl):
+    folder = decoders.encoder_decoder("float", Config())
+    for file in APART:  # Each is appended to the side file.
+        onnx.save(onnx.load(folder / file), folder / file, save_as_external_data=True, location=f"{APART[1]}_data")
+    quantize(quantctl, samples_for("text to text"))
+    assert divergence("float", "out", files=APART) < 2e-3
+
+
+def test_a_later_runtime_keeps_its_hints_for_the_cache(quantctl):
+    decoders.genai("float", Config())
+    model = decoders.load("float/model.onnx")
+    attention = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    attention.attribute.append(onnx.helper.make_attribute("sliding_window_cache", 0))
+    onnx.save(model, "float/model.onnx")
+    assert "settings for its caches" in quantize(quantctl, samples_for("genai"))["warnings"][0]
+    assert b"sliding_window_cache" in Path("out/model.onnx").read_bytes()
+    assert divergence("float", "out") < 1e-3
+
+
 @pytest.mark.parametrize(("is_tied", "tables"), [(True, 1), (False, 2)])
 def test_only_a_tied_head_shares_the_table(quantctl, is_tied, tables):
     decoders.optimum("float", Config(is_tied=is_tied))

@@ -8,7 +8,8 @@ target_precompile_headers(engine_test_support REUSE_FROM test_headers)
 
 quantd_add_test(
   engine_test
-  SOURCES encoding/encoding_test.cc metrics/metric_test.cc onnx/import_test.cc
+  SOURCES encoding/encoding_test.cc language/rounding_test.cc
+          metrics/metric_test.cc onnx/import_test.cc
           passes/folding_test.cc passes/recognition_test.cc plan/plan_file_test.cc
           runtime/executor_test.cc runtime/gradients_test.cc
           runtime/onnx_node_test.cc runtime/scans_test.cc

@@ -46,6 +46,17 @@ def test_a_folder_goes_in_and_a_folder_comes_out(client, folder):
         client.inspect(folder)
 
 
+def test_the_source_is_not_overwritten_and_only_its_own_files_are_carried(client, folder):
+    wanted = sorted(contents(folder))
+    (folder / "private.txt").write_text(TEXT, "utf-8")
+    for _ in range(2):
+        result = client.quantize(folder, folder / "private.txt")
+        assert result.model.files == wanted
+        result.save(folder / "int8")
+    with pytest.raises(quantd.InvalidInputError, match="overwrite the float models"):
+        result.save(folder.absolute())
+
+
 def test_token_ids_come_in_any_form(client, folder):
     ids = tokens(16)
     expected = files_of(client.quantize(folder, ids))
@@ -66,7 +77,8 @@ def test_a_text_file_is_tokenized_as_the_folder_does(client, folder, encoding, n
 
 def test_each_of_several_texts_is_a_window(client, folder):
     expected = files_of(client.quantize(folder, [list(line.encode()) for line in LINES]))
-    for calib in (["", *LINES], ({"text": line} for line in LINES), [{"text": LINES}]):
+    unpadded = {"input_ids": [list(line.encode()) for line in LINES]}
+    for calib in (unpadded, ["", *LINES], ({"text": line} for line in LINES), [{"text": LINES}]):
         assert files_of(client.quantize(folder, calib)) == expected
 
 

@@ -64,8 +64,15 @@ const LocalModel* FirstModel(const LocalFolder& folder) {
 
 absl::StatusOr<Dataset> ReadFor(const LocalModel* model, const fs::path& path,
                                 const DatasetOptions& options) {
-  if (!model || (TakesTokens(*model) && !options.labels))
-    return ReadArrays(path);
+  if (!model) return ReadArrays(path);
+  if (TakesTokens(*model) && !options.labels) {
+    ASSIGN_OR_RETURN(Dataset dataset, ReadArrays(path));
+    for (SpooledBatch& batch : dataset.batches) {
+      if (batch.names == std::vector<std::string>{""})
+        batch.names = {"input_ids"};
+    }
+    return dataset;
+  }
   ASSIGN_OR_RETURN(Dataset dataset, ReadDataset(path, model->inputs, options));
   for (SpooledBatch& batch : dataset.batches) {
     for (const ModelInput& input : model->inputs)

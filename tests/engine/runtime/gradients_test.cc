@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/onnx/import.h"
 #include "engine/runtime/executor.h"
+#include "engine/runtime/ort_kernel.h"
 #include "gtest/gtest.h"
 #include "tests/engine/support.h"
 
@@ -133,6 +134,77 @@ INSTANTIATE_TEST_SUITE_P(
         {"GlobalAveragePool(x)", {2, 3, 4, 4}},
         {"Resize(x, \"\", twice)", {1, 2, 3, 3}},
     }));
+
+// Of the node's first `count` inputs.
+void ExpectFusedGradients(Node node, const std::vector<Value>& inputs,
+                          size_t count) {
+  Random random;
+  node.domain = kRuntimeDomain;
+  for (const Value& input : inputs)
+    node.inputs.emplace_back(input.empty() ? "" : "x");
+  const Model model{.opsets = {{"", kMinOpset}, {kRuntimeDomain, 1}}};
+  SessionCache sessions;
+  const auto kernel = MakeOrtKernel(model, node, sessions);
+  NodeRun run{node, inputs, kernel->Run(inputs, {}).value()};
+  run.again = [&](const std::vector<Value>& changed) {
+    return kernel->Run(changed, {});
+  };
+  run.gradients.resize(run.outputs.size());
+  run.gradients[0] = {random.Normal(run.outputs[0].shape())};
+  for (size_t i = 0; i < count; ++i) {
+    const Value direction = {random.Normal(inputs[i].shape())};
+    const auto at = [&](float step) {
+      std::vector<Value> nudged = inputs;
+      nudged[i] = Nudged(inputs[i], direction, step);
+      return Dot(run.again(nudged).value()[0], run.gradients[0]);
+    };
+    const double slope = (at(0.005) - at(-0.005)) / 0.01;
+    EXPECT_NEAR(Dot(GradientOfInput(run, i).value(), direction), slope,
+                0.02 + (0.01 * std::abs(slope)))
+        << node.op << " " << i;
+  }
+}
+
+TEST(FusedGradientTest, AgreesWithDifferencesInOnnxRuntime) {
+  Random random;
+  const auto rows = [&](int64_t width) {
+    return Value{random.Normal({1, 6, width})};
+  };
+  const Value empty = {Tensor::Allocate(DType::kFloat32, {1, 2, 0, 16})};
+  const Value last = {Tensor::Vector<int32_t>({5})};
+  const Value total = {Tensor::Scalar<int32_t>(6)};
+  const Value cosines = {random.Uniform({6, 8}, 0, 1)};
+  std::vector<float> sines = cosines.tensor.ToVector<float>();
+  for (float& sine : sines) sine = std::sqrt(1 - (sine * sine));
+  const Node grouped{
+      .op = "GroupQueryAttention",
+      .outputs = {"y", "keys", "values"},
+      .attributes = {{"num_heads", int64_t{4}}, {"kv_num_heads", int64_t{2}}}};
+  ExpectFusedGradients(
+      grouped, {rows(64), rows(32), rows(32), empty, empty, last, total}, 3);
+  Node rotated = grouped;
+  rotated.attributes["do_rotary"] = int64_t{1};
+  ExpectFusedGradients(rotated,
+                       {rows(128),
+                        {},
+                        {},
+                        empty,
+                        empty,
+                        last,
+                        total,
+                        cosines,
+                        {Tensor::Of({6, 8}, sines)}},
+                       1);
+  ExpectFusedGradients({.op = "MultiHeadAttention",
+                        .outputs = {"y"},
+                        .attributes = {{"num_heads", int64_t{2}}}},
+                       {rows(32), rows(32), rows(32)}, 3);
+  for (const char* op :
+       {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}) {
+    ExpectFusedGradients({.op = op, .outputs = {"y"}},
+                         {rows(32), rows(32), {random.Normal({32})}}, 2);
+  }
+}
 
 }  // namespace
 }  // namespace quantd

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,8 +28,9 @@ _OTHER_WEIGHTS = re.compile(
 class Folder(Model):
     """The models that an exporter wrote, with their configuration and tokenizer. It is what a folder's job gives."""
 
-    def __init__(self, name: str, files: Mapping[str, Blob]) -> None:
+    def __init__(self, name: str, files: Mapping[str, Blob], origin: Path | None = None) -> None:
         self.name = name
+        self._origin = origin  # The folder that it was made from.
         self._files = dict(files)
 
     def __repr__(self) -> str:
@@ -46,6 +47,8 @@ class Folder(Model):
         path = Path(path)
         if path.suffix == ".onnx":
             raise InvalidInputError(f"cannot write {path}: the result of a folder is a folder")
+        if self._origin and path.exists() and self._origin.exists() and path.samefile(self._origin):
+            raise InvalidInputError(f"cannot write {path}: that would overwrite the float models")
         target = path if os.path.lexists(path) else path.parent / f".quantd-{secrets.token_hex(8)}.part"
         # The old models go first and the new ones come last, so that none is ever seen with another's weights.
         names = sorted(self._files, key=_is_model)
@@ -70,7 +73,7 @@ def _is_model(name: str) -> bool:
 
 
 def load_folder(path: Path, copy: bool = False) -> Folder:
-    """Leaves out hidden files, and other frameworks' copies of the weights."""
+    """Leaves out hidden files, subfolders that hold models, and other frameworks' copies of the weights."""
     spool = Spool()
     files: dict[str, Blob] = {}
     paths = _list_files(path)
@@ -82,7 +85,10 @@ def load_folder(path: Path, copy: bool = False) -> Folder:
         model = load_model(path / name, copy=copy)
         files[name] = model._onnx
         files |= {os.path.normpath(location): blob for location, blob in model._side_files.items()}
+    nested_folders = {Path(name).parent for name in paths if name.endswith(".onnx")} - {Path()}
     for name in sorted(set(paths) - files.keys()):
+        if nested_folders.intersection(Path(name).parents):  # Such as an earlier result.
+            continue
         if _OTHER_WEIGHTS.fullmatch(Path(name).name):
             logging.getLogger("quantd").warning("%s: left out, being another copy of the weights", path / name)
             continue
@@ -109,8 +115,13 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def folder_message(folder: Folder, blobs: BlobSet) -> data_pb2.Folder:
-    files = {name: blobs.refer(blob) for name, blob in folder._files.items()}
+def folder_message(folder: Folder, blobs: BlobSet, others: Iterable[object]) -> data_pb2.Folder:
+    """Leaves out what is at or under the paths among `others`, such as samples that are kept in the folder."""
+    paths = [Path(each).resolve() for each in others if isinstance(each, str | os.PathLike) and os.path.lexists(each)]
+    root = Path(folder.name).resolve()
+    inner = [path for path in paths if root in path.parents]
+    kept = [name for name in folder._files if not any((root / name).is_relative_to(path) for path in inner)]
+    files = {name: blobs.refer(folder._files[name]) for name in kept}
     return data_pb2.Folder(name=printable(folder.name), files=files)
 
 

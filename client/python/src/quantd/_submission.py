@@ -156,7 +156,9 @@ class Submission:
     ) -> Callable[[Samples, bool], list[data_pb2.Batch]]:
         """Gives what reads samples for it, with their labels or without."""
         if isinstance(model, Folder):
-            self._request.folder.CopyFrom(folder_message(model, blobs))
+            sources = [samples.source for samples in (self._calibration, self._evaluation) if samples]
+            plan = self._request.plan.name
+            self._request.folder.CopyFrom(folder_message(model, blobs, [*sources, plan, f"{plan}.weights"]))
             tokenizer = model._files.get("tokenizer.json")
             return FolderReader(inputs_by_model(model), tokenizer, blobs, progress, self._max_samples).batches
         inputs = model_outline(model).inputs

@@ -1,5 +1,6 @@
 """The user's data for a folder of models: token ids, text, an encoder's inputs, or a recording."""
 
+import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -65,7 +66,7 @@ class FolderReader:
             place = f"{samples.name}[{index}]"
             if (texts := texts_in(item)) is None:
                 with within(place):
-                    yield place, self._arrays(item)
+                    yield from ((place, self._arrays(rows)) for rows in _rectangles(item))
                 continue
             generates = self._is_decoder or "encoder_hidden_states" in self._names
             tokenizer = tokenizer or Tokenizer(self._tokenizer, samples.name, truncates=not generates)
@@ -78,7 +79,7 @@ class FolderReader:
         if path and path.suffix not in (".npy", ".npz"):
             source = read_text(path, samples.name)
         elif path or not isinstance(source, str):
-            is_one_row = isinstance(source, list) and source and isinstance(source[0], int)
+            is_one_row = isinstance(source, list) and source and isinstance(source[0], numbers.Integral)
             return [source] if is_one_row else samples
         return [source] if self._is_decoder else source.splitlines()
 
@@ -113,6 +114,15 @@ class FolderReader:
         return writer.finish()
 
 
+def _rectangles(item: Any) -> list[Any]:
+    """A tokenizer's lists, which it has not padded, go row by row."""
+    rows = item.get("input_ids") if isinstance(item, Mapping) else None
+    if not isinstance(rows, list) or len({np.size(row) for row in rows}) < 2:
+        return [item]
+    names = [name for name in ("input_ids", "attention_mask", "token_type_ids") if name in item]
+    return [{name: item[name][index] for name in names} for index, row in enumerate(rows) if len(row)]
+
+
 def _as_path(source: object) -> Path | None:
     """A string is text if it has a space and names no file."""
     if isinstance(source, os.PathLike):
@@ -123,7 +133,9 @@ def _as_path(source: object) -> Path | None:
 
 
 def _of_files(folder: Path, name: str) -> Iterator[tuple[str, Arrays]]:
-    for path in sorted(folder.rglob("*.np[yz]")):
+    if not (paths := sorted(folder.rglob("*.np[yz]"))):
+        raise InvalidInputError(f"{name}: {folder} has no .npz or .npy files; for text, give one file, or strings")
+    for path in paths:
         if not path.name.startswith("."):
             arrays = load_arrays(path, name)
             named = {"": arrays} if isinstance(arrays, np.ndarray) else arrays

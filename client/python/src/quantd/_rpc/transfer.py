@@ -1,6 +1,7 @@
 """Uploads and downloads that resume where they were cut off."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -125,4 +126,4 @@ def download_folder(connection: Connection, folder: data_pb2.Folder, spool: Spoo
         if {"", ".", ".."} & set(name.split("/")) or printable(name) != name:
             raise ServerError(f"the server's file {name!r} is no path within a folder")
     files = {name: download(connection, blob, spool, progress) for name, blob in folder.files.items()}
-    return Folder(folder.name, files)
+    return Folder(folder.name, files, origin=Path(folder.name).absolute() if folder.name else None)
