@@ -394,8 +394,9 @@ Lines Samples(const v1::Report& report) {
                          : "",
                      samples.evaluation_tokens(), " tokens"));
   }
-  if (!report.exact_evaluation().empty())
+  if (!report.exact_evaluation().empty()) {
     lines.push_back(report.exact_evaluation());
+  }
   return lines;
 }
 

@@ -186,9 +186,10 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
         "the job has no stages: it was submitted without --dump-stages");
   }
   if (result.has_folder()) kind = ResultKind::kFolder;
-  if (result.has_model())
+  if (result.has_model()) {
     kind = result.parts().empty() ? ResultKind::kModel
                                   : ResultKind::kModelAndParts;
+  }
   RETURN_IF_ERROR(CheckResultPaths(flags.results, kind, UsedPaths()));
   RETURN_IF_ERROR(SaveResult(session.client(), result, flags.results,
                              UsedPaths(), progress));

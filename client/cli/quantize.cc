@@ -27,10 +27,12 @@ using Subject = std::variant<LocalModel, LocalFolder>;
 
 absl::StatusOr<Subject> ReadSubject(const QuantizeFlags& flags) {
   std::error_code absent;
-  if (!std::filesystem::is_directory(flags.model, absent))
+  if (!std::filesystem::is_directory(flags.model, absent)) {
     return ReadLocalModel(flags.model);
-  if (!flags.results.stages.empty())
+  }
+  if (!flags.results.stages.empty()) {
     return BadInput("--dump-stages is for one model, not for a folder");
+  }
   const ResultFlags& results = flags.results;
   return ReadLocalFolder(
       flags.model, std::to_array<std::filesystem::path>(

@@ -120,8 +120,9 @@ absl::Status OutputSet::AddModels(const Client& client,
     path = drafts_[path] = DraftBeside(path);
   }
   std::map<std::pair<bool, std::string>, const v1::Blob*> models_last;
-  for (const auto& [name, blob] : folder.files())
+  for (const auto& [name, blob] : folder.files()) {
     models_last[{name.ends_with(".onnx"), name}] = &blob;
+  }
   for (const auto& [key, blob] : models_last) {
     const auto& [is_model, name] = key;
     // A side file may be hidden, but no path may lead out of the folder.

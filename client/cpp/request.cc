@@ -134,8 +134,9 @@ absl::StatusOr<v1::Folder> AddFolder(const LocalFolder& folder,
   v1::Folder remote;
   remote.set_name(Printable(folder.path.string()));
   for (const auto& [name, path] : folder.files) {
-    if (Printable(name) != name)
+    if (Printable(name) != name) {
       return BadInput(path.string(), ": the file's name is not plain UTF-8");
+    }
     ASSIGN_OR_RETURN((*remote.mutable_files())[name], AddFile(path, blobs));
   }
   return remote;

@@ -78,8 +78,9 @@ class Walk {
         traces_(trunk.sites().size(), std::vector<SiteTrace>(windows.size())) {
     for (size_t site = 0; site < trunk.sites().size(); ++site) {
       const std::vector<size_t>& matrices = trunk.sites()[site].matrices;
-      for (size_t i = 0; i < matrices.size(); ++i)
+      for (size_t i = 0; i < matrices.size(); ++i) {
         places_[matrices[i]] = {site, i};
+      }
     }
   }
 
@@ -235,8 +236,9 @@ absl::Status WalkBackward(const Trunk& trunk, std::span<const Window> windows,
     std::vector<size_t> finished;
     for (size_t i = 0; i < trunk.sites().size(); ++i) {
       const size_t step = trunk.sites()[i].first_use;
-      if (step >= block.first_step && step < block.end_step)
+      if (step >= block.first_step && step < block.end_step) {
         finished.push_back(i);
+      }
     }
     RETURN_IF_ERROR(runner.ForEachIndex(finished.size(), [&](size_t i) {
       return visit(trunk.sites()[finished[i]], walk.TakeTraces(finished[i]));

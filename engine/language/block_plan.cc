@@ -113,8 +113,9 @@ absl::StatusOr<std::optional<Fitted>> WeightsInPlan(
   Fitted fitted(matrices.size());
   for (size_t i = 0; i < matrices.size(); ++i) {
     // Later matrices have made up for the errors of each earlier one.
-    if (!formats[i] && tensors.contains(absl::StrCat(i, ".codes")))
+    if (!formats[i] && tensors.contains(absl::StrCat(i, ".codes"))) {
       return std::nullopt;
+    }
     if (!formats[i]) continue;
     fitted[i] = FindWeights(tensors, i, matrices[i], *formats[i]);
     if (!fitted[i] ||

@@ -37,8 +37,9 @@ void AddWarnings(const LanguageJob& job, const Searched& result,
   uint64_t all = 0;
   uint64_t reached = 0;
   bool has_bfloat = false;
-  for (const Part& part : job.layout.parts)
+  for (const Part& part : job.layout.parts) {
     all += ConstantBytes(part.source.model);
+  }
   for (const WeightMatrix& matrix : job.matrices) {
     reached += matrix.CountCopies() * matrix.stored.bytes().size();
     has_bfloat |= matrix.uses[0].type == DType::kBfloat16;

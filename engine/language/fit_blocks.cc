@@ -112,8 +112,9 @@ class Walk {
   std::vector<size_t> MatricesAt(size_t site) {
     std::vector<size_t> places = trunk_.sites()[site].matrices;
     std::erase_if(places, [&](size_t place) { return !formats_[place]; });
-    for (const size_t place : places)
+    for (const size_t place : places) {
       fitted_at_[place] = trunk_.sites()[site].step;
+    }
     return places;
   }
 
@@ -152,8 +153,9 @@ class Walk {
                                               size_t first, bool saves) {
     // The rows of a table that is only looked up in have too few gradients for
     // more than their channels' sizes.
-    if (windows_.empty() || site.input == Trunk::kAbsent)
+    if (windows_.empty() || site.input == Trunk::kAbsent) {
       return AloneFor(first);
+    }
     std::vector<SiteValues> values(windows_.size());
     RETURN_IF_ERROR(
         runner_.ForEachIndex(windows_.size(), [&](size_t i) -> absl::Status {
@@ -205,8 +207,9 @@ class Walk {
     TensorFile file;
     for (const auto& [format, group] : groups) {
       std::vector<const WeightMatrix*> matrices;
-      for (const size_t place : group)
+      for (const size_t place : group) {
         matrices.push_back(&trunk_.matrices()[place]);
+      }
       ASSIGN_OR_RETURN(
           const std::vector<BlockWeights> rounded,
           RoundMatrices(
@@ -214,8 +217,9 @@ class Walk {
               influences_[group[0]].FactorsFor(format, matrices[0]->inputs()),
               runner_),
           _.SetPrepend() << "node '" << matrices[0]->uses[0].node << "': ");
-      for (size_t i = 0; i < group.size(); ++i)
+      for (size_t i = 0; i < group.size(); ++i) {
         AddWeights(group[i], rounded[i], file);
+      }
     }
     ASSIGN_OR_RETURN(file, scratch_.Store(NameOf(name), file));
     Adopt(places, file);
@@ -226,8 +230,9 @@ class Walk {
     Walker& walker = walkers_[window];
     const std::string name = NameOf(absl::StrCat("window-", window));
     if (!walker.step) {
-      if (const std::optional<TensorFile> file = scratch_.Find(name))
+      if (const std::optional<TensorFile> file = scratch_.Find(name)) {
         Restore(*file, walker);
+      }
       // It is ahead if a fit was lost.
       if (!walker.step || *walker.step > end) {
         ASSIGN_OR_RETURN(const Values start, trunk_.Start(windows_[window]));
@@ -319,8 +324,9 @@ std::optional<BlockWeights> FindWeights(const TensorFile& file, size_t place,
                                         BlockFormat format) {
   BlockWeights weights{format};
   ForEachTensor(place, weights, [&](const std::string& name, Tensor& tensor) {
-    if (const auto found = file.find(name); found != file.end())
+    if (const auto found = file.find(name); found != file.end()) {
       tensor = found->second;
+    }
   });
   if (!weights.Fits(matrix.outputs(), matrix.inputs())) return std::nullopt;
   return weights;

@@ -182,8 +182,9 @@ absl::Status Analyse(const Trunk& trunk, const Trunk::Site& site,
     lookup_gram = LookupGram(
         traces, width,
         1 / (ViewOf(importances).sum() * static_cast<float>(tokens)));
-    for (int64_t k = 0; k < width; ++k)
+    for (int64_t k = 0; k < width; ++k) {
       energies[k] += RowsOf(lookup_gram).row(k)[k];
+    }
   }
   RaiseIdleChannels(energies);
   product.exposures = ExposuresOf(RowsOf(inputs), energies);

@@ -27,10 +27,6 @@ constexpr size_t kContinuations = 3;
 constexpr int64_t kPromptLength = 24;
 constexpr int64_t kContinuedLength = 24;
 
-bool IsLarge(const Layout& layout) {
-  return layout.Bytes() > 2 * kMaxBytesToTime;
-}
-
 Window CutTo(Window window, int64_t length) {
   window.tokens.resize(std::min(std::ssize(window.tokens), length));
   return window;
@@ -50,7 +46,7 @@ Judge::Judge(const Layout& layout, const DeliveredParts& delivered,
              const SampleRunner& runner)
     : layout_(layout),
       delivered_(delivered),
-      runner_(IsLarge(layout) ? 1 : runner.threads(),
+      runner_(layout.IsLarge() ? 1 : runner.threads(),
               std::bind_front(&SampleRunner::Report, &runner)) {}
 
 absl::StatusOr<double> Judge::ShortfallDb(std::span<const Window> windows,
@@ -191,7 +187,7 @@ absl::Status Judge::AddContinuations(const Pair& pair,
                                      v1::Report& report) const {
   // A large float model takes seconds for each token.
   const size_t count =
-      std::min(windows.size(), IsLarge(layout_) ? 1 : kContinuations);
+      std::min(windows.size(), layout_.IsLarge() ? 1 : kContinuations);
   std::vector<Window> prompts;
   for (const Window& window : windows.first(count)) {
     const Window& prompt = prompts.emplace_back(CutTo(

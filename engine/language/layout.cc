@@ -210,8 +210,9 @@ std::optional<size_t> Layout::EncoderOutputFor(const Port& input) const {
   if (!encoder) return std::nullopt;
   const std::vector<Port>& outputs = parts[*encoder].outputs();
   const InputRole role = RoleOf(input);
-  if (role != InputRole::kCache && role != InputRole::kEncoderStates)
+  if (role != InputRole::kCache && role != InputRole::kEncoderStates) {
     return std::nullopt;
+  }
   // The states are the first output that is no cache.
   const auto found =
       std::ranges::find(outputs, CacheKey(input.name),

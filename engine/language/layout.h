@@ -73,6 +73,8 @@ struct Layout {
   std::optional<size_t> EncoderInput(InputRole role) const;
   // Of all the parts' files.
   uint64_t Bytes() const;
+  // Whether each run of it is costly, in time and in memory.
+  bool IsLarge() const { return Bytes() > (uint64_t{2} << 30); }
 
   std::vector<Part> parts;
   Settings settings;

@@ -154,6 +154,7 @@ class Reader {
   absl::StatusOr<std::vector<Window>> Finish() {
     RETURN_IF_ERROR(EndRows());
     std::vector<Window> windows;
+    windows.reserve(windows_.size());
     for (auto& [hash, window] : windows_) windows.push_back(std::move(window));
     return windows;
   }
@@ -174,8 +175,9 @@ class Reader {
                               : 0;
     if (const int64_t past = PastLength(batch); past > 0) {
       // A recording may have kept only some of the steps.
-      if (past != length_ || rows.size() != rows_.size())
+      if (past != length_ || rows.size() != rows_.size()) {
         return absl::OkStatus();
+      }
       for (size_t i = 0; i < rows.size(); ++i) {
         rows_[i].insert(rows_[i].end(), rows[i].begin(), rows[i].end());
       }

@@ -55,8 +55,9 @@ class Sweep {
         inputs_(factors.size()),
         factors_(Cast(factors, DType::kFloat32)->ToVector<float>()),
         energies_(equations.energies.ToVector<float>()) {
-    for (int64_t k = 0; k < inputs_; ++k)
+    for (int64_t k = 0; k < inputs_; ++k) {
       energies_[k] *= factors_[k] * factors_[k];
+    }
     RaiseIdleChannels(energies_);
     order_ = OrderOf(energies_, format);
     // Keeps the losses in the range of floats.

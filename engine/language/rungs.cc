@@ -56,8 +56,9 @@ absl::StatusOr<Rungs> RungsFor(const Selection::Request& request) {
       rungs.formats.push_back({bits, scheme.block_size});
       continue;
     }
-    for (const int64_t size : kBlockSizes)
+    for (const int64_t size : kBlockSizes) {
       rungs.formats.push_back({bits, size});
+    }
   }
   if (rungs.formats.empty()) {
     return Invalid("option nbit_weight is ", *scheme.weight_bits,
@@ -90,8 +91,9 @@ absl::StatusOr<std::vector<Rungs>> RungsOf(
   for (const WeightMatrix& matrix : matrices) {
     std::vector<const Node*> readers;
     readers.reserve(matrix.uses.size());
-    for (const MatrixUse& use : matrix.uses)
+    for (const MatrixUse& use : matrix.uses) {
       readers.push_back(nodes.at({use.part, use.node}));
+    }
     ASSIGN_OR_RETURN(const Selection::Request request, selection.For(readers));
     ASSIGN_OR_RETURN(rungs.emplace_back(), RungsFor(request));
   }
@@ -122,8 +124,9 @@ double PredictedLoss(std::span<const Influence> influences,
                      const Formats& formats) {
   double loss = 0;
   for (size_t i = 0; i < formats.size(); ++i) {
-    if (formats[i] && influences[i].is_known())
+    if (formats[i] && influences[i].is_known()) {
       loss += influences[i].LossIn(*formats[i]);
+    }
   }
   return loss;
 }
@@ -132,8 +135,9 @@ Formats FinestFormats(std::span<const Rungs> rungs, int most_bits) {
   Formats formats(rungs.size());
   for (size_t i = 0; i < rungs.size(); ++i) {
     for (const BlockFormat format : rungs[i].formats) {
-      if (format.bits <= most_bits || rungs[i].formats[0].bits > most_bits)
+      if (format.bits <= most_bits || rungs[i].formats[0].bits > most_bits) {
         formats[i] = format;
+      }
     }
   }
   return formats;

@@ -18,8 +18,9 @@ constexpr int64_t kSmallConstant = 1 << 16;
 // Empty if it has none.
 std::string CacheHintOf(const Node& node) {
   if (node.domain != kRuntimeDomain) return "";
-  if (node.attributes.contains("sliding_window_cache"))
+  if (node.attributes.contains("sliding_window_cache")) {
     return "sliding_window_cache";
+  }
   return node.Get<int64_t>("state_window", -1) == 0 ? "state_window" : "";
 }
 

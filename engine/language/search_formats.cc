@@ -46,8 +46,9 @@ bool RequiresAccuracy(const v1::Options& options) {
 
 int64_t MeasuredCost(const LanguageJob& job) {
   double weights = 1;
-  for (const WeightMatrix& matrix : job.matrices)
+  for (const WeightMatrix& matrix : job.matrices) {
     weights += matrix.stored.size();
+  }
   const double cost = std::clamp(kMeasuredProducts / weights,
                                  kLeastMeasuredTokens, kMostMeasuredTokens);
   return static_cast<int64_t>(job.options.preset() == v1::PRESET_BEST ? 2 * cost
@@ -65,8 +66,9 @@ class Search {
     std::vector<Rungs> rungs(job_.rungs.begin(), job_.rungs.end());
     for (std::vector<BlockFormat>& formats :
          std::views::transform(rungs, &Rungs::formats)) {
-      if (!formats.empty() && formats.back().bits == 8)
+      if (!formats.empty() && formats.back().bits == 8) {
         formats = {formats.back()};
+      }
     }
     return Climb(job_.matrices, rungs, influences_,
                  WeightBytes(job_.matrices, FinestFormats(rungs)));
@@ -163,8 +165,9 @@ int64_t CalibrationCost(const LanguageJob& job) {
       std::ranges::any_of(job.rungs, [](const Rungs& rungs) {
         return !rungs.formats.empty() && rungs.formats.back().bits == 4;
       });
-  if (!job.options.adaptive_rounding() && !RequiresAccuracy(job.options))
+  if (!job.options.adaptive_rounding() && !RequiresAccuracy(job.options)) {
     return MeasuredCost(job);
+  }
   return (goes_lower ? kTokensAtFourBits : kTokensAtEightBits) *
          (job.options.preset() == v1::PRESET_BEST ? kBestTakesTimes : 1);
 }
@@ -205,10 +208,12 @@ absl::StatusOr<Searched> SearchFormats(const LanguageJob& job,
                        job.options.smooth(), job.scratch, job.runner));
   job.clock.Begin(v1::STAGE_REFINE);
   const Search search(job, trunk, influences);
-  if (RequiresAccuracy(job.options))
+  if (RequiresAccuracy(job.options)) {
     return search.ForAccuracy(windows, judged_windows);
-  if (!job.options.has_max_size())
+  }
+  if (!job.options.has_max_size()) {
     return search.Try(search.ByDefault(), windows);
+  }
   ASSIGN_OR_RETURN(const Formats formats, search.WithinSize());
   return search.Try(formats, windows);
 }

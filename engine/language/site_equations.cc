@@ -29,8 +29,9 @@ void Limit(const Eigen::ArrayXf& energies, Eigen::ArrayXf& weights) {
   Eigen::ArrayXf sorted = energies.isFinite().select(energies, 0);
   float* middle = sorted.data() + (sorted.size() / 2);
   std::nth_element(sorted.data(), middle, sorted.data() + sorted.size());
-  if (*middle > 0)
+  if (*middle > 0) {
     weights = weights.min(kMostTokens * *middle / energies.max(*middle));
+  }
 }
 
 bool HasResidual(const SiteValues& window, const WeightMatrix* lone) {

@@ -18,8 +18,9 @@ inline constexpr uint64_t kMostWalkBytes = uint64_t{768} << 20;
 
 inline uint64_t BytesIn(const Trunk::Values& values) {
   uint64_t bytes = 0;
-  for (const auto& [number, value] : values)
+  for (const auto& [number, value] : values) {
     bytes += value.tensor.bytes().size();
+  }
   return bytes;
 }
 

@@ -72,8 +72,9 @@ Vocabulary::Vocabulary(const Json& tokenizer) {
   };
   const Json& vocabulary = Member(tokenizer, "model", "vocab");
   for (const auto& [piece, id] : vocabulary.struct_value().fields()) {
-    for (const int64_t token : WholeNumbersIn(id))
+    for (const int64_t token : WholeNumbersIn(id)) {
       pieces_[token] = spell(piece);
+    }
   }
   // A unigram model lists each piece with its score.
   int64_t next = 0;

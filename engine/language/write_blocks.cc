@@ -185,8 +185,9 @@ class Writer {
       Multiply(node, reader, std::move(blocks));
     } else {
       blocks.LookUp(editor_, node);
-      if (weights.has_factors())
+      if (weights.has_factors()) {
         factors = Widened(node, reader, "factors", weights.input_factors);
+      }
     }
     // Each of these goes right after the node, and so before the one above.
     if (reader.is_half) {
@@ -224,12 +225,13 @@ std::optional<Tensor> Halved(const Tensor& constant) {
   if (constant.type() != DType::kFloat32 || constant.size() < kLeastHalved) {
     return std::nullopt;
   }
-  const Tensor halves = *Cast(constant, DType::kFloat16);
+  Tensor halves = *Cast(constant, DType::kFloat16);
   const Tensor back = *Cast(halves, DType::kFloat32);
   const Powers powers =
       SumPowers(constant.values<float>(), back.values<float>());
-  if (!(powers.error <= kMostHalvingNoise * powers.expected))
+  if (!(powers.error <= kMostHalvingNoise * powers.expected)) {
     return std::nullopt;
+  }
   return halves;
 }
 
@@ -244,8 +246,9 @@ void HalveConstants(Model& model, std::span<const WeightMatrix> matrices) {
                            }) > 0) {
       continue;
     }
-    if (const std::optional<Tensor> half = Halved(constant))
+    if (const std::optional<Tensor> half = Halved(constant)) {
       halves[name] = *half;
+    }
   }
   Editor editor(model);
   for (const auto& [name, half] : halves) {

@@ -32,8 +32,9 @@ bool StaysInside(std::string_view path) {
 std::set<std::string> LocationsIn(std::string_view onnx) {
   std::set<std::string> locations;
   onnx::ModelProto model;
-  if (onnx.size() > kMaxOnnxFileBytes || !model.ParseFromString(onnx))
+  if (onnx.size() > kMaxOnnxFileBytes || !model.ParseFromString(onnx)) {
     return {};
+  }
   ForEachTensor(model, [&](const onnx::TensorProto& tensor) {
     for (const auto& entry : tensor.external_data()) {
       if (IsExternal(tensor) && entry.key() == "location") {

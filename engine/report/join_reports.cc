@@ -32,8 +32,9 @@ v1::Report Prefixed(v1::Report report) {
   v1::Verdict& verdict = *report.mutable_verdict();
   prefix(verdict.mutable_summary());
   for (auto& advice : *verdict.mutable_advice()) prefix(&advice);
-  for (auto& suggestion : *verdict.mutable_suggestions())
+  for (auto& suggestion : *verdict.mutable_suggestions()) {
     prefix(suggestion.mutable_texts(0));
+  }
   return report;
 }
 
@@ -57,8 +58,9 @@ void AddCounts(const google::protobuf::Message& more,
 }
 
 void Join(const v1::Verdict& more, v1::Verdict& all) {
-  if (all.passed() && more.heading() != "Passed")
+  if (all.passed() && more.heading() != "Passed") {
     all.set_heading(more.heading());
+  }
   all.set_passed(all.passed() && more.passed());
   absl::StrAppend(all.mutable_summary(), " ", more.summary());
   all.mutable_advice()->MergeFrom(more.advice());
@@ -107,8 +109,9 @@ void Join(const v1::Report& more, v1::Report& all) {
 v1::Report JoinReports(std::span<const v1::Report> reports) {
   if (reports.size() == 1) return reports[0];
   v1::Report all = Prefixed(reports[0]);
-  for (const v1::Report& report : reports.subspan(1))
+  for (const v1::Report& report : reports.subspan(1)) {
     Join(Prefixed(report), all);
+  }
   return all;
 }
 

@@ -13,10 +13,12 @@ namespace quantd {
 
 absl::StatusOr<std::optional<Layout>> FindLayout(
     const v1::QuantizeModelRequest& request, const BlobOpener& open_blob) {
-  if (request.has_model())
+  if (request.has_model()) {
     return Invalid("the request has both a model and a folder");
-  if (request.dump_stages())
+  }
+  if (request.dump_stages()) {
     return Invalid("dump_stages is for one model, not for a folder");
+  }
   ASSIGN_OR_RETURN(std::vector<Part> parts,
                    LoadParts(request.folder(), open_blob));
   ASSIGN_OR_RETURN(Settings settings,
@@ -27,8 +29,9 @@ absl::StatusOr<std::optional<Layout>> FindLayout(
   const bool is_recorded = std::ranges::any_of(
       request.calibration(),
       [](const v1::Batch& batch) { return !batch.model().empty(); });
-  if (absl::IsNotFound(layout.status()) || is_recorded || request.has_plan())
+  if (absl::IsNotFound(layout.status()) || is_recorded || request.has_plan()) {
     return std::nullopt;
+  }
   return Invalid(NameOf(request.folder()), ": ", layout.status().message(),
                  ". Record what each model is fed with quantd.record, and "
                  "calibrate on that");

@@ -126,8 +126,9 @@ class Requests {
                      ReadPlanTensors(plan, asked.refined_weights));
     for (int i = 0; i < plan.files_size(); ++i) {
       const std::string& name = plan.files(i);
-      if (!each.contains(name))
+      if (!each.contains(name)) {
         return Invalid("it is for a folder that has ", name);
+      }
       v1::SavedPlan& saved = *each[name].mutable_plan();
       saved.set_name(asked.plan_name);
       saved.mutable_json()->set_data(absl::StrCat(kPlanBlob, name));

@@ -43,8 +43,9 @@ absl::Status CheckOptions(const v1::Options& options) {
     return Invalid(what, " does not apply to a model that generates tokens");
   };
   if (options.preset() == v1::PRESET_TVM) return refuse("preset tvm");
-  if (!NamedTarget(options).in_onnx_runtime)
+  if (!NamedTarget(options).in_onnx_runtime) {
     return refuse(NamedTarget(options).name);
+  }
   if (options.task() > v1::TASK_AUTO && options.task() != v1::TASK_LANGUAGE) {
     return refuse(absl::StrCat("task ", TaskWord(options.task())));
   }
@@ -61,8 +62,9 @@ absl::Status CheckOptions(const v1::Options& options) {
   }
   for (const v1::Override& entry : options.overrides()) {
     for (const OptionField* field : FieldsSetIn(entry.options())) {
-      if (!Applies(*field))
+      if (!Applies(*field)) {
         return refuse(absl::StrCat("option ", field->name()));
+      }
     }
   }
   return absl::OkStatus();
@@ -205,7 +207,7 @@ absl::StatusOr<QuantizeResult> QuantizeLayout(
   return result;
 }
 
-// Fitted to the peaks that docs/memory.md lists.
+// docs/memory.md has the peaks.
 absl::StatusOr<uint64_t> AdmitLayout(const v1::QuantizeModelRequest& request,
                                      const Layout& layout, const Host& host) {
   ASSIGN_OR_RETURN(const Outset outset, Outset::Of(request, layout, host));
@@ -225,17 +227,18 @@ absl::StatusOr<uint64_t> AdmitLayout(const v1::QuantizeModelRequest& request,
     widest = std::max<double>(widest, matrix.inputs());
     largest = std::max<double>(largest, sizeof(float) * matrix.stored.size());
   }
+  // Each thread holds both models' scores for a window, or those and their
+  // gradient.
   const double scores =
-      std::min(1024.0 * layout.settings.vocabulary, 256.0 * (1 << 18)) *
-      sizeof(float);
+      3 * sizeof(float) *
+      std::min(512.0 * layout.settings.vocabulary, 64.0 * (1 << 20));
   const double fitting =
       std::min<double>(kMostWalkBytes, 2e5 * widest) + (12 * widest * widest);
-  const double checking =
-      (3 * packed) +
-      (1.4 * WeightBytes(outset.matrices, FinestFormats(outset.rungs))) +
-      (host.threads * largest);
-  return (128 << 20) + inside + std::max(fitting, checking) +
-         (host.threads * scores);
+  const double session =
+      1.6 * WeightBytes(outset.matrices, FinestFormats(outset.rungs));
+  const int runs = layout.IsLarge() ? 1 : host.threads;
+  return (128 << 20) + inside +
+         std::max(fitting, (2 * packed) + session + largest) + (runs * scores);
 }
 
 }  // namespace quantd

@@ -105,8 +105,9 @@ std::vector<BlobGroup> BlobGroups(v1::QuantizeModelResponse& answer) {
   if (answer.has_model()) groups.push_back(GroupOf(*answer.mutable_model()));
   if (answer.has_folder()) {
     BlobGroup& blobs = groups.emplace_back();
-    for (auto& [path, blob] : *answer.mutable_folder()->mutable_files())
+    for (auto& [path, blob] : *answer.mutable_folder()->mutable_files()) {
       blobs.push_back(&blob);
+    }
   }
   if (answer.has_plan()) {
     v1::SavedPlan& plan = *answer.mutable_plan();

@@ -52,8 +52,9 @@ struct Files {
     if (result.model) {
       RETURN_IF_ERROR(Store(*result.model, *answer.mutable_model()));
     }
-    if (!result.new_files.empty())
+    if (!result.new_files.empty()) {
       *answer.mutable_folder() = std::move(result.kept_files);
+    }
     for (const auto& [path, bytes] : result.new_files) {
       RETURN_IF_ERROR(
           Store(bytes, (*answer.mutable_folder()->mutable_files())[path]));

@@ -84,9 +84,8 @@ def main():
     windows = np.random.default_rng(0).integers(0, SMOLLM2_1_7B["vocabulary"], (16, 512))
     np.save(arguments.work / "tokens.npy", windows)
     one_pass = float_pass_seconds(model_folder(arguments, TensorProto.FLOAT), windows)
-    print(
-        f"One float pass: {one_pass:.0f} s\n\n| Job | Command | On the worker | Passes | Memory |\n|---|---|---|---|---|"
-    )
+    print(f"One float pass: {one_pass:.0f} s\n")
+    print("| Job | Command | On the worker | Passes | Memory |\n|---|---|---|---|---|")
     for name in arguments.jobs:
         element, flags = JOBS[name]
         whole, worker, peak = run_job(arguments, model_folder(arguments, element), flags)

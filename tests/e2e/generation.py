@@ -23,7 +23,7 @@ def encoder_inputs(count, takes_tokens=True, seed=0):
 
 
 class Decoder:
-    def __init__(self, folder, files=None, level="ENABLE_ALL", head_size=Config().head_size):
+    def __init__(self, folder, files=None, level="ENABLE_ALL"):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
@@ -31,7 +31,6 @@ class Decoder:
         files = files or (MERGED if encoder.exists() else ("model.onnx",) * 2)
         self.encoder = onnxruntime.InferenceSession(encoder, options) if encoder.exists() else None
         self.first, self.later = (onnxruntime.InferenceSession(Path(folder, file), options) for file in files)
-        self.head_size = head_size
 
     def step(self, ids, start, known):
         """Gives the logits, and adds the caches to `known`."""
@@ -45,7 +44,7 @@ class Decoder:
         for port in session.get_inputs():
             if port.name.startswith("past") and port.name not in feed:
                 element = np.float16 if "float16" in port.type else np.float32
-                feed[port.name] = np.zeros((1, port.shape[1], 0, self.head_size), element)
+                feed[port.name] = np.zeros((1, port.shape[1], 0, Config().head_size), element)
         results = session.run(None, {port.name: feed.get(port.name, ids[None]) for port in session.get_inputs()})
         outputs = {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
         known |= {name.replace("present", "past_key_values"): cache for name, cache in outputs.items() if cache.size}

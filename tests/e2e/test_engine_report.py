@@ -28,6 +28,8 @@ def test_the_figures_of_each_output(quantctl):
         "calibration": 48,
         "evaluation": 300,
         "evaluation_source": "EVALUATION_SOURCE_PROVIDED",
+        "calibration_tokens": 0,
+        "evaluation_tokens": 0,
     }
     assert [output["name"] for output in result.report["outputs"]] == ["hidden", "y"]
     for output in result.report["outputs"]:

@@ -57,8 +57,9 @@ bool TakesTokens(const LocalModel& model) {
 // The only one, or the encoder of pictures or sound. Else null.
 const LocalModel* FirstModel(const LocalFolder& folder) {
   if (folder.models.size() == 1) return folder.models.data();
-  if (std::ranges::count(folder.models, false, TakesTokens) != 1)
+  if (std::ranges::count(folder.models, false, TakesTokens) != 1) {
     return nullptr;
+  }
   return &*std::ranges::find_if_not(folder.models, TakesTokens);
 }
 
@@ -68,15 +69,17 @@ absl::StatusOr<Dataset> ReadFor(const LocalModel* model, const fs::path& path,
   if (TakesTokens(*model) && !options.labels) {
     ASSIGN_OR_RETURN(Dataset dataset, ReadArrays(path));
     for (SpooledBatch& batch : dataset.batches) {
-      if (batch.names == std::vector<std::string>{""})
+      if (batch.names == std::vector<std::string>{""}) {
         batch.names = {"input_ids"};
+      }
     }
     return dataset;
   }
   ASSIGN_OR_RETURN(Dataset dataset, ReadDataset(path, model->inputs, options));
   for (SpooledBatch& batch : dataset.batches) {
-    for (const ModelInput& input : model->inputs)
+    for (const ModelInput& input : model->inputs) {
       batch.names.push_back(input.name);
+    }
   }
   return dataset;
 }

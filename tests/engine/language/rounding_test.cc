@@ -33,8 +33,9 @@ Tensor Times(const Tensor& left, const Tensor& right) {
 
 Tensor Sum(const Tensor& one, float factor, const Tensor& other) {
   std::vector<float> values = one.ToVector<float>();
-  for (size_t i = 0; i < values.size(); ++i)
+  for (size_t i = 0; i < values.size(); ++i) {
     values[i] += factor * other.values<float>()[i];
+  }
   return Tensor::Of(one.shape(), values);
 }
 
@@ -126,8 +127,9 @@ TEST(RoundingNoiseTest, FactorsShrinkALargeChannelAndLeaveEvenOnesAlone) {
     std::vector<float> energies(64, 256);
     ProductSample product{{{random.Normal({256, 64}), energies}},
                           {random.Normal({256, 64})}};
-    for (int64_t row = 0; row < 256; ++row)
+    for (int64_t row = 0; row < 256; ++row) {
       RowsOf(product.input.rows).row(row)[5] *= largest;
+    }
     energies[5] *= largest * largest;
     product.exposures = product.input.energies = energies;
     const std::vector<float> factors = ChooseFactors(product, {4, 32});

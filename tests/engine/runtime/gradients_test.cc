@@ -140,8 +140,9 @@ void ExpectFusedGradients(Node node, const std::vector<Value>& inputs,
                           size_t count) {
   Random random;
   node.domain = kRuntimeDomain;
-  for (const Value& input : inputs)
+  for (const Value& input : inputs) {
     node.inputs.emplace_back(input.empty() ? "" : "x");
+  }
   const Model model{.opsets = {{"", kMinOpset}, {kRuntimeDomain, 1}}};
   SessionCache sessions;
   const auto kernel = MakeOrtKernel(model, node, sessions);

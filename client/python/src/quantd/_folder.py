@@ -78,9 +78,9 @@ def load_folder(path: Path, copy: bool = False) -> Folder:
     files: dict[str, Blob] = {}
     paths = _list_files(path)
     if not any(map(_is_model, paths)):
-        nested = next((path / name for name in paths if name.endswith(".onnx")), None)
-        hint = f" at its top; give {nested.parent}, with the configuration and tokenizer files copied into it"
-        raise InvalidInputError(f"{path}: the folder has no .onnx file{hint if nested else ''}")
+        nested = [(path / name).parent for name in paths if name.endswith(".onnx")]
+        hint = f" at its top; give {nested[0]}, with the configuration and tokenizer copied into it" if nested else ""
+        raise InvalidInputError(f"{path}: the folder has no .onnx file{hint}")
     for name in filter(_is_model, paths):
         model = load_model(path / name, copy=copy)
         files[name] = model._onnx
