@@ -153,7 +153,11 @@ double RefinementBytes(const Source& source, double activation,
   const Effort effort = EffortFor(asked.options);
   const double most =
       std::max<double>(effort.walk_bytes, Effort().widest_samples * activation);
-  return weights + std::min(effort.widest_samples * activation, most);
+  // Unlike the executor, its steps pack their weights whatever the model's
+  // size.
+  const double packed =
+      std::max(0.0, weights - (kCopiesOfPackedWeights * kMaxPackedBytes));
+  return weights + packed + std::min(effort.widest_samples * activation, most);
 }
 
 }  // namespace
