@@ -29,6 +29,7 @@ class Report:
     task_reason: str
     metrics: Sequence[report_pb2.MetricReport]
     worst_samples: Sequence[report_pb2.WorstSample]
+    continuations: Sequence[report_pb2.Continuation]
     outputs: Sequence[report_pb2.OutputReport]
     accuracy: report_pb2.AccuracyReport
     tolerance: report_pb2.ToleranceReport
