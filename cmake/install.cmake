@@ -9,7 +9,8 @@ foreach(header
         client/cpp/client.h client/cpp/client_options.h client/cpp/output.h
         client/cpp/private_server.h client/cpp/request.h
         client/cpp/data/array.h client/cpp/data/dataset.h client/cpp/data/file.h
-        client/cpp/data/image.h client/cpp/data/onnx_reader.h
+        client/cpp/data/image.h client/cpp/data/local_folder.h
+        client/cpp/data/onnx_reader.h
         client/cpp/data/preprocess.h common/shared_bytes.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} text)
