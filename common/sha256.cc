@@ -27,6 +27,10 @@ std::string Sha256::FinishHex() {
   return absl::BytesToHexString(digest);
 }
 
+uint64_t Sha256::FinishShort() {
+  return std::stoull(FinishHex().substr(0, 16), nullptr, 16);
+}
+
 std::string Sha256Hex(std::string_view bytes) {
   Sha256 hash;
   hash.Update(bytes);

@@ -1,6 +1,7 @@
 #ifndef QUANTD_COMMON_SHA256_H_
 #define QUANTD_COMMON_SHA256_H_
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,6 +19,8 @@ class Sha256 {
 
   // 64 lower-case hexadecimal digits. Call it once, last.
   std::string FinishHex();
+  // In its place: the first 16 of them, as a number.
+  uint64_t FinishShort();
 
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;

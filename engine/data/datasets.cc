@@ -5,9 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "absl/log/check.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "common/sha256.h"
@@ -18,17 +16,13 @@
 namespace quantd {
 namespace {
 
-constexpr size_t kHeldOutOneIn = 8;
-
 uint64_t ContentHash(const Sample& sample) {
   Sha256 hash;
   for (const Value& input : sample.inputs) {
     hash.Update(ShapeText(input.tensor.shape()));
     hash.Update(input.tensor.bytes());
   }
-  uint64_t leading_digits = 0;
-  CHECK(absl::SimpleHexAtoi(hash.FinishHex().substr(0, 16), &leading_digits));
-  return leading_digits;
+  return hash.FinishShort();
 }
 
 // Checked samples, in the order of their hashes.
@@ -149,6 +143,25 @@ void WarnOfExtraTensors(const DataSources& sources,
 
 }  // namespace
 
+absl::Status NeedlessRandomBatches() {
+  return Invalid(
+      "option random_batches is set, but the request has all the data that "
+      "it needs");
+}
+
+void WarnOfOverlap(std::span<const uint64_t> calibration,
+                   std::span<const uint64_t> evaluation,
+                   std::vector<std::string>& warnings) {
+  const auto repeated = std::ranges::count_if(evaluation, [&](uint64_t hash) {
+    return std::ranges::binary_search(calibration, hash);
+  });
+  if (repeated == 0) return;
+  warnings.push_back(
+      absl::StrCat(repeated,
+                   " evaluation samples are calibration samples too, so the "
+                   "figures may be too good."));
+}
+
 absl::Status CheckSources(const DataSources& sources,
                           std::span<const Port> inputs) {
   if (sources.calibration.empty() && sources.needs_calibration &&
@@ -160,9 +173,7 @@ absl::Status CheckSources(const DataSources& sources,
   if (sources.random_batches &&
       (!sources.calibration.empty() ||
        (!sources.needs_calibration && !sources.evaluation.empty()))) {
-    return Invalid(
-        "option random_batches is set, but the request has all the data that "
-        "it needs");
+    return NeedlessRandomBatches();
   }
   for (const Port& input : inputs) {
     if (input.type.element != DType::kUnknown) continue;
@@ -199,16 +210,7 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
                                   index, runner));
     datasets = {calibration.samples, evaluation.samples,
                 v1::EVALUATION_SOURCE_PROVIDED};
-    const auto repeated =
-        std::ranges::count_if(evaluation.hashes, [&](uint64_t hash) {
-          return std::ranges::binary_search(calibration.hashes, hash);
-        });
-    if (repeated > 0) {
-      datasets.warnings.push_back(
-          absl::StrCat(repeated,
-                       " evaluation samples are calibration samples too, so "
-                       "the figures may be too good."));
-    }
+    WarnOfOverlap(calibration.hashes, evaluation.hashes, datasets.warnings);
   }
   if (cutter.takes_one_row()) {
     datasets.warnings.emplace_back(

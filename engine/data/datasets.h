@@ -15,6 +15,8 @@
 
 namespace quantd {
 
+inline constexpr size_t kHeldOutOneIn = 8;
+
 struct Datasets {
   SampleSet calibration;
   SampleSet evaluation;
@@ -33,6 +35,15 @@ struct DataSources {
   bool needs_calibration;
   std::map<std::string, Bounds> random_ranges;  // As in Draw.
 };
+
+// The error for random_batches in a request that needs none.
+absl::Status NeedlessRandomBatches();
+
+// Warns if evaluation samples are calibration samples too, by their sorted
+// hashes.
+void WarnOfOverlap(std::span<const uint64_t> calibration,
+                   std::span<const uint64_t> evaluation,
+                   std::vector<std::string>& warnings);
 
 // Refuses sources that lack the data that is needed, or have too much.
 absl::Status CheckSources(const DataSources& sources,

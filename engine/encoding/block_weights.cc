@@ -13,12 +13,6 @@ namespace {
 
 constexpr int kMiddleOfByte = 128;
 
-Tensor Zeros(DType type, Shape shape) {
-  Tensor tensor = Tensor::Allocate(type, std::move(shape));
-  std::ranges::fill(tensor.mutable_values<char>(), 0);
-  return tensor;
-}
-
 uint8_t* RowOf(const Tensor& bytes, int64_t output) {
   return static_cast<uint8_t*>(bytes.data()) +
          (output * (bytes.bytes().size() / bytes.shape()[0]));
@@ -52,10 +46,12 @@ uint64_t BlockFormat::Bytes(int64_t outputs, int64_t inputs) const {
 BlockWeights BlockWeights::Allocate(BlockFormat format, int64_t outputs,
                                     Tensor input_factors) {
   const int64_t inputs = input_factors.size();
-  return {format, Zeros(DType::kUint8, format.ShapeOfCodes(outputs, inputs)),
-          Zeros(DType::kFloat16, format.ShapeOfScales(outputs, inputs)),
-          Zeros(DType::kUint8, format.ShapeOfZeroPoints(outputs, inputs)),
-          std::move(input_factors)};
+  return {
+      format,
+      Tensor::Zeros(format.ShapeOfCodes(outputs, inputs), DType::kUint8),
+      Tensor::Zeros(format.ShapeOfScales(outputs, inputs), DType::kFloat16),
+      Tensor::Zeros(format.ShapeOfZeroPoints(outputs, inputs), DType::kUint8),
+      std::move(input_factors)};
 }
 
 bool BlockWeights::has_factors() const {

@@ -126,6 +126,12 @@ Tensor Tensor::Allocate(DType type, Shape shape) {
   return {type, std::move(shape), AllocateBytes(size)};
 }
 
+Tensor Tensor::Zeros(Shape shape, DType type) {
+  Tensor zeros = Allocate(type, std::move(shape));
+  std::memset(zeros.data(), 0, zeros.bytes().size());
+  return zeros;
+}
+
 Tensor Tensor::OfStrings(Shape shape, std::span<const std::string> values) {
   std::string bytes;
   for (const std::string& value : values) {

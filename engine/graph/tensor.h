@@ -89,6 +89,7 @@ class Tensor {
 
   // Uninitialized, for the caller to fill through mutable_values().
   static Tensor Allocate(DType type, Shape shape);
+  static Tensor Zeros(Shape shape, DType type = DType::kFloat32);
 
   template <typename T>
   static Tensor Of(Shape shape, const std::vector<T>& values) {

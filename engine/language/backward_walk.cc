@@ -17,19 +17,15 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/language/row_arrays.h"
 #include "engine/language/stored_values.h"
 #include "engine/runtime/gradients.h"
 
 namespace quantd {
 namespace {
 
-using Row = Eigen::Map<Eigen::ArrayXf>;
 using Step = Trunk::Step;
 using Values = Trunk::Values;
-
-Row RowOf(const Matrix& rows, int64_t row) {
-  return {rows.row(row), rows.columns};
-}
 
 Tensor FisherNoise(const Tensor& logits, uint64_t seed) {
   const Tensor wide = *Cast(logits, DType::kFloat32);
@@ -58,7 +54,7 @@ Tensor SummedByRow(const Tensor& given_ids, const Matrix& gradients) {
   for (const int64_t id : ids.values<int64_t>()) {
     places.try_emplace(id, std::ssize(places));
   }
-  Tensor sums = FloatZeros({std::ssize(places), gradients.columns});
+  Tensor sums = Tensor::Zeros({std::ssize(places), gradients.columns});
   for (int64_t i = 0; i < ids.size(); ++i) {
     RowOf(RowsOf(sums), places[ids.values<int64_t>()[i]]) +=
         RowOf(gradients, i);
@@ -176,7 +172,7 @@ class Walk {
       }
     }
     if (!trunk_.IsDisturbed(input)) return;
-    const Tensor gradient = FloatZeros(run.inputs[0].shape());
+    const Tensor gradient = Tensor::Zeros(run.inputs[0].shape());
     trunk_.matrices()[*step.matrix].AddBackProductOf(rows, RowsOf(gradient));
     Value& sum = gradients_[window][input];
     sum = SumOfGradients(sum, {gradient});

@@ -74,7 +74,7 @@ absl::Status Cholesky::FactorizeDiagonal(int64_t first, int64_t size) {
     return Invalid("its inputs have NaN or infinities");
   }
   square = triangle.cast<float>();
-  ViewOf(RowsOf(inverses_.emplace_back(FloatZeros({size, size})))) =
+  ViewOf(RowsOf(inverses_.emplace_back(Tensor::Zeros({size, size})))) =
       factors.matrixL()
           .solve(Eigen::MatrixXd::Identity(size, size))
           .cast<float>();

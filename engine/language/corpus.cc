@@ -15,13 +15,13 @@
 #include "absl/strings/str_join.h"
 #include "common/limits.h"
 #include "engine/base/invalid.h"
+#include "engine/data/datasets.h"
 #include "engine/language/generator.h"
 #include "engine/language/read_windows.h"
 
 namespace quantd {
 namespace {
 
-constexpr size_t kHeldOutOneIn = 8;
 constexpr int64_t kMostHeldOutCost = 32 << 10;
 constexpr int64_t kLongestAnswer = 64;
 
@@ -151,17 +151,10 @@ void HoldOut(Corpus& corpus) {
   all.erase(all.begin(), all.begin() + held);
 }
 
-void WarnOfOverlap(Corpus& corpus) {
-  const auto repeated =
-      std::ranges::count_if(corpus.evaluation, [&](const Window& window) {
-        return std::ranges::binary_search(corpus.calibration, window.hash, {},
-                                          &Window::hash);
-      });
-  if (repeated == 0) return;
-  corpus.warnings.push_back(
-      absl::StrCat(repeated,
-                   " evaluation samples are calibration samples too, so the "
-                   "figures may be too good."));
+std::vector<uint64_t> HashesOf(std::span<const Window> windows) {
+  std::vector<uint64_t> hashes(windows.size());
+  std::ranges::transform(windows, hashes.begin(), &Window::hash);
+  return hashes;
 }
 
 // For a request without calibration batches. A cost of 0 needs none.
@@ -192,14 +185,12 @@ absl::Status Invent(const v1::Options& options, const Layout& layout,
 
 }  // namespace
 
-absl::StatusOr<std::vector<Window>> CheckBatches(
-    const v1::QuantizeModelRequest& request, const Layout& layout,
-    const BlobOpener& open_blob) {
+absl::StatusOr<Corpus> ReadCorpus(const v1::QuantizeModelRequest& request,
+                                  const Layout& layout,
+                                  const BlobOpener& open_blob) {
   const bool draws = request.options().has_random_batches();
   if (draws && !request.calibration().empty()) {
-    return Invalid(
-        "option random_batches is set, but the request has all the data that "
-        "it needs");
+    return NeedlessRandomBatches();
   }
   if (layout.encoder && request.calibration().empty() && !draws &&
       !request.has_plan()) {
@@ -211,24 +202,24 @@ absl::StatusOr<std::vector<Window>> CheckBatches(
                                    *text += input.name;
                                  }));
   }
-  RETURN_IF_ERROR(
-      ReadWindows(request.evaluation(), layout, open_blob).status());
-  return ReadWindows(request.calibration(), layout, open_blob);
+  Corpus corpus{};
+  ASSIGN_OR_RETURN(corpus.evaluation,
+                   ReadWindows(request.evaluation(), layout, open_blob));
+  ASSIGN_OR_RETURN(corpus.calibration,
+                   ReadWindows(request.calibration(), layout, open_blob));
+  return corpus;
 }
 
 absl::StatusOr<Corpus> MakeCorpus(const v1::QuantizeModelRequest& request,
                                   const Layout& layout, int64_t cost,
                                   const BlobOpener& open_blob,
                                   const SampleRunner& runner) {
-  Corpus corpus;
-  ASSIGN_OR_RETURN(corpus.calibration,
-                   CheckBatches(request, layout, open_blob));
-  ASSIGN_OR_RETURN(corpus.evaluation,
-                   ReadWindows(request.evaluation(), layout, open_blob));
+  ASSIGN_OR_RETURN(Corpus corpus, ReadCorpus(request, layout, open_blob));
   const bool is_provided = !corpus.evaluation.empty();
   corpus.evaluation_source = is_provided ? v1::EVALUATION_SOURCE_PROVIDED
                                          : v1::EVALUATION_SOURCE_HELD_OUT;
-  if (is_provided) WarnOfOverlap(corpus);
+  WarnOfOverlap(HashesOf(corpus.calibration), HashesOf(corpus.evaluation),
+                corpus.warnings);
   const bool invents = corpus.calibration.empty() && (cost > 0 || !is_provided);
   // Even if it is not needed yet, a model that does not load should say so now.
   ASSIGN_OR_RETURN(const Generator original,

@@ -21,11 +21,11 @@ struct Corpus {
   std::vector<std::string> warnings;
 };
 
-// Refuses a request whose batches do not fit, or that lacks those it needs.
-// Gives the calibration windows.
-absl::StatusOr<std::vector<Window>> CheckBatches(
-    const v1::QuantizeModelRequest& request, const Layout& layout,
-    const BlobOpener& open_blob);
+// The windows as they were given. Refuses a request whose batches do not fit,
+// or that lacks those it needs.
+absl::StatusOr<Corpus> ReadCorpus(const v1::QuantizeModelRequest& request,
+                                  const Layout& layout,
+                                  const BlobOpener& open_blob);
 
 // Takes calibration windows up to that cost, and holds out an eighth unless
 // there are evaluation batches. The float model writes what is missing: a

@@ -64,6 +64,9 @@ class Walk {
         walkers_(windows.size()),
         fitted_at_(formats.size()),
         fit_{Fitted(formats.size())} {
+    for (const Trunk::Site& site : trunk.sites()) {
+      for (const size_t place : site.matrices) fitted_at_[place] = site.step;
+    }
     std::string choices = absl::StrCat(Version(), " ", windows.size());
     for (const std::optional<BlockFormat>& format : formats) {
       absl::StrAppend(&choices, " ",
@@ -109,12 +112,9 @@ class Walk {
   }
 
   // Those of the site that are to be quantized.
-  std::vector<size_t> MatricesAt(size_t site) {
+  std::vector<size_t> MatricesAt(size_t site) const {
     std::vector<size_t> places = trunk_.sites()[site].matrices;
     std::erase_if(places, [&](size_t place) { return !formats_[place]; });
-    for (const size_t place : places) {
-      fitted_at_[place] = trunk_.sites()[site].step;
-    }
     return places;
   }
 
@@ -175,10 +175,6 @@ class Walk {
       std::ranges::transform(
           equations.gram.values<float>(), influence.lookup_gram.values<float>(),
           equations.gram.mutable_values<float>().begin(), std::plus());
-      for (int64_t k = 0; k < matrix.inputs(); ++k) {
-        equations.energies.mutable_values<float>()[k] =
-            RowsOf(equations.gram).row(k)[k];
-      }
     }
     return equations;
   }

@@ -19,11 +19,10 @@
 #include "engine/language/backward_walk.h"
 #include "engine/language/rounding_noise.h"
 #include "engine/language/rounding_sweep.h"
+#include "engine/language/row_arrays.h"
 
 namespace quantd {
 namespace {
-
-using Channels = Eigen::Map<Eigen::ArrayXf>;
 
 constexpr int64_t kDrawnRows = 256;
 constexpr int64_t kStrip = 256;
@@ -31,18 +30,15 @@ constexpr int64_t kStrip = 256;
 constexpr int64_t kBand = 128;
 constexpr int64_t kBlockOfFactors = 32;
 
-Channels ViewOf(std::vector<float>& values) {
+Row ViewOf(std::vector<float>& values) {
   return {values.data(), std::ssize(values)};
-}
-Channels RowOf(const Matrix& rows, int64_t row) {
-  return {rows.row(row), rows.columns};
 }
 
 // `row_at` gives the rows that were drawn.
 Tensor Drawn(std::span<const float> energies, int64_t width,
              const std::function<Tensor(int64_t)>& row_at) {
   const auto drawn = DrawRows(energies, kDrawnRows);
-  const Tensor rows = FloatZeros({std::ssize(drawn), width});
+  const Tensor rows = Tensor::Zeros({std::ssize(drawn), width});
   for (int64_t i = 0; i < std::ssize(drawn); ++i) {
     RowOf(RowsOf(rows), i) =
         drawn[i].second * RowOf(RowsOf(row_at(drawn[i].first)), 0);
@@ -58,13 +54,13 @@ Operand WeightsOf(const WeightMatrix& matrix,
     const Tensor strip =
         matrix.Outputs(first, std::min(kStrip, matrix.outputs() - first));
     for (int64_t row = 0; row < strip.shape()[0]; ++row) {
-      const Channels weights = RowOf(RowsOf(strip), row);
+      const Row weights = RowOf(RowsOf(strip), row);
       ViewOf(operand.energies) += importances[first + row] * weights.square();
       energies[first + row] = importances[first + row] * weights.square().sum();
     }
   }
   operand.rows = Drawn(energies, matrix.inputs(), [&](int64_t output) {
-    const Tensor row = FloatZeros({1, matrix.inputs()});
+    const Tensor row = Tensor::Zeros({1, matrix.inputs()});
     RowOf(RowsOf(row), 0) = std::sqrt(importances[output]) *
                             RowOf(RowsOf(matrix.Outputs(output, 1)), 0);
     return row;
@@ -80,7 +76,7 @@ Tensor WeightedInputs(std::span<const SiteTrace> traces, int64_t width) {
     count += std::ssize(trace.token_weights);
     for (const float weight : trace.token_weights) total += weight;
   }
-  const Tensor all = FloatZeros({count, width});
+  const Tensor all = Tensor::Zeros({count, width});
   int64_t next = 0;
   for (const SiteTrace& trace : traces) {
     for (int64_t row = 0; row < std::ssize(trace.token_weights); ++row) {
@@ -132,7 +128,7 @@ std::vector<float> ExposuresOf(const Matrix& rows,
 // product. So one matrix serves all rows, weighted by their importances.
 Tensor LookupGram(std::span<const SiteTrace> traces, int64_t width,
                   float factor) {
-  const Tensor gram = FloatZeros({width, width});
+  const Tensor gram = Tensor::Zeros({width, width});
   for (const SiteTrace& trace : traces) {
     for (const Tensor& gradients : trace.row_gradients) {
       AddTransposedProduct(factor, RowsOf(gradients), RowsOf(gradients),
@@ -185,6 +181,7 @@ absl::Status Analyse(const Trunk& trunk, const Trunk::Site& site,
     for (int64_t k = 0; k < width; ++k) {
       energies[k] += RowsOf(lookup_gram).row(k)[k];
     }
+    if (site.input == Trunk::kAbsent) lookup_gram = {};
   }
   RaiseIdleChannels(energies);
   product.exposures = ExposuresOf(RowsOf(inputs), energies);

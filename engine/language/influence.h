@@ -36,8 +36,9 @@ struct Influence {
   Tensor losses;    // For each of kBlockFormats.
   Tensor factors;   // [2, inputs], for 4 and for 8 bits.
   Tensor energies;  // Of each input channel.
-  // For a table: what an error in a row costs where the row is looked up, as a
-  // matrix that adds to the mean of x x' over the inputs of its product.
+  // For a table that is also multiplied by: what an error in a row costs where
+  // the row is looked up, as a matrix that adds to the mean of x x' over the
+  // inputs of its product.
   Tensor lookup_gram;
 };
 

@@ -113,12 +113,6 @@ std::vector<size_t> PartsInOrder(const Layout& layout) {
 
 }  // namespace
 
-Tensor FloatZeros(Shape shape) {
-  Tensor zeros = Tensor::Allocate(DType::kFloat32, std::move(shape));
-  std::ranges::fill(zeros.mutable_values<float>(), 0);
-  return zeros;
-}
-
 Tensor WeightMatrix::Outputs(int64_t first, int64_t count) const {
   if (by_output) return *Cast(stored.Rows(first, count), DType::kFloat32);
   const size_t width = BitWidth(stored.type()) / 8;

@@ -64,8 +64,6 @@ inline Matrix RowsOf(const Tensor& tensor) {
           width == 0 ? 0 : tensor.size() / width, width, width};
 }
 
-Tensor FloatZeros(Shape shape);
-
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_LANGUAGE_MATRICES_H_

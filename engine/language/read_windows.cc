@@ -262,9 +262,8 @@ Window WindowOf(std::string name, std::vector<Value> encoder_inputs,
   Sha256 digest;
   for (const Value& input : encoder_inputs) digest.Update(input.tensor.bytes());
   digest.Update(Tensor::Vector(tokens).bytes());
-  const uint64_t hash =
-      std::stoull(digest.FinishHex().substr(0, 16), nullptr, 16);
-  return {std::move(name), hash, std::move(encoder_inputs), std::move(tokens)};
+  return {std::move(name), digest.FinishShort(), std::move(encoder_inputs),
+          std::move(tokens)};
 }
 
 absl::StatusOr<std::vector<Window>> ReadWindows(const Batches& batches,

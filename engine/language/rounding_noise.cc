@@ -10,6 +10,7 @@
 
 #include "Eigen/Core"
 #include "engine/language/matrices.h"
+#include "engine/language/row_arrays.h"
 
 namespace quantd {
 namespace {
@@ -24,10 +25,6 @@ constexpr float kIdleShare = 0.05;
 
 Eigen::Map<const Channels> View(std::span<const float> values) {
   return {values.data(), std::ssize(values)};
-}
-
-Eigen::Map<const Channels> RowOf(const Tensor& rows, int64_t row) {
-  return {RowsOf(rows).row(row), rows.shape()[1]};
 }
 
 int64_t CountRows(const Tensor& rows) {
@@ -50,8 +47,9 @@ double LossOf(const Tensor& rows, const Channels& scales,
     const auto scale = scales.segment(first, size);
     double peaks = 0;
     for (int64_t row = 0; row < CountRows(rows); ++row) {
-      peaks +=
-          (RowOf(rows, row).segment(first, size) * scale).square().maxCoeff();
+      peaks += (RowOf(RowsOf(rows), row).segment(first, size) * scale)
+                   .square()
+                   .maxCoeff();
     }
     loss += peaks * (others.segment(first, size) / scale.square()).sum();
   }
@@ -71,7 +69,7 @@ void AddPulls(const Tensor& rows, const Channels& scales,
         Coarseness(format.bits) * others.segment(first, size) / scale.square();
     Channels peaks = Channels::Zero(size);
     for (int64_t row = 0; row < CountRows(rows); ++row) {
-      powers = (RowOf(rows, row).segment(first, size) * scale).square();
+      powers = (RowOf(RowsOf(rows), row).segment(first, size) * scale).square();
       const float largest = powers.maxCoeff();
       if (!(largest > 0)) continue;
       powers = (powers / largest).square().square();

@@ -54,7 +54,7 @@ class Sweep {
         format_(format),
         inputs_(factors.size()),
         factors_(Cast(factors, DType::kFloat32)->ToVector<float>()),
-        energies_(equations.energies.ToVector<float>()) {
+        energies_(equations.Energies()) {
     for (int64_t k = 0; k < inputs_; ++k) {
       energies_[k] *= factors_[k] * factors_[k];
     }
@@ -66,7 +66,7 @@ class Sweep {
   }
 
   absl::Status Factorize(const SampleRunner& runner) {
-    if (equations_.gram.rank() == 0) return absl::OkStatus();
+    if (equations_.gram.rank() == 1) return absl::OkStatus();
     const int64_t size = std::ssize(order_);
     const Matrix gram = RowsOf(equations_.gram);
     const float damping = DampingFor(inputs_, equations_.rows);
@@ -97,8 +97,8 @@ class Sweep {
         (count + kRoundedAtOnce - 1) / kRoundedAtOnce * kRoundedAtOnce};
     const Tensor by_input = TransposedMatrix(matrix.Outputs(first, count));
     // Block by block, the weights give way to their errors.
-    const Tensor weights = FloatZeros(shape);
-    const Tensor targets = FloatZeros(shape);
+    const Tensor weights = Tensor::Zeros(shape);
+    const Tensor targets = Tensor::Zeros(shape);
     Permute(
         RowsOf(by_input), [&](int64_t k) { return 1 / factors_[k]; },
         RowsOf(weights));
@@ -163,7 +163,7 @@ class Sweep {
       Permute(RowsOf(equations_.output_errors).Columns(first, weights.columns),
               factor_of, targets);
     } else if (equations_.input_errors.rank() > 0) {
-      const Tensor errors = FloatZeros({weights.rows, weights.columns});
+      const Tensor errors = Tensor::Zeros({weights.rows, weights.columns});
       AddProduct(1, RowsOf(equations_.input_errors), weights, RowsOf(errors));
       Permute(RowsOf(errors), factor_of, targets);
     } else {
@@ -177,7 +177,7 @@ class Sweep {
   void RoundRows(int64_t start, int64_t first, const Matrix& weights,
                  const Matrix& targets, const BlockWeights& result) const {
     const int64_t size = format_.block_size;
-    const Tensor lower = FloatZeros({size, size});
+    const Tensor lower = Tensor::Zeros({size, size});
     if (cholesky_) {
       CopyInto(cholesky_->lower().Rows(start, size).Columns(start, size),
                RowsOf(lower));
@@ -233,6 +233,15 @@ class Sweep {
 };
 
 }  // namespace
+
+std::vector<float> NormalEquations::Energies() const {
+  if (gram.rank() == 1) return gram.ToVector<float>();
+  std::vector<float> energies(gram.shape()[0]);
+  for (int64_t k = 0; k < std::ssize(energies); ++k) {
+    energies[k] = RowsOf(gram).row(k)[k];
+  }
+  return energies;
+}
 
 float DampingFor(int64_t channels, int64_t rows) {
   const double scarcity = 1.0 * channels / std::max<int64_t>(rows, 1);

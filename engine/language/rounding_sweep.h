@@ -15,9 +15,11 @@ namespace quantd {
 // e the error that the float weights W would leave in the output, it asks for
 // the V that make the mean of |(V - W) z - e|^2 the least.
 struct NormalEquations {
-  Tensor energies;  // The mean of z^2.
-  // The lower triangle of the mean of z z'. Without it, each weight is rounded
-  // on its own.
+  // The mean of z^2.
+  std::vector<float> Energies() const;
+
+  // The lower triangle of the mean of z z'. If it is a vector, that is only the
+  // diagonal, and each weight is rounded on its own.
   Tensor gram;
   // Optional: the mean of z e', as [inputs, outputs].
   Tensor output_errors;

@@ -10,20 +10,15 @@
 #include "Eigen/Core"
 #include "absl/status/status_macros.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/language/row_arrays.h"
 
 namespace quantd {
 namespace {
-
-using Row = Eigen::Map<Eigen::ArrayXf>;
 
 constexpr int64_t kRowsAtOnce = 2048;
 // A few tokens have values thousands of times the others'. None may count as
 // more than so many.
 constexpr float kMostTokens = 8;
-
-Row RowOf(const Matrix& rows, int64_t row) {
-  return {rows.row(row), rows.columns};
-}
 
 void Limit(const Eigen::ArrayXf& energies, Eigen::ArrayXf& weights) {
   Eigen::ArrayXf sorted = energies.isFinite().select(energies, 0);
@@ -112,9 +107,9 @@ absl::StatusOr<NormalEquations> EquationsOf(std::span<const SiteValues> windows,
       lone && (HasResidual(windows[0], lone) || 2 * lone->outputs() <= width)
           ? lone
           : nullptr;
-  NormalEquations equations{FloatZeros({width}), FloatZeros({width, width})};
+  NormalEquations equations{Tensor::Zeros({width, width})};
   Tensor& cross = matrix ? equations.output_errors : equations.input_errors;
-  cross = FloatZeros({width, matrix ? matrix->outputs() : width});
+  cross = Tensor::Zeros({width, matrix ? matrix->outputs() : width});
   double total = 0;
   while (!windows.empty()) {
     std::vector<int64_t> starts = {0};
@@ -143,10 +138,6 @@ absl::StatusOr<NormalEquations> EquationsOf(std::span<const SiteValues> windows,
   for (Tensor* sum : {&equations.gram, &cross}) {
     Row(sum->mutable_values<float>().data(), sum->size()) /=
         static_cast<float>(std::max(total, 1.0));
-  }
-  for (int64_t k = 0; k < width; ++k) {
-    equations.energies.mutable_values<float>()[k] =
-        RowsOf(equations.gram).row(k)[k];
   }
   return equations;
 }

@@ -59,7 +59,7 @@ absl::StatusOr<Tensor> Multiply(const WeightMatrix& matrix,
     return Invalid("its input has the shape ", ShapeText(shape));
   }
   shape.back() = matrix.outputs();
-  Tensor product = FloatZeros(shape);
+  Tensor product = Tensor::Zeros(shape);
   const Matrix result = RowsOf(product);
   if (inputs.size() > 1 && !inputs[1].empty()) {
     const Tensor bias = *Cast(inputs[1].tensor, DType::kFloat32);

@@ -127,8 +127,7 @@ absl::StatusOr<Tensor> TakeTensor(onnx::SparseTensorProto& proto,
       indices.size() != values.size() * std::ssize(extents)) {
     return Invalid(proto.values(), "has sparse indices that do not fit it");
   }
-  Tensor dense = Tensor::Allocate(values.type(), shape);
-  std::ranges::fill(dense.mutable_values<char>(), 0);
+  Tensor dense = Tensor::Zeros(shape, values.type());
   auto coordinate = indices.values<int64_t>().begin();
   for (int64_t i = 0; i < values.size(); ++i) {
     int64_t offset = 0;

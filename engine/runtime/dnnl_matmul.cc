@@ -108,9 +108,7 @@ class MatMulKernel : public DnnlLayer {
 
   static Tensor Zeros(Shape shape, size_t summed_axis, DType type) {
     shape[summed_axis] = 1;
-    Tensor zeros = Tensor::Allocate(type, std::move(shape));
-    std::ranges::fill(zeros.mutable_values<char>(), 0);
-    return zeros;
+    return Tensor::Zeros(std::move(shape), type);
   }
 
   dnnl::primitive_desc Describe(const Problem& problem, DType data_type,

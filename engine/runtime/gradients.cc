@@ -37,12 +37,6 @@ Array Of(const Tensor& tensor) {
   return {static_cast<float*>(tensor.data()), tensor.size()};
 }
 
-Tensor Zeros(Shape shape) {
-  Tensor tensor = Tensor::Allocate(DType::kFloat32, std::move(shape));
-  Of(tensor).setZero();
-  return tensor;
-}
-
 double SumOfSquares(const Value& value) {
   if (value.tensor.type() != DType::kFloat32) return 0;
   const std::span<const float> values = value.tensor.values<float>();
@@ -72,7 +66,7 @@ void ForEachBroadcast(const Shape& large, Shape small, Visitor visit) {
 Value SummedTo(const Shape& shape, const Value& gradient) {
   if (gradient.shape() == shape) return gradient;
   const Tensor from = gradient.Plain();
-  const Tensor sums = Zeros(shape);
+  const Tensor sums = Tensor::Zeros(shape);
   ForEachBroadcast(
       from.shape(), shape,
       [to = Of(sums).data(), values = Of(from).data()](
@@ -91,7 +85,7 @@ Value Isotropic(const NodeRun& run, size_t position) {
   }
   const auto size =
       static_cast<float>(std::sqrt(noise / SumOfSquares(run.inputs[position])));
-  const Tensor result = Zeros(run.inputs[position].shape());
+  const Tensor result = Tensor::Zeros(run.inputs[position].shape());
   std::minstd_rand random(position + 1);
   for (float& value : Of(result)) {
     if (std::isfinite(size)) value = (random() & 256) != 0 ? size : -size;
@@ -159,7 +153,8 @@ Gradient ElementWise(const NodeRun& run, size_t position) {
              (kNudge * Of(before.tensor).abs());
   }
   std::vector<Value> inputs = run.inputs;
-  inputs[position] = {Zeros(before.tensor.shape()), before.channels_last};
+  inputs[position] = {Tensor::Zeros(before.tensor.shape()),
+                      before.channels_last};
   Of(inputs[position].tensor) = Of(before.tensor) + nudges;
   ASSIGN_OR_RETURN(const std::vector<Value> nudged, run.again(inputs));
   const Tensor after = LaidOutLike(nudged[0], output);
@@ -181,14 +176,14 @@ Gradient Moved(const NodeRun& run, size_t position) {
   }
   std::vector<Value> inputs = run.inputs;
   for (size_t i = 0; i < (run.node.Is("Concat") ? inputs.size() : 1); ++i) {
-    inputs[i] = {Zeros(inputs[i].shape())};
+    inputs[i] = {Tensor::Zeros(inputs[i].shape())};
   }
   // No constant that the node mixes in is likely to be among these.
   const std::span<float> numbers =
       inputs[position].tensor.mutable_values<float>();
   for (int64_t i = 0; i < size; ++i) numbers[i] = static_cast<float>(-1 - i);
   ASSIGN_OR_RETURN(const std::vector<Value> moved, run.again(inputs));
-  const Tensor sums = Zeros(run.inputs[position].shape());
+  const Tensor sums = Tensor::Zeros(run.inputs[position].shape());
   float* to = Of(sums).data();
   for (size_t i = 0; i < run.gradients.size(); ++i) {
     if (run.gradients[i].empty()) continue;
@@ -228,7 +223,7 @@ Gradient Multiplied(const NodeRun& run, size_t position) {
   if ((lefts != rights && lefts != 1) || lefts * rows * depth != left.size()) {
     return NotCovered();
   }
-  const Tensor result = Zeros(run.inputs[position].shape());
+  const Tensor result = Tensor::Zeros(run.inputs[position].shape());
   const float alpha = run.node.Get("alpha", 1.0F);
   for (int64_t i = 0; i < rights; ++i) {
     const auto matrix = [](const Tensor& tensor, int64_t index, int64_t height,
@@ -258,7 +253,7 @@ Gradient Softmaxed(const NodeRun& run, size_t /*position*/) {
   const Tensor given = run.gradients[0].Plain();
   const auto axis = static_cast<int>(run.node.Get<int64_t>("axis", -1));
   const AxisView view(output.shape(), (axis + output.rank()) % output.rank());
-  const Tensor result = Zeros(output.shape());
+  const Tensor result = Tensor::Zeros(output.shape());
   for (int64_t outer = 0; outer < view.outer; ++outer) {
     const auto block = [&](const Tensor& tensor) {
       return Eigen::Map<Eigen::ArrayXXf>(
@@ -296,7 +291,7 @@ Gradient Normalized(const NodeRun& run, size_t position) {
                              ? 0
                              : 1;
   const Tensor given = run.gradients[0].Plain();
-  const Tensor result = Zeros(input.shape());
+  const Tensor result = Tensor::Zeros(input.shape());
   for (int64_t row = 0; row < input.size() / width; ++row) {
     Eigen::ArrayXf x = Of(input).segment(row * width, width);
     Eigen::ArrayXf g = Of(given).segment(row * width, width);
@@ -322,7 +317,7 @@ Gradient AddedAndNormalized(const NodeRun& run, size_t position) {
   if (position > 1 || run.inputs[1].shape() != first.shape()) {
     return NotCovered();
   }
-  const Tensor sum = Zeros(first.shape());
+  const Tensor sum = Tensor::Zeros(first.shape());
   Of(sum) = Of(first) + Of(run.inputs[1].Plain());
   const Node plain{.op = run.node.op.substr(std::string_view("Skip").size()),
                    .attributes = run.node.attributes};
@@ -339,7 +334,7 @@ Gradient Rotated(const NodeRun& run, size_t position) {
   std::vector<Value> inputs = run.inputs;
   inputs[0] = {run.gradients[0].Plain()};
   Tensor& sines = inputs[run.node.domain.empty() ? 2 : 3].tensor;
-  const Tensor negated = Zeros(sines.shape());
+  const Tensor negated = Tensor::Zeros(sines.shape());
   Of(negated) = -Of(sines);
   sines = negated;
   ASSIGN_OR_RETURN(const std::vector<Value> back, run.again(inputs));
@@ -356,7 +351,7 @@ Gradient Reduced(const NodeRun& run, size_t /*position*/) {
   for (const int64_t axis : axes) kept[(axis + rank) % rank] = 1;
   const Tensor given = run.gradients[0].Plain();
   if (ElementCount(kept) != given.size()) return NotCovered();
-  const Tensor result = Zeros(shape);
+  const Tensor result = Tensor::Zeros(shape);
   ForEachBroadcast(
       shape, kept,
       [to = Of(result).data(), from = Of(given).data()](
@@ -404,7 +399,7 @@ Gradient Resampled(const NodeRun& run, size_t position) {
   const Tensor input = run.inputs[0].ChannelsLast();
   const Tensor output = run.outputs[0].ChannelsLast();
   const Tensor given = run.gradients[0].ChannelsLast();
-  const Tensor result = Zeros(input.shape());
+  const Tensor result = Tensor::Zeros(input.shape());
   const int64_t channels = from[1];
   const int64_t width = from.size() == 4 ? from[3] : 1;
   std::vector<std::pair<int64_t, int64_t>> columns(to.size() == 4 ? to[3] : 1);

@@ -207,11 +207,11 @@ absl::StatusOr<QuantizeResult> QuantizeLayout(
   return result;
 }
 
-// docs/memory.md has the peaks.
+// docs/performance.md has the peaks.
 absl::StatusOr<uint64_t> AdmitLayout(const v1::QuantizeModelRequest& request,
                                      const Layout& layout, const Host& host) {
   ASSIGN_OR_RETURN(const Outset outset, Outset::Of(request, layout, host));
-  RETURN_IF_ERROR(CheckBatches(request, layout, host.open_blob).status());
+  RETURN_IF_ERROR(ReadCorpus(request, layout, host.open_blob).status());
   double inside = 0;  // Weights in an ONNX file itself are not mapped.
   double packed = 0;
   for (const Part& part : layout.parts) {

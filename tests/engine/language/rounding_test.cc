@@ -20,7 +20,7 @@ constexpr int64_t kRows = 3000;
 
 // left * right', in plain loops.
 Tensor Times(const Tensor& left, const Tensor& right) {
-  Tensor product = FloatZeros({left.shape()[0], right.shape()[0]});
+  Tensor product = Tensor::Zeros({left.shape()[0], right.shape()[0]});
   for (int64_t i = 0; i < left.shape()[0]; ++i) {
     const float* row = RowsOf(left).row(i);
     for (int64_t j = 0; j < right.shape()[0]; ++j) {
@@ -77,7 +77,8 @@ class RoundingTest : public ::testing::TestWithParam<BlockFormat> {
 
 TEST_P(RoundingTest, CorrelatedInputsMakeUpForEachOther) {
   const NormalEquations equations = Equations({inputs_, inputs_});
-  const Tensor alone = Sum(Rounded({equations.energies}), -1, weights_);
+  const Tensor alone =
+      Sum(Rounded({Tensor::Vector(equations.Energies())}), -1, weights_);
   const Tensor together = Sum(Rounded(equations), -1, weights_);
   EXPECT_LT(Energy(alone) / Energy(weights_),
             GetParam().bits == 4 ? 0.02 : 1e-4);
