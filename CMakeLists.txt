@@ -7,7 +7,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# A third faster to compile than -O2, which quantd_optimize gives.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
 option(QUANTD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
@@ -52,6 +53,24 @@ function(quantd_use_precompiled_headers)
     target_precompile_headers(${target} REUSE_FROM quantd_common)
   endforeach()
 endfunction()
+
+# In its place, for targets that loop over tensors. GCC cannot share a
+# precompiled header between levels, so the first of them makes another.
+function(quantd_optimize)
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:${QUANTD_SANITIZE}>>:-O2>)
+    if(target STREQUAL quantd_graph)
+      target_precompile_headers(${target} PRIVATE ${precompiled_headers})
+    else()
+      target_precompile_headers(${target} REUSE_FROM quantd_graph)
+    endif()
+  endforeach()
+endfunction()
+
+# Most of a file's time goes to templates that its neighbours use too, so each
+# target is compiled as one unit. Its files must not share a private name.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 add_subdirectory(common)
 add_subdirectory(proto)

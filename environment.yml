@@ -1,4 +1,4 @@
-# Everything that builds, tests and lints quantd. `./dev` installs it into .env/.
+# What builds quantd. `./dev` installs it into .env/.
 name: quantd
 channels:
   - conda-forge
@@ -33,16 +33,6 @@ dependencies:
   - cmake=4.*
   - ninja=1.*
   - ccache=4.*
-  # Lint
-  - clang-tools=22.*
-  - clang-22=22.*
-  - buf=1.*
-  - shellcheck=0.11.*
-  # What the tests of the cluster and of deploy/ run
-  - temporalio-cli=1.7.*
-  - prometheus=2.*
-  - kustomize=5.*
-  - docker-compose=5.*
   # Python, for the demo, the benchmarks and the end-to-end tests
   - python=3.12.*
   - pip

@@ -15,6 +15,7 @@ target_link_libraries(
   PRIVATE ICU::uc JPEG::JPEG PNG::PNG
           $<BUILD_LOCAL_INTERFACE:nlohmann_json::nlohmann_json> re2::re2
           libzip::zip)
+quantd_optimize(quantd_client_data)
 
 file(GLOB client_sources CONFIGURE_DEPENDS cpp/*.cc)
 add_library(quantd_client ${client_sources})
@@ -34,4 +35,4 @@ target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CL
 # Parsing a few flags needs no optimizer, and CLI11 is slow to compile with one.
 target_compile_options(quantctl PRIVATE -O0)
 
-quantd_use_precompiled_headers(quantd_client_data quantd_client quantd_cli)
+quantd_use_precompiled_headers(quantd_client quantd_cli)

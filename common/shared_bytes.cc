@@ -17,6 +17,16 @@
 #include "absl/strings/str_cat.h"
 
 namespace quantd {
+namespace {
+
+struct Mapping {
+  void operator()(void* /*start*/) const { munmap(start, size); }
+
+  void* start;
+  size_t size;
+};
+
+}  // namespace
 
 SharedBytes::SharedBytes(std::string bytes) {
   auto owner = std::make_shared<const std::string>(std::move(bytes));
@@ -42,9 +52,14 @@ absl::StatusOr<SharedBytes> SharedBytes::MapFile(
 
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, path.string());
-  return SharedBytes(
-      {static_cast<const char*>(start), size},
-      std::shared_ptr<void>(start, [size](void* at) { munmap(at, size); }));
+  return SharedBytes({static_cast<const char*>(start), size},
+                     std::shared_ptr<void>(start, Mapping{start, size}));
+}
+
+void SharedBytes::DropPages() const {
+  if (const auto* mapping = std::get_deleter<Mapping>(owner_)) {
+    madvise(mapping->start, mapping->size, MADV_DONTNEED);
+  }
 }
 
 }  // namespace quantd

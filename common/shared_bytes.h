@@ -28,6 +28,10 @@ class SharedBytes {
   std::string_view view() const { return view_; }
   size_t size() const { return view_.size(); }
 
+  // Gives back the memory of a mapped file's pages, until they are read again.
+  // Other bytes are left alone.
+  void DropPages() const;
+
   // Requires offset <= size().
   SharedBytes Slice(size_t offset, size_t length) const {
     return {view_.substr(offset, length), owner_};

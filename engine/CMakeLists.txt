@@ -12,12 +12,17 @@ target_link_libraries(quantd_base INTERFACE quantd_common quantd_proto)
 # Each room builds on those before it. scripts/check_rooms.sh reads this list.
 set(rooms graph onnx runtime metrics passes data encoding targets config network plan lower measure methods search report
           language tasks)
+set(numeric_rooms graph runtime metrics passes data encoding measure methods language)
 set(before quantd_base)
 foreach(room ${rooms})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${room}/*.cc)
   add_library(quantd_${room} ${sources})
   target_link_libraries(quantd_${room} PUBLIC ${before})
-  quantd_use_precompiled_headers(quantd_${room})
+  if(room IN_LIST numeric_rooms)
+    quantd_optimize(quantd_${room})
+  else()
+    quantd_use_precompiled_headers(quantd_${room})
+  endif()
   set(before quantd_${room})
 endforeach()
 add_library(quantd_engine ALIAS ${before})
@@ -31,5 +36,8 @@ target_link_libraries(quantd_language PRIVATE Eigen3::Eigen utf8_range::utf8_val
 target_link_libraries(
   quantd_runtime PRIVATE DNNL::dnnl Eigen3::Eigen hwy::hwy onnxruntime::onnxruntime
                          $<LINK_ONLY:OpenMP::OpenMP_CXX>)
+# Highway includes these files in themselves.
+set_source_files_properties(runtime/block_rounding.cc runtime/scans.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Its loops over weights need the checks for overlap that -O2 does not make.
 set_source_files_properties(encoding/encoding.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Installs an environment.yml into a folder, or brings that folder up to date.
+# Installs environment.yml files into a folder, or brings that folder up to date.
 set -euo pipefail
-readonly file=$1 prefix=$2 scripts=${BASH_SOURCE[0]%/*}
+readonly prefix=$1 files=("${@:2}") scripts=${BASH_SOURCE[0]%/*}
 
 # The installers read the file in different ways, and add the user's own
 # channels to it. Given as arguments, the packages come from conda-forge alone.
-mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *\([^ #]*\).*/\1/p' "$file")
+mapfile -t packages < <(sed -sn '/^dependencies:/,$ s/^ *- *\([^ #]*\).*/\1/p' "${files[@]}")
 
-echo "Installing $file into $prefix" >&2
+echo "Installing ${files[*]} into $prefix" >&2
 for installer in micromamba mamba conda; do
   command -v "$installer" >/dev/null || continue
   if [[ -f $prefix/conda-meta/history ]]; then action=install; else action=create; fi

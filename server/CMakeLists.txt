@@ -7,7 +7,8 @@ add_library(quantd_server_proto
   jobs/record.proto log_line.proto temporal/temporal.proto work.proto
   worker/worker.proto)
 target_link_libraries(quantd_server_proto PUBLIC quantd_proto)
-target_compile_options(quantd_server_proto PRIVATE -w -O1)
+set_target_properties(quantd_server_proto PROPERTIES UNITY_BUILD OFF)
+target_compile_options(quantd_server_proto PRIVATE -w)
 protobuf_generate(
   TARGET quantd_server_proto
   IMPORT_DIRS ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/proto
@@ -32,4 +33,4 @@ set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0
 add_executable(quantd main.cc)
 target_link_libraries(quantd PRIVATE quantd_server quantd_engine)
 
-quantd_use_precompiled_headers(quantd_server quantd)
+quantd_use_precompiled_headers(quantd_server_proto quantd_server quantd)

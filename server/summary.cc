@@ -93,7 +93,7 @@ std::string MetricLine(const v1::MetricReport& metric, bool names_output) {
 }
 
 // Leaves out what other rows say, unless it is held to a requirement.
-Lines Metrics(const v1::Report& report) {
+Lines MetricLines(const v1::Report& report) {
   std::set<std::string_view> state;
   for (const v1::OutputReport& output : report.outputs()) {
     if (output.is_state()) state.insert(output.name());
@@ -435,7 +435,7 @@ void AddSummary(v1::Report& report) {
   report.mutable_verdict()->set_heading(Heading(report));
   Rows& rows = *report.mutable_summary();
   AddRow("Task", Task(report), rows);
-  AddRow("Metrics", Metrics(report), rows);
+  AddRow("Metrics", MetricLines(report), rows);
   AddRow("Outputs", Outputs(report), rows);
   AddRow("Top-1", Accuracy(report), rows);
   AddRow("Tolerance", Tolerance(report), rows);

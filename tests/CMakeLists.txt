@@ -1,6 +1,9 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
+# Fixtures in different files share their names.
+set(CMAKE_UNITY_BUILD OFF)
+
 add_subdirectory(fuzz)
 
 find_package(benchmark CONFIG REQUIRED)

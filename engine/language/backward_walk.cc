@@ -62,10 +62,10 @@ Tensor SummedByRow(const Tensor& given_ids, const Matrix& gradients) {
   return sums;
 }
 
-class Walk {
+class BackwardWalk {
  public:
-  Walk(const Trunk& trunk, std::span<const Window> windows,
-       const Scratch& scratch)
+  BackwardWalk(const Trunk& trunk, std::span<const Window> windows,
+               const Scratch& scratch)
       : trunk_(trunk),
         windows_(windows),
         scratch_(scratch),
@@ -214,7 +214,7 @@ class Walk {
 absl::Status WalkBackward(const Trunk& trunk, std::span<const Window> windows,
                           const Scratch& scratch, const SampleRunner& runner,
                           const SiteVisitor& visit) {
-  Walk walk(trunk, windows, scratch);
+  BackwardWalk walk(trunk, windows, scratch);
   const auto for_each_window =
       [&](const std::function<absl::Status(size_t)>& work) {
         return runner.ForEachIndex(

@@ -50,11 +50,11 @@ struct Walker {
   Values rounded;
 };
 
-class Walk {
+class ForwardWalk {
  public:
-  Walk(const Trunk& trunk, std::span<const Window> windows,
-       std::span<const Influence> influences, const Formats& formats,
-       const Scratch& scratch, const SampleRunner& runner)
+  ForwardWalk(const Trunk& trunk, std::span<const Window> windows,
+              std::span<const Influence> influences, const Formats& formats,
+              const Scratch& scratch, const SampleRunner& runner)
       : trunk_(trunk),
         windows_(windows),
         influences_(influences),
@@ -305,7 +305,8 @@ absl::StatusOr<Fit> FitBlocks(const Trunk& trunk,
                               std::span<const Influence> influences,
                               const Formats& formats, const Scratch& scratch,
                               const SampleRunner& runner) {
-  return Walk(trunk, windows, influences, formats, scratch, runner).Run();
+  return ForwardWalk(trunk, windows, influences, formats, scratch, runner)
+      .Run();
 }
 
 void AddWeights(size_t place, const BlockWeights& weights, TensorFile& file) {

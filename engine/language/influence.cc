@@ -25,7 +25,7 @@ namespace quantd {
 namespace {
 
 constexpr int64_t kDrawnRows = 256;
-constexpr int64_t kStrip = 256;
+constexpr int64_t kOutputsAtOnce = 256;
 // The neighbours that are taken to make up for a channel's errors.
 constexpr int64_t kBand = 128;
 constexpr int64_t kBlockOfFactors = 32;
@@ -50,9 +50,9 @@ Operand WeightsOf(const WeightMatrix& matrix,
                   std::span<const float> importances) {
   Operand operand{.energies = std::vector<float>(matrix.inputs())};
   std::vector<float> energies(matrix.outputs());
-  for (int64_t first = 0; first < matrix.outputs(); first += kStrip) {
-    const Tensor strip =
-        matrix.Outputs(first, std::min(kStrip, matrix.outputs() - first));
+  for (int64_t first = 0; first < matrix.outputs(); first += kOutputsAtOnce) {
+    const Tensor strip = matrix.Outputs(
+        first, std::min(kOutputsAtOnce, matrix.outputs() - first));
     for (int64_t row = 0; row < strip.shape()[0]; ++row) {
       const Row weights = RowOf(RowsOf(strip), row);
       ViewOf(operand.energies) += importances[first + row] * weights.square();

@@ -57,13 +57,6 @@ struct ConstantView {
 };
 ConstantView ViewOfConstant(const GraphIndex& index, const std::string& value);
 
-// A float32 tensor, as rows of its last axis.
-inline Matrix RowsOf(const Tensor& tensor) {
-  const int64_t width = tensor.shape().back();
-  return {static_cast<float*>(tensor.data()),
-          width == 0 ? 0 : tensor.size() / width, width, width};
-}
-
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_LANGUAGE_MATRICES_H_

@@ -13,8 +13,8 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/graph/tensor_cast.h"
-#include "engine/language/cholesky.h"
 #include "engine/language/rounding_noise.h"
+#include "engine/methods/cholesky.h"
 #include "engine/runtime/block_rounding.h"
 
 namespace quantd {

@@ -8,7 +8,7 @@
 namespace quantd {
 namespace {
 
-constexpr int kZeroPoint = 8;
+constexpr int kNibbleZeroPoint = 8;
 // Values of accuracy_level. Left to a fusion, it would vary with the runtime.
 constexpr int64_t kFloatInput = 1;
 constexpr int64_t kRoundedInput = 4;
@@ -32,7 +32,7 @@ PackedBlocks PackedBlocks::Add(Editor& editor, const Tensor& integers,
   for (int64_t output = 0; output < outputs; ++output) {
     const auto row = rows.values<int8_t>().subspan(output * inputs, inputs);
     const auto nibble = [&](int64_t i) {
-      return (i < inputs ? row[i] : 0) + kZeroPoint;
+      return (i < inputs ? row[i] : 0) + kNibbleZeroPoint;
     };
     for (int64_t i = 0; i < scales.shape()[1] * block_size; i += 2) {
       *to++ = static_cast<uint8_t>(nibble(i) | (nibble(i + 1) << 4));

@@ -5,6 +5,8 @@
 #include "engine/graph/extract.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_trials.h"
+#include "engine/measure/twin_run.h"
+#include "engine/runtime/cpu.h"
 
 namespace quantd {
 namespace {
@@ -12,8 +14,10 @@ namespace {
 constexpr size_t kMaxKeptBytes = 16 << 20;
 // The size of the outputs is judged by so many samples, which are always kept.
 constexpr size_t kFirstSamples = 4;
-// Each step has its own executor, which a huge graph cannot afford.
-constexpr size_t kMaxSteps = 5000;
+// With less work, a second executor takes longer to make than it saves.
+constexpr uint64_t kMinRoughBytes = 4 << 20;
+constexpr size_t kMinRoughSamples = 16;
+constexpr double kMinRoughSqnrDb = 25;
 constexpr size_t kMinAffordableSamples = 12;
 // What a step costs besides its products, in multiplications.
 constexpr double kStepOverhead = 1e6;
@@ -49,10 +53,44 @@ Evaluator::Evaluator(Network network, const Plan& widest,
                      const Criteria& criteria, const Datasets& data,
                      const SampleRunner& runner)
     : network_(std::move(network)),
-      executor_(network_.model(), WatchedValues(network_, widest)),
+      watched_(WatchedValues(network_, widest)),
+      executor_(network_.model(), watched_),
       criteria_(criteria),
       data_(data),
       runner_(runner) {}
+
+absl::StatusOr<std::unique_ptr<Executor>> Evaluator::Rough(
+    absl::flat_hash_set<std::string> more) const {
+  const uint64_t bytes = ConstantBytes(network_.model());
+  // Who names another way to choose ranges gets it exactly.
+  const bool is_exact =
+      std::ranges::any_of(network_.layers, [](const Layer& layer) {
+        return layer.scheme.calibrate_mode != v1::CALIBRATE_MODE_MSE;
+      });
+  if (!CpuHasBfloat16() || is_exact || bytes < kMinRoughBytes ||
+      bytes > kMaxPackedBytes || data_.calibration.size() < kMinRoughSamples) {
+    return nullptr;
+  }
+  more.insert(watched_.begin(), watched_.end());
+  auto rough =
+      std::make_unique<Executor>(network_.model(), more, Arithmetic::kBfloat16);
+  Twins twins;
+  for (const std::string& value : watched_) twins[value] = value;
+  bool agrees = true;
+  RETURN_IF_ERROR(runner_.MapReduce(
+      data_.calibration.First(2),
+      [&](const Sample& sample) -> absl::StatusOr<bool> {
+        const auto differences =
+            RunTwins(executor_, sample.inputs, *rough, sample.inputs, twins);
+        return differences.ok() &&
+               std::ranges::all_of(*differences, [](const auto& entry) {
+                 return entry.second.SqnrDb() >= kMinRoughSqnrDb;
+               });
+      },
+      [&](bool on_sample) { agrees &= on_sample; }));
+  if (!agrees) return nullptr;
+  return rough;
+}
 
 SampleSet Evaluator::FittingSamples() const {
   const size_t count = data_.calibration.size();
@@ -91,7 +129,12 @@ absl::StatusOr<Scores> Evaluator::Score(const Plan& plan,
       const Model realized,
       Realize(WithFittedWeights(network_.model(), plan, plan.fitted),
               ForExecutor(plan)));
-  const Executor executor(realized);
+  return Score(realized, reference);
+}
+
+absl::StatusOr<Scores> Evaluator::Score(const Model& changed,
+                                        const Reference& reference) const {
+  const Executor executor(changed);
   return ScoreSamples(
       criteria_, reference.samples, runner_,
       [&](const Sample& sample) -> absl::StatusOr<Outputs> {
@@ -186,11 +229,8 @@ absl::StatusOr<SampleSet> Evaluator::Affordable(const SampleSet& samples) {
 }
 
 bool Evaluator::HasSteps() const {
-  const Model& model = network_.model();
-  return std::max(model.graph.nodes.size(), network_.layers.size()) <=
-             kMaxSteps &&
-         (ConstantBytes(model) <= kLargeWeightBytes ||
-          AsksForRefinement(network_.options));
+  return ConstantBytes(network_.model()) <= kLargeWeightBytes ||
+         AsksForRefinement(network_.options);
 }
 
 absl::StatusOr<const Steps*> Evaluator::InSteps() {

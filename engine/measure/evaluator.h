@@ -2,6 +2,7 @@
 #define QUANTD_ENGINE_MEASURE_EVALUATOR_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +34,12 @@ class Evaluator {
   const Datasets& data() const { return data_; }
   const SampleRunner& runner() const { return runner_; }
 
+  // An executor for statistics, which also watches `more`. It computes in
+  // bfloat16 if that is faster here and agrees with float32 on a few samples.
+  // Else it is null.
+  absl::StatusOr<std::unique_ptr<Executor>> Rough(
+      absl::flat_hash_set<std::string> more = {}) const;
+
   // Without calibration samples, there are at least random ones to evaluate on.
   const SampleSet& AnySamples() const {
     return data_.calibration.size() > 0 ? data_.calibration : data_.evaluation;
@@ -52,6 +59,8 @@ class Evaluator {
   absl::StatusOr<Reference> Record(const SampleSet& samples,
                                    size_t least) const;
   absl::StatusOr<Scores> Score(const Plan& plan,
+                               const Reference& reference) const;
+  absl::StatusOr<Scores> Score(const Model& changed,
                                const Reference& reference) const;
 
   // Runs each layer alone on the float model's values, and keeps its SQNR for
@@ -73,7 +82,7 @@ class Evaluator {
   // As many of the samples as the preset's effort allows for either.
   absl::StatusOr<SampleSet> Affordable(const SampleSet& samples);
 
-  // Whether the model is small enough to run in steps.
+  // Whether the model may run in steps, which copy its weights.
   bool HasSteps() const;
   // They are made, and their work measured, on the first call.
   absl::StatusOr<const Steps*> InSteps();
@@ -87,6 +96,7 @@ class Evaluator {
   absl::StatusOr<const Reference*> Unused();
 
   const Network network_;
+  const absl::flat_hash_set<std::string> watched_;
   const Executor executor_;
   const Criteria& criteria_;
   const Datasets& data_;

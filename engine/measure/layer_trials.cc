@@ -1,6 +1,7 @@
 #include "engine/measure/layer_trials.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -67,14 +68,19 @@ absl::Status LayerTrials::Add(const Network& network, const Layer& layer,
   ASSIGN_OR_RETURN(Model realized,
                    Realize(Extract(network.index, layer.Nodes()), plan));
   RemoveDeadCode(realized);
-  for (const Port& input : realized.graph.inputs) operands_.insert(input.name);
+  const bool runs_once =
+      network.index.GraphOf(*layer.node) == &network.model().graph;
+  for (const Port& input : realized.graph.inputs) {
+    readings_[input.name] += runs_once ? 1 : INFINITY;
+  }
   trials_[layer.output()] = std::make_unique<Trial>(layer, std::move(realized));
   return absl::OkStatus();
 }
 
 Observer LayerTrials::Observe(Differences& differences) const {
   return
-      [this, &differences, latest = absl::flat_hash_map<std::string, Value>()](
+      [this, &differences, left = readings_,
+       latest = absl::flat_hash_map<std::string, Value>()](
           const std::string& name, const Value& value) mutable -> absl::Status {
         if (const auto found = trials_.find(name); found != trials_.end()) {
           const Trial& trial = *found->second;
@@ -82,6 +88,7 @@ Observer LayerTrials::Observe(Differences& differences) const {
           inputs.reserve(trial.model.graph.inputs.size());
           for (const Port& input : trial.model.graph.inputs) {
             inputs.push_back(latest.at(input.name));
+            if (--left.at(input.name) == 0) latest.erase(input.name);
           }
           ASSIGN_OR_RETURN(const std::vector<Value> outputs,
                            trial.executor.Run(inputs));
@@ -92,7 +99,7 @@ Observer LayerTrials::Observe(Differences& differences) const {
               has_rows ? CompareRows(value.tensor, outputs[0].Plain())
                        : Compare(value, outputs[0]);
         }
-        if (operands_.contains(name)) latest[name] = value;
+        if (readings_.contains(name)) latest[name] = value;
         return absl::OkStatus();
       };
 }

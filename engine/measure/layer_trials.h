@@ -8,7 +8,6 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "engine/metrics/difference.h"
 #include "engine/network/network.h"
@@ -37,7 +36,9 @@ class LayerTrials {
 
   absl::flat_hash_map<std::string, std::unique_ptr<Trial>>
       trials_;  // By output.
-  absl::flat_hash_set<std::string> operands_;
+  // By operand: the trials that read it in a run. A subgraph's may do so any
+  // number of times.
+  absl::flat_hash_map<std::string, double> readings_;
 };
 
 }  // namespace quantd

@@ -9,6 +9,7 @@
 #define QUANTD_ENGINE_METHODS_ADAPTIVE_ROUNDING_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
@@ -19,12 +20,11 @@
 namespace quantd {
 
 // `inputs` is Z, and `errors` is X - Z. `block` inputs are solved for together.
-// Gives V as floats, in the shape of the weights.
-absl::StatusOr<Tensor> RoundAdaptively(const Linear& linear,
-                                       const Encoding& grid,
-                                       const Matrix& inputs,
-                                       const Matrix& errors, int64_t block,
-                                       const SampleRunner& runner);
+// Gives V as floats, in the shape of the weights, or nothing if not all is
+// finite.
+absl::StatusOr<std::optional<Tensor>> RoundAdaptively(
+    const Linear& linear, const Encoding& grid, const Matrix& inputs,
+    const Matrix& errors, int64_t block, const SampleRunner& runner);
 
 }  // namespace quantd
 

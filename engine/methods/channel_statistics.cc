@@ -91,22 +91,17 @@ std::vector<float> ChannelStatistics::Ranges() const {
 }
 
 absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
-    const Steps& steps, const std::map<std::string, int>& axes,
+    const Executor& executor, const std::map<std::string, int>& axes,
     const SampleSet& samples, const SampleRunner& runner) {
   const auto of_sample =
       [&](const Sample& sample) -> absl::StatusOr<StatisticsByChannel> {
     StatisticsByChannel seen;
-    const auto observe = [&](size_t, const Frontier& values) {
-      for (const auto& [name, value] : values) {
-        const auto axis = axes.find(name);
-        if (axis != axes.end() && !seen.contains(name)) {
-          seen[name] = OfValue(value, axis->second);
-        }
-      }
+    const auto observe = [&](const std::string& name, const Value& value) {
+      const auto axis = axes.find(name);
+      if (axis != axes.end()) seen[name] = OfValue(value, axis->second);
       return absl::OkStatus();
     };
-    Frontier frontier = steps.Start(sample);
-    RETURN_IF_ERROR(steps.Finish(0, frontier, observe));
+    RETURN_IF_ERROR(executor.Run(sample.inputs, observe).status());
     return seen;
   };
   StatisticsByChannel total;

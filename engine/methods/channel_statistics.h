@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
-#include "engine/measure/steps.h"
+#include "engine/runtime/executor.h"
 
 namespace quantd {
 
@@ -34,9 +34,9 @@ struct ChannelStatistics {
 using StatisticsByChannel = std::map<std::string, ChannelStatistics>;
 
 // `axes` gives the tensors, each with the axis that counts its channels; -1 is
-// the last.
+// the last. The executor must watch them.
 absl::StatusOr<StatisticsByChannel> GatherChannelStatistics(
-    const Steps& steps, const std::map<std::string, int>& axes,
+    const Executor& executor, const std::map<std::string, int>& axes,
     const SampleSet& samples, const SampleRunner& runner);
 
 }  // namespace quantd

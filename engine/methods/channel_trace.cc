@@ -10,7 +10,6 @@
 namespace quantd {
 namespace {
 
-constexpr int kFixed = ChannelMap::kFixed;
 // Factor numbers travel as floats.
 constexpr int kMaxFactors = 1 << 24;
 
@@ -73,7 +72,7 @@ class Tracer {
       for (int& factor : map.factors) factor = factors_.Find(factor);
     }
     std::erase_if(trace_.tensors, [](const auto& entry) {
-      return std::ranges::max(entry.second.factors) == kFixed;
+      return std::ranges::max(entry.second.factors) == ChannelMap::kFixed;
     });
     return std::move(trace_);
   }
@@ -93,11 +92,12 @@ class Tracer {
 
   void Fix(const std::string& value) {
     if (const ChannelMap* map = MapOf(value)) {
-      for (const int factor : map->factors) factors_.Join(kFixed, factor);
+      for (const int factor : map->factors)
+        factors_.Join(ChannelMap::kFixed, factor);
     } else if (const auto found = scattered_.find(value);
                found != scattered_.end()) {
       for (const float factor : found->second.values<float>()) {
-        factors_.Join(kFixed, static_cast<int>(factor));
+        factors_.Join(ChannelMap::kFixed, static_cast<int>(factor));
       }
     }
   }
@@ -228,7 +228,7 @@ class Tracer {
       } else {
         numbers[input] = {
             map ? Expanded(*map, shape)
-                : Expanded({0, {kFixed}}, {1, ElementCount(shape)})
+                : Expanded({0, {ChannelMap::kFixed}}, {1, ElementCount(shape)})
                       .Reshaped(shape)};
       }
     }

@@ -10,7 +10,6 @@
 namespace quantd {
 namespace {
 
-constexpr int kFixed = ChannelMap::kFixed;
 // A smaller predicted gain is within the error of the prediction.
 constexpr double kMinGainDb = 0.5;
 
@@ -33,7 +32,7 @@ std::vector<Bounds> AllowedFactors(const Network& network,
                                    const StatisticsByChannel& statistics,
                                    Clips clips) {
   std::vector<Bounds> allowed(trace.factor_count, kAnyFactor);
-  allowed[kFixed] = {1, 1};
+  allowed[ChannelMap::kFixed] = {1, 1};
   const auto fix = [&](const std::string& tensor) {
     const auto map = trace.tensors.find(tensor);
     if (map == trace.tensors.end()) return;
@@ -81,7 +80,7 @@ std::map<int, Group> FindGroups(const Network& network, const Plan& outline,
     rounded.emplace_back(tensor, &map);
     const int free = std::ranges::max(map.factors);
     for (const int factor : map.factors) {
-      if (factor != kFixed) sets.Join(free, factor);
+      if (factor != ChannelMap::kFixed) sets.Join(free, factor);
     }
   }
   std::map<int, Group> groups;

@@ -25,11 +25,6 @@ constexpr int64_t kMinRows = 16;
 // The rest of what a fit would find in them holds only for its own samples.
 constexpr float kTrustInErrors = 0.5;
 
-Matrix AsMatrix(Tensor& tensor) {
-  return {tensor.mutable_values<float>().data(), tensor.shape()[0],
-          tensor.shape()[1], tensor.shape()[1]};
-}
-
 struct TwinPatches {
   Tensor floats;
   Tensor quantized;
@@ -59,9 +54,9 @@ absl::StatusOr<TwinPatches> Gather(const Node& node, const Linear& linear,
         const int64_t rows = starts[i + 1] - starts[i];
         RETURN_IF_ERROR(
             CopyPatches(node, linear, inputs[i].floats, i,
-                        AsMatrix(patches.floats).Rows(starts[i], rows)));
+                        RowsOf(patches.floats).Rows(starts[i], rows)));
         return CopyPatches(node, linear, inputs[i].quantized, i,
-                           AsMatrix(patches.quantized).Rows(starts[i], rows));
+                           RowsOf(patches.quantized).Rows(starts[i], rows));
       }));
   return patches;
 }
@@ -117,12 +112,12 @@ absl::StatusOr<std::optional<FittedLayer>> FitLayer(
   const std::span<float> quantized = patches.quantized.mutable_values<float>();
   if (const Grid* input = plan.InputOf(choice)) input->Round(quantized);
   const std::vector<float> shares =
-      RowWeights(AsMatrix(patches.floats), linear.is_matrix);
+      RowWeights(RowsOf(patches.floats), linear.is_matrix);
   std::vector<double> float_mean;
   std::vector<double> quantized_mean;
   if (corrects) {
-    float_mean = Centre(AsMatrix(patches.floats), shares);
-    quantized_mean = Centre(AsMatrix(patches.quantized), shares);
+    float_mean = Centre(RowsOf(patches.floats), shares);
+    quantized_mean = Centre(RowsOf(patches.quantized), shares);
   }
   if (linear.is_matrix) {
     for (size_t row = 0; row < shares.size(); ++row) {
@@ -144,10 +139,11 @@ absl::StatusOr<std::optional<FittedLayer>> FitLayer(
       floats[i] = (floats[i] - quantized[i]) * kTrustInErrors;
     }
     ASSIGN_OR_RETURN(
-        weights,
-        RoundAdaptively(linear, grid, AsMatrix(patches.quantized),
-                        AsMatrix(patches.floats), effort.block, runner));
-    if (!AllFinite(weights)) return std::nullopt;
+        const std::optional<Tensor> rounded,
+        RoundAdaptively(linear, grid, RowsOf(patches.quantized),
+                        RowsOf(patches.floats), effort.block, runner));
+    if (!rounded) return std::nullopt;
+    weights = *rounded;
   }
   const Tensor integers = grid.Quantize(weights);
 

@@ -11,8 +11,8 @@ namespace {
 
 // Where one tap of one output position reads, counted in input positions, or -1
 // in the padding.
-int64_t Source(const Geometry& geometry, const Shape& input,
-               const Shape& kernel, int64_t position, int64_t tap) {
+int64_t PositionRead(const Geometry& geometry, const Shape& input,
+                     const Shape& kernel, int64_t position, int64_t tap) {
   int64_t source = 0;
   int64_t stride = 1;
   for (size_t axis = geometry.strides.size(); axis-- > 0;) {
@@ -61,7 +61,8 @@ absl::Status CopyPatches(const Node& node, const Linear& linear,
       const int64_t source =
           linear.is_matrix
               ? position
-              : Source(geometry, shape, linear.weights->shape(), position, tap);
+              : PositionRead(geometry, shape, linear.weights->shape(), position,
+                             tap);
       const float* from = data.values<float>().data() +
                           (std::max<int64_t>(source, 0) * channels);
       float* to = rows.row(row) + tap;

@@ -32,24 +32,36 @@ Rescalings InRunningOrder(RescalingsByNode by_node, const Graph& graph) {
 
 // Of the worst float output, with the factors against without.
 absl::StatusOr<double> SqnrWith(const Rescalings& rescalings,
-                                const Steps& steps, const SampleSet& samples,
+                                const Evaluator::Reference& reference,
                                 const Evaluator& evaluator) {
-  Model model = steps.network().model();
+  Model model = evaluator.network().model();
   RETURN_IF_ERROR(Rescale(rescalings, model));
-  const Piece rescaled(std::move(model));
-  ASSIGN_OR_RETURN(const Scores scores,
-                   ScoreSamples(
-                       evaluator.criteria(), samples, evaluator.runner(),
-                       [&](const Sample& sample) {
-                         return steps.OutputsFrom(0, steps.Start(sample));
-                       },
-                       [&](const Sample& sample) -> absl::StatusOr<Outputs> {
-                         Frontier values = steps.Start(sample);
-                         RETURN_IF_ERROR(rescaled.Run(values));
-                         return steps.OutputsFrom(steps.size(),
-                                                  std::move(values));
-                       }));
+  ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(model, reference));
   return scores.SqnrDb();
+}
+
+absl::StatusOr<ChannelTrace> Trace(const Evaluator& evaluator) {
+  ChannelTrace trace;
+  RETURN_IF_ERROR(evaluator.runner().ForEach(
+      evaluator.data().calibration.First(1),
+      [&](const Sample& sample) -> absl::Status {
+        ASSIGN_OR_RETURN(trace,
+                         TraceChannels(Steps(evaluator.network()), sample));
+        return absl::OkStatus();
+      }));
+  return trace;
+}
+
+absl::StatusOr<StatisticsByChannel> Observe(
+    const std::map<std::string, int>& axes, const SampleSet& samples,
+    const Evaluator& evaluator) {
+  absl::flat_hash_set<std::string> tensors;
+  for (const auto& [tensor, axis] : axes) tensors.insert(tensor);
+  ASSIGN_OR_RETURN(std::unique_ptr<Executor> executor,
+                   evaluator.Rough(tensors));
+  if (!executor)
+    executor = std::make_unique<Executor>(evaluator.network().model(), tensors);
+  return GatherChannelStatistics(*executor, axes, samples, evaluator.runner());
 }
 
 }  // namespace
@@ -58,19 +70,12 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator) {
   const Network& network = evaluator.network();
   const Plan& outline = candidate.plan;
   const SampleSet& samples = evaluator.data().calibration;
-  const SampleRunner& runner = evaluator.runner();
   const double aim_db = evaluator.criteria().options.min_sqnr();
   if (!(network.options.equalize() || network.options.smooth()) ||
       outline.activations.empty() || samples.size() < kMinSamples) {
     return std::nullopt;
   }
-  const Steps steps(network);
-  ChannelTrace trace;
-  RETURN_IF_ERROR(runner.ForEach(
-      samples.First(1), [&](const Sample& sample) -> absl::Status {
-        ASSIGN_OR_RETURN(trace, TraceChannels(steps, sample));
-        return absl::OkStatus();
-      }));
+  ASSIGN_OR_RETURN(const ChannelTrace trace, Trace(evaluator));
   const SmoothingSites sites = FindSmoothingSites(network, outline, trace);
   std::map<std::string, int> axes;
   for (const auto& [tensor, map] : trace.tensors) axes[tensor] = map.axis;
@@ -80,11 +85,11 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator) {
       samples.size() - std::min(kCheckedSamples, samples.size() / 4);
   ASSIGN_OR_RETURN(
       const StatisticsByChannel statistics,
-      GatherChannelStatistics(
-          steps, axes,
-          samples.First(
-              std::min(unchecked, EffortFor(network.options).channel_samples)),
-          runner));
+      Observe(axes,
+              samples.First(std::min(
+                  unchecked, EffortFor(network.options).channel_samples)),
+              evaluator));
+  std::optional<Evaluator::Reference> reference;
   for (const Clips clips : {Clips::kPass, Clips::kStop}) {
     RescalingsByNode by_node;
     Equalize(network, outline, trace, statistics, clips, by_node);
@@ -93,9 +98,12 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator) {
     if (by_node.empty()) break;
     Rescalings rescalings =
         InRunningOrder(std::move(by_node), network.model().graph);
-    ASSIGN_OR_RETURN(
-        const double sqnr_db,
-        SqnrWith(rescalings, steps, samples.After(unchecked), evaluator));
+    if (!reference) {
+      ASSIGN_OR_RETURN(reference, evaluator.Record(samples.After(unchecked),
+                                                   kCheckedSamples));
+    }
+    ASSIGN_OR_RETURN(const double sqnr_db,
+                     SqnrWith(rescalings, *reference, evaluator));
     if (sqnr_db >= std::max(kLeastSqnrDb, aim_db + kMarginDb)) {
       candidate.plan.rescalings = std::move(rescalings);
       return candidate;

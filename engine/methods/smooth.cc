@@ -13,7 +13,7 @@ namespace quantd {
 namespace {
 
 // What a Mul has to gain to earn its time.
-constexpr double kMinGainDb = 3;
+constexpr double kMinSmoothingGainDb = 3;
 
 // A narrower matrix is as cheap to compute wholly in float.
 constexpr int64_t kMinSplitOutputs = 128;
@@ -96,9 +96,9 @@ void Smooth(const Network& network, const Plan& outline,
          {typical, seen.second_largest, seen.Ranges()}) {
       problem.tensors[0].ranges = ranges;
       balance = ChooseBalance(problem);
-      if (balance.gain_db < kMinGainDb) break;
+      if (balance.gain_db < kMinSmoothingGainDb) break;
     }
-    if (balance.gain_db < kMinGainDb) continue;
+    if (balance.gain_db < kMinSmoothingGainDb) continue;
     for (const Layer* layer : layers) {
       rescalings[layer->id()].inputs = balance.factors;
       rescalings[layer->id()].multiplies_input = true;

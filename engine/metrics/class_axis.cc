@@ -8,7 +8,7 @@
 namespace quantd {
 namespace {
 
-constexpr int kMaxDistance = 32;
+constexpr int kMaxStepsToAxis = 32;
 
 // An axis of a value, with its size if that is known.
 ClassAxis AxisOf(const GraphIndex& index, const std::string& value, int axis) {
@@ -22,7 +22,7 @@ ClassAxis AxisOf(const GraphIndex& index, const std::string& value, int axis) {
 ClassAxis Trace(const GraphIndex& index, const std::string& value,
                 int distance) {
   const Node* node = index.Producer(value);
-  if (!node || distance == kMaxDistance) return {};
+  if (!node || distance == kMaxStepsToAxis) return {};
   if (node->Is("Softmax") || node->Is("LogSoftmax")) {
     return AxisOf(index, value,
                   static_cast<int>(node->Get<int64_t>("axis", -1)));

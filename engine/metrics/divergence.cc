@@ -18,7 +18,14 @@ namespace {
 // For a row that is missing or not a number.
 constexpr double kMostNats = 1000;
 
-enum Sum : size_t { kRows, kNats, kTokens, kExtraLoss, kFloatGain, kSums };
+enum Sum : size_t {
+  kScoredRows,
+  kNats,
+  kTokens,
+  kExtraLoss,
+  kFloatGain,
+  kSums
+};
 
 // In probabilities that were rounded to a grid, 0 stands for anything under
 // half a step. A step is at most the least of the others, and at most 8 bits'
@@ -59,7 +66,7 @@ class Divergence : public SummedMetric {
       const std::vector<double> wanted =
           LogProbabilities(before[row], output.scale);
       if (std::isnan(wanted[0])) continue;
-      sums[kRows] += 1;
+      sums[kScoredRows] += 1;
       if (after.size() == 0) {
         sums[kNats] += kMostNats;
         continue;
@@ -90,10 +97,11 @@ class Divergence : public SummedMetric {
   }
 
   std::vector<Figure> FiguresOf(const Tally& tally) const override {
-    std::vector<Figure> figures = {{"kl",
-                                    {},
-                                    tally.SkewedRatio(kNats, kRows, kMostNats),
-                                    tally.Total(kRows)}};
+    std::vector<Figure> figures = {
+        {"kl",
+         {},
+         tally.SkewedRatio(kNats, kScoredRows, kMostNats),
+         tally.Total(kScoredRows)}};
     // A model that does no better than chance is not one for the next token.
     if (tally.Total(kFloatGain) > 0 ||
         std::ranges::count(criteria().requirements, "perplexity_ratio",

@@ -23,18 +23,18 @@ constexpr int64_t kMaxClasses = 4096;
 constexpr int64_t kDrawnSide = 96;
 
 // A tally has these for each class in turn.
-enum Count : size_t { kBoth, kEither, kCounts };
+enum Area : size_t { kBoth, kEither, kAreas };
 
 double Pixels(const Tally::Sums& sums) {
   double all = 0;
-  for (size_t c = kEither; c < sums.size(); c += kCounts) all += sums[c];
+  for (size_t c = kEither; c < sums.size(); c += kAreas) all += sums[c];
   return all;
 }
 
 // The pixels of all classes but the largest.
 double Foreground(const Tally::Sums& sums) {
   double most = 0;
-  for (size_t c = kEither; c < sums.size(); c += kCounts) {
+  for (size_t c = kEither; c < sums.size(); c += kAreas) {
     most = std::max(most, sums[c]);
   }
   return Pixels(sums) - most;
@@ -47,7 +47,7 @@ double MeanIou(const Tally::Sums& sums) {
                         FindMetricName("mask_iou")->least_items - 1));
   double total = 0;
   double classes = 0;
-  for (size_t c = 0; c < sums.size(); c += kCounts) {
+  for (size_t c = 0; c < sums.size(); c += kAreas) {
     if (sums[c + kEither] <= specks) continue;
     total += sums[c + kBoth] / sums[c + kEither];
     ++classes;
@@ -118,9 +118,9 @@ class MaskIou : public SummedMetric {
     for (size_t pixel = 0; pixel < before.size(); ++pixel) {
       const auto [first, second] = std::pair(before[pixel], after[pixel]);
       sums.resize(
-          std::max(sums.size(), (std::max(first, second) + 1) * kCounts));
-      ++sums[(first * kCounts) + kEither];
-      ++sums[(second * kCounts) + (first == second ? kBoth : kEither)];
+          std::max(sums.size(), (std::max(first, second) + 1) * kAreas));
+      ++sums[(first * kAreas) + kEither];
+      ++sums[(second * kAreas) + (first == second ? kBoth : kEither)];
     }
     Shape plane = expected.shape();
     if (output.axis) plane.erase(plane.begin() + *output.axis);

@@ -112,7 +112,13 @@ std::pair<double, double> Warp(const Frames& first, const Frames& second,
   return above.back();
 }
 
-enum Sum : size_t { kDecibels, kSoundingBands, kLength, kLengthError, kSums };
+enum MelSum : size_t {
+  kDecibels,
+  kSoundingBands,
+  kLength,
+  kLengthError,
+  kMelSums
+};
 
 class MelDistance : public SummedMetric {
  public:
@@ -123,7 +129,7 @@ class MelDistance : public SummedMetric {
                      const TaskOutput& output) override {
     const Rows before = Rows::AlongLastAxis(sample.expected[output.place][0]);
     const Rows after = Rows::AlongLastAxis(sample.actual[output.place][0]);
-    Tally::Sums sums(kSums);
+    Tally::Sums sums(kMelSums);
     sums[kLength] = before.values().size();
     sums[kLengthError] =
         std::abs(std::ssize(after.values()) - std::ssize(before.values()));

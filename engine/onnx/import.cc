@@ -216,10 +216,12 @@ class Reader {
 
 }  // namespace
 
-absl::StatusOr<Model> ImportModel(const ModelFiles& files, int64_t min_opset) {
+absl::StatusOr<Model> ImportModel(const ModelFiles& files, int64_t min_opset,
+                                  ModelFiles* detached) {
   ASSIGN_OR_RETURN(onnx::ModelProto proto, ParseModel(files));
   ASSIGN_OR_RETURN(const ExternalData weights,
                    DetachWeights(proto, files.external_data));
+  if (detached) *detached = {SharedBytes(proto.SerializeAsString()), weights};
   // The versions that came with these two opsets.
   proto.set_ir_version(std::max<int64_t>(
       proto.ir_version(), min_opset < kWideIntegerOpset ? 8 : 10));

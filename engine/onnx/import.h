@@ -10,9 +10,11 @@ namespace quantd {
 // Reads an untrusted ONNX model into the IR: checked, local functions inlined,
 // upgraded to `min_opset` if older, and with the types that can be inferred.
 // Initializers become constants even where they are listed as inputs. External
-// weights are shared with `files`, not copied.
+// weights are shared with `files`, not copied. `detached`, if given, receives
+// the model as it came, but for weights that it shares with the result.
 absl::StatusOr<Model> ImportModel(const ModelFiles& files,
-                                  int64_t min_opset = kMinOpset);
+                                  int64_t min_opset = kMinOpset,
+                                  ModelFiles* detached = nullptr);
 
 }  // namespace quantd
 

@@ -179,6 +179,7 @@ absl::StatusOr<onnx::ModelProto> ParseModel(const ModelFiles& files) {
         "expected an ONNX model, but its ", files.onnx.size(),
         " bytes do not parse as one. Is it truncated, or in another format?");
   }
+  files.onnx.DropPages();
   UseShortDomainName(model);
   RETURN_IF_ERROR(LowerOpset(model));
   // Newer IR versions only add to what opsets past kMaxOpset can use.

@@ -51,7 +51,9 @@ absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files,
   ASSIGN_OR_RETURN(onnx::ModelProto model, ParseModel(files));
   SelfContainedModel result;
   SettleAveragePools(model);
-  if (large == LargeWeights::kInputs && files.TotalBytes() > kLargeModelBytes) {
+  if (large == LargeWeights::kInputs ||
+      (large == LargeWeights::kInputsOfLargeModel &&
+       files.TotalBytes() > kLargeModelBytes)) {
     RETURN_IF_ERROR(MoveWeightsToInputs(files.external_data, model, result));
   }
   absl::flat_hash_set<const onnx::TensorProto*> initializers;
@@ -60,12 +62,15 @@ absl::StatusOr<SelfContainedModel> MakeSelfContained(const ModelFiles& files,
   }
   RETURN_IF_ERROR(
       ForEachTensor(model, [&](onnx::TensorProto& proto) -> absl::Status {
-        if (!IsExternal(proto)) return absl::OkStatus();
+        // Serializing large weights would copy them once more.
+        const bool is_initializer = initializers.contains(&proto);
+        if (!IsExternal(proto) &&
+            (!is_initializer || proto.raw_data().size() < kLargeTensorBytes)) {
+          return absl::OkStatus();
+        }
         ASSIGN_OR_RETURN(const Tensor tensor,
                          TakeTensor(proto, files.external_data));
-        if (large == LargeWeights::kInputs ||
-            tensor.bytes().size() < kLargeTensorBytes ||
-            !initializers.contains(&proto)) {
+        if (tensor.bytes().size() < kLargeTensorBytes || !is_initializer) {
           WriteTensor(tensor, proto);
           return absl::OkStatus();
         }

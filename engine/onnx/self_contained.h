@@ -18,15 +18,16 @@ struct SelfContainedModel {
   std::vector<std::pair<std::string, Tensor>> weights;
 };
 
-// What becomes of a large model's external weights. As inputs they are not
-// copied, but the runtime cannot pack or fold them, and so is slower.
-enum class LargeWeights { kInputs, kConstants };
+// What becomes of large external weights. As inputs they are not copied, but
+// the runtime cannot pack or fold them, and so is slower.
+enum class LargeWeights { kInputs, kConstants, kInputsOfLargeModel };
 
 // Shares no code with the rewrites, so that the result can judge them. Small
 // external tensors move inside. Repeated node names, which ONNX Runtime
 // refuses, are numbered.
 absl::StatusOr<SelfContainedModel> MakeSelfContained(
-    const ModelFiles& files, LargeWeights large = LargeWeights::kInputs);
+    const ModelFiles& files,
+    LargeWeights large = LargeWeights::kInputsOfLargeModel);
 
 }  // namespace quantd
 

@@ -14,7 +14,8 @@ absl::StatusOr<Source> LoadSource(const v1::Model& model,
     for (const auto& [location, blob] : model.external_data()) {
       ASSIGN_OR_RETURN(source.files.external_data[location], open_blob(blob));
     }
-    ASSIGN_OR_RETURN(source.model, ImportModel(source.files, min_opset));
+    ASSIGN_OR_RETURN(source.model,
+                     ImportModel(source.files, min_opset, &source.detached));
     return source;
   };
   ASSIGN_OR_RETURN(Source source, load(),

@@ -16,6 +16,7 @@ namespace quantd {
 struct Source {
   ModelFiles files;
   Model model;
+  ModelFiles detached;  // See ImportModel.
 };
 
 // Imports at `min_opset` or later. Errors start with the model's name.

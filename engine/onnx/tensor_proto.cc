@@ -14,7 +14,8 @@ namespace quantd {
 namespace {
 
 template <typename... Parts>
-absl::Status Invalid(const onnx::TensorProto& proto, const Parts&... parts) {
+absl::Status InvalidTensor(const onnx::TensorProto& proto,
+                           const Parts&... parts) {
   return absl::InvalidArgumentError(
       absl::StrCat("tensor '", proto.name(), "' ", parts...));
 }
@@ -31,19 +32,19 @@ absl::StatusOr<SharedBytes> ExternalBytes(const onnx::TensorProto& proto,
          !absl::SimpleAtoi(entry.value(), &offset)) ||
         (entry.key() == "length" &&
          !absl::SimpleAtoi(entry.value(), &length))) {
-      return Invalid(proto, "has the external ", entry.key(), " '",
-                     entry.value(), "', which is not a count of bytes");
+      return InvalidTensor(proto, "has the external ", entry.key(), " '",
+                           entry.value(), "', which is not a count of bytes");
     }
   }
   const auto file = external_data.find(location);
   if (file == external_data.end()) {
-    return Invalid(proto, "is stored in '", location,
-                   "', which did not come with the model");
+    return InvalidTensor(proto, "is stored in '", location,
+                         "', which did not come with the model");
   }
   if (offset > file->second.size() || length > file->second.size() - offset) {
-    return Invalid(proto, "needs ", length, " bytes at offset ", offset,
-                   " of '", location, "', which has only ", file->second.size(),
-                   ". Is the file truncated?");
+    return InvalidTensor(proto, "needs ", length, " bytes at offset ", offset,
+                         " of '", location, "', which has only ",
+                         file->second.size(), ". Is the file truncated?");
   }
   return file->second.Slice(offset, length);
 }
@@ -85,12 +86,12 @@ absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto,
   const auto type = static_cast<DType>(proto.data_type());
   Shape shape(proto.dims().begin(), proto.dims().end());
   const absl::StatusOr<uint64_t> size = CheckedByteSize(type, shape);
-  if (!size.ok()) return Invalid(proto, size.status().message());
+  if (!size.ok()) return InvalidTensor(proto, size.status().message());
 
   if (type == DType::kString) {
     if (proto.string_data_size() != ElementCount(shape)) {
-      return Invalid(proto, "has the shape ", ShapeText(shape), " but ",
-                     proto.string_data_size(), " strings");
+      return InvalidTensor(proto, "has the shape ", ShapeText(shape), " but ",
+                           proto.string_data_size(), " strings");
     }
     const std::vector<std::string> strings(proto.string_data().begin(),
                                            proto.string_data().end());
@@ -103,8 +104,9 @@ absl::StatusOr<Tensor> TakeTensor(onnx::TensorProto& proto,
     bytes = SharedBytes(TakeInlineBytes(proto, type));
   }
   if (bytes.size() != *size) {
-    return Invalid(proto, "is ", DTypeName(type), ShapeText(shape),
-                   ", which takes ", *size, " bytes, but holds ", bytes.size());
+    return InvalidTensor(proto, "is ", DTypeName(type), ShapeText(shape),
+                         ", which takes ", *size, " bytes, but holds ",
+                         bytes.size());
   }
   return Tensor(type, std::move(shape), std::move(bytes));
 }
@@ -117,7 +119,7 @@ absl::StatusOr<Tensor> TakeTensor(onnx::SparseTensorProto& proto,
                    TakeTensor(*proto.mutable_indices(), external_data));
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const absl::StatusOr<uint64_t> size = CheckedByteSize(values.type(), shape);
-  if (!size.ok()) return Invalid(proto.values(), size.status().message());
+  if (!size.ok()) return InvalidTensor(proto.values(), size.status().message());
 
   // An index is either one flat offset or one coordinate for each axis.
   const Shape extents =
@@ -125,7 +127,8 @@ absl::StatusOr<Tensor> TakeTensor(onnx::SparseTensorProto& proto,
   const int width = BitWidth(values.type()) / 8;
   if (indices.type() != DType::kInt64 || width == 0 || *size == 0 ||
       indices.size() != values.size() * std::ssize(extents)) {
-    return Invalid(proto.values(), "has sparse indices that do not fit it");
+    return InvalidTensor(proto.values(),
+                         "has sparse indices that do not fit it");
   }
   Tensor dense = Tensor::Zeros(shape, values.type());
   auto coordinate = indices.values<int64_t>().begin();
@@ -133,7 +136,7 @@ absl::StatusOr<Tensor> TakeTensor(onnx::SparseTensorProto& proto,
     int64_t offset = 0;
     for (const int64_t extent : extents) {
       if (*coordinate < 0 || *coordinate >= extent) {
-        return Invalid(proto.values(), "has a sparse index out of range");
+        return InvalidTensor(proto.values(), "has a sparse index out of range");
       }
       offset = (offset * extent) + *coordinate++;
     }

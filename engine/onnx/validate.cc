@@ -21,7 +21,7 @@ namespace {
 using Names = absl::flat_hash_set<std::string>;
 
 template <typename... Parts>
-absl::Status Invalid(const onnx::NodeProto& node, const Parts&... parts) {
+absl::Status InvalidNode(const onnx::NodeProto& node, const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(
       "node '",
       node.name().empty() && node.output_size() > 0 ? node.output(0)
@@ -33,15 +33,15 @@ absl::Status CheckSchema(const onnx::NodeProto& node,
                          const absl::flat_hash_map<std::string, int>& opsets) {
   const auto opset = opsets.find(node.domain());
   if (opset == opsets.end()) {
-    return Invalid(node, "is in the domain '", node.domain(),
-                   "', for which the model declares no opset");
+    return InvalidNode(node, "is in the domain '", node.domain(),
+                       "', for which the model declares no opset");
   }
-  if (node.output_size() == 0) return Invalid(node, "has no output");
+  if (node.output_size() == 0) return InvalidNode(node, "has no output");
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     if (attribute.has_g() !=
         (attribute.type() == onnx::AttributeProto::GRAPH)) {
-      return Invalid(node, "has the attribute '", attribute.name(),
-                     "', whose type and value disagree");
+      return InvalidNode(node, "has the attribute '", attribute.name(),
+                         "', whose type and value disagree");
     }
   }
   // An operator that ONNX does not know is left for the runtime to judge.
@@ -50,7 +50,7 @@ absl::Status CheckSchema(const onnx::NodeProto& node,
   try {
     if (schema && !schema->Deprecated()) schema->Verify(node);
   } catch (const std::exception& error) {
-    return Invalid(node, "is malformed: ", error.what());
+    return InvalidNode(node, "is malformed: ", error.what());
   }
   return absl::OkStatus();
 }
@@ -69,8 +69,8 @@ absl::StatusOr<absl::flat_hash_map<std::string, int>> Definitions(
   for (int i = 0; i < graph.node_size(); ++i) {
     for (const std::string& output : graph.node(i).output()) {
       if (!output.empty() && !definitions.try_emplace(output, i).second) {
-        return Invalid(graph.node(i), "writes '", output,
-                       "', which is defined already");
+        return InvalidNode(graph.node(i), "writes '", output,
+                           "', which is defined already");
       }
     }
   }
@@ -117,7 +117,7 @@ absl::StatusOr<Names> Sort(onnx::GraphProto& graph) {
     }
   }
   for (int i = 0; i < graph.node_size(); ++i) {
-    if (waiting[i] > 0) return Invalid(graph.node(i), "depends on a cycle");
+    if (waiting[i] > 0) return InvalidNode(graph.node(i), "depends on a cycle");
   }
   graph.mutable_node()->Swap(&sorted);
   return outside;
@@ -138,7 +138,8 @@ class Renamer {
     for (onnx::NodeProto& node : *graph.mutable_node()) {
       for (std::string& input : *node.mutable_input()) {
         if (!input.empty() && !Resolve(input)) {
-          return Invalid(node, "reads '", input, "', which nothing defines");
+          return InvalidNode(node, "reads '", input,
+                             "', which nothing defines");
         }
       }
       for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {

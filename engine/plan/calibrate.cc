@@ -60,8 +60,7 @@ std::string_view Doubt(const Layer& layer, const LayerChoice& choice,
 absl::StatusOr<StatisticsByTensor> GatherStatistics(
     const Executor& executor, std::span<const Layer> layers, const Plan& plan,
     const SampleSet& samples, const SampleRunner& runner) {
-  if (!plan.activations.empty() &&
-      std::ranges::all_of(ActivationSchemes(layers, plan),
+  if (std::ranges::all_of(ActivationSchemes(layers, plan),
                           [](const auto& entry) {
                             return entry.second->calibrate_mode ==
                                    v1::CALIBRATE_MODE_GLOBAL_SCALE;

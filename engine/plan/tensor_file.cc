@@ -20,7 +20,7 @@ namespace quantd {
 namespace {
 
 // Of the tensors that this engine writes: a plan's weights have it too.
-constexpr std::string_view kFormatVersion = "2";
+constexpr std::string_view kTensorFileVersion = "2";
 
 using TypeName = std::pair<DType, std::string_view>;
 constexpr auto kTypes = std::to_array<TypeName>({{DType::kBool, "BOOL"},
@@ -57,7 +57,7 @@ bool FitsTensorFile(DType type) {
 std::vector<SharedBytes> PiecesOf(const TensorFile& tensors) {
   std::vector<SharedBytes> pieces(1);
   std::string header = absl::StrCat(R"({"__metadata__":{"format_version":")",
-                                    kFormatVersion, "\"}");
+                                    kTensorFileVersion, "\"}");
   uint64_t offset = 0;
   // The format allows no gaps, but this order aligns every tensor.
   for (const int bits : {64, 32, 16, 8}) {
@@ -92,8 +92,8 @@ absl::StatusOr<TensorFile> ReadTensorFile(const SharedBytes& file) {
            file.view().substr(sizeof(size), size), &header)
            .ok() ||
       Member(header, "__metadata__", "format_version").string_value() !=
-          kFormatVersion) {
-    return Invalid("is not in format ", kFormatVersion);
+          kTensorFileVersion) {
+    return Invalid("is not in format ", kTensorFileVersion);
   }
   const SharedBytes data = file.Slice(sizeof(size) + size, file.size());
   TensorFile tensors;

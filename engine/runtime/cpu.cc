@@ -29,4 +29,9 @@ bool CpuSaturates() {
 #endif
 }
 
+bool CpuHasBfloat16() {
+  return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) ==
+         dnnl_cpu_isa_avx512_core_bf16;
+}
+
 }  // namespace quantd

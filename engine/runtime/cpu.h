@@ -11,6 +11,8 @@ std::string CpuName();
 // Whether ONNX Runtime's u8 x s8 kernels saturate here, for lack of VNNI.
 bool CpuSaturates();
 
+bool CpuHasBfloat16();
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_RUNTIME_CPU_H_

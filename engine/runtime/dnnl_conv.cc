@@ -16,6 +16,8 @@ namespace {
 
 using Format = dnnl::memory::format_tag;
 
+constexpr int64_t kLeastRoundedChannels = 16;
+
 class ConvKernel : public DnnlLayer {
  public:
   ConvKernel(FusedLayer fused, Packing packing)
@@ -70,8 +72,8 @@ class ConvKernel : public DnnlLayer {
     dnnl::convolution_forward::primitive_desc description(
         engine(), dnnl::prop_kind::forward_inference,
         dnnl::algorithm::convolution_direct,
-        {data.shape(), TypeOf(data.tensor.type()), channels_last},
-        {GroupedShape(), TypeOf(split_.weights.type()), Format::any},
+        {data.shape(), TypeOf(Computed(data.tensor.type())), channels_last},
+        {GroupedShape(), TypeOf(Computed(split_.weights.type())), Format::any},
         layer().bias.empty() ? Descriptor()
                              : Dense({geometry.output[1]}, DType::kFloat32),
         {geometry.output, TypeOf(output_type()), channels_last},
@@ -111,6 +113,9 @@ class ConvKernel : public DnnlLayer {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeConvKernel(FusedLayer layer, Packing packing) {
+  // With few inputs to a sum, rounding them takes longer than it saves.
+  if (layer.weights->shape()[1] < kLeastRoundedChannels)
+    layer.arithmetic = Arithmetic::kFloat32;
   return std::make_unique<ConvKernel>(std::move(layer), packing);
 }
 

@@ -18,7 +18,7 @@ extern "C" void omp_set_num_threads(int);
 namespace {
 
 using Memory = dnnl::memory;
-using Format = Memory::format_tag;
+using Format = dnnl::memory::format_tag;
 
 // That of the Conv whose gradient a ConvTranspose computes.
 absl::StatusOr<Geometry> GeometryOfTransposed(const NodeRun& run) {

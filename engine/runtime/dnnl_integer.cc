@@ -73,7 +73,7 @@ class IntegerKernel : public Kernel {
         weight_zero_(weight_zero),
         fallback_(std::move(fallback)) {
     FusedLayer layer{.node = &node,
-                     .input_grid = FusedLayer::Grid{1, data_zero},
+                     .input_grid = ByteGrid{1, data_zero},
                      .weight_scales = {1}};
     if (!weights) {
       computed_ = MakeMatMulKernel(std::move(layer), packing);

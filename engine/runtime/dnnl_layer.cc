@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "engine/runtime/scans.h"
 #include "oneapi/dnnl/dnnl_debug.h"
 
 // <omp.h> belongs to one compiler, and the linter and the fuzzers use another.
@@ -85,10 +86,17 @@ DType DnnlLayer::output_type() const {
   return layer_.output_grid ? DType::kUint8 : DType::kFloat32;
 }
 
+DType DnnlLayer::Computed(DType type) const {
+  return type == DType::kFloat32 && layer_.arithmetic == Arithmetic::kBfloat16
+             ? DType::kBfloat16
+             : type;
+}
+
 dnnl::memory::data_type DnnlLayer::TypeOf(DType type) {
   using enum dnnl::memory::data_type;
   if (type == DType::kUint8) return u8;
   if (type == DType::kInt8) return s8;
+  if (type == DType::kBfloat16) return bf16;
   return type == DType::kInt32 ? s32 : f32;
 }
 
@@ -104,7 +112,7 @@ dnnl::primitive_attr DnnlLayer::Attributes(int channel_mask) const {
   dnnl::primitive_attr attributes;
   // The library's own scratchpad would tie a primitive to one thread.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  const auto set_grid = [&](int argument, const FusedLayer::Grid& grid) {
+  const auto set_grid = [&](int argument, const ByteGrid& grid) {
     attributes.set_scales_mask(argument, 0);
     if (grid.zero_point != 0) attributes.set_zero_points_mask(argument, 0);
   };
@@ -166,7 +174,7 @@ void DnnlLayer::Execute(const Shape& key,
                         const void* elements) {
     arguments[argument] = {descriptor, engine_, const_cast<void*>(elements)};
   };
-  const auto bind_grid = [&](int argument, const FusedLayer::Grid& grid) {
+  const auto bind_grid = [&](int argument, const ByteGrid& grid) {
     bind(DNNL_ARG_ATTR_SCALES | argument, Dense({1}, DType::kFloat32),
          &grid.scale);
     if (grid.zero_point == 0) return;
@@ -177,7 +185,13 @@ void DnnlLayer::Execute(const Shape& key,
       DType::kUint8,
       {static_cast<int64_t>(description.scratchpad_desc().get_size())});
   bind(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc(), scratchpad.data());
-  bind(DNNL_ARG_SRC, description.src_desc(0), data.data());
+  Tensor source = data;
+  if (Computed(data.type()) != data.type()) {
+    source = Tensor::Allocate(DType::kBfloat16, data.shape());
+    RoundToBfloat16(data.values<float>(),
+                    source.mutable_values<uint16_t>().data());
+  }
+  bind(DNNL_ARG_SRC, description.src_desc(0), source.data());
   bind(DNNL_ARG_DST, description.dst_desc(0), output.data());
   arguments[DNNL_ARG_WEIGHTS] = Pack({layout, engine_, weights.data()},
                                      description.weights_desc(0), stream);

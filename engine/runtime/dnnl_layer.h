@@ -39,6 +39,8 @@ class DnnlLayer : public Kernel {
   Packing packing() const { return packing_; }
   const dnnl::engine& engine() const { return engine_; }
   DType output_type() const;
+  // The type that the primitive takes an operand of this type in.
+  DType Computed(DType type) const;
 
   static dnnl::memory::data_type TypeOf(DType type);
   // Row-major, with these sizes.

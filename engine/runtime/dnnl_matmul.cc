@@ -115,8 +115,8 @@ class MatMulKernel : public DnnlLayer {
                                 const Descriptor& layout) const {
     const bool pack = constant_ && packing() == Packing::kKeep;
     return dnnl::matmul::primitive_desc(
-        engine(), Dense(problem.left, data_type),
-        pack ? Descriptor(problem.right, layout.get_data_type(),
+        engine(), Dense(problem.left, Computed(data_type)),
+        pack ? Descriptor(problem.right, TypeOf(Computed(WeightType())),
                           dnnl::memory::format_tag::any)
              : layout,
         layer().bias.empty() ? Descriptor()
@@ -131,6 +131,9 @@ class MatMulKernel : public DnnlLayer {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeMatMulKernel(FusedLayer layer, Packing packing) {
+  // Only packed weights are rounded once for all runs.
+  if (!layer.weights || packing != Packing::kKeep)
+    layer.arithmetic = Arithmetic::kFloat32;
   return std::make_unique<MatMulKernel>(std::move(layer), packing);
 }
 

@@ -2,21 +2,24 @@
 
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "engine/graph/graph_index.h"
 #include "engine/runtime/program.h"
 
 namespace quantd {
 
 Executor::Executor(const Model& model,
-                   const absl::flat_hash_set<std::string>& watched)
-    : sessions_(std::make_unique<SessionCache>()) {
+                   const absl::flat_hash_set<std::string>& watched,
+                   Arithmetic arithmetic)
+    : sessions_(SessionCache::Shared()) {
   const GraphIndex index(model);
   const Packing packing = ConstantBytes(model) <= kMaxPackedBytes
                               ? Packing::kKeep
                               : Packing::kAvoid;
   program_ = std::make_unique<Program>(
       model.graph, std::span<const std::string>(),
-      BuildContext{index, watched, packing, *sessions_, kernels_by_node_});
+      BuildContext{index, watched, packing, arithmetic, *sessions_,
+                   kernels_by_node_});
 }
 
 Executor::~Executor() = default;
@@ -24,6 +27,18 @@ Executor::~Executor() = default;
 absl::StatusOr<std::vector<Value>> Executor::Run(
     std::vector<Value> inputs, const Observer& observer) const {
   return program_->Run(std::move(inputs), observer);
+}
+
+absl::StatusOr<Executor::Stepper> Executor::Begin(
+    std::vector<Value> inputs, const Observer& observer) const {
+  ASSIGN_OR_RETURN(std::vector<Value> values,
+                   program_->Begin(std::move(inputs), observer));
+  return [this, observer, values = std::move(values),
+          next = size_t{0}]() mutable -> absl::StatusOr<bool> {
+    if (next == program_->size()) return false;
+    RETURN_IF_ERROR(program_->RunStep(next++, values, observer));
+    return true;
+  };
 }
 
 std::string Executor::KernelName(const std::string& node) const {

@@ -2,6 +2,7 @@
 #define QUANTD_ENGINE_RUNTIME_EXECUTOR_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -27,18 +28,25 @@ class Executor {
  public:
   // The model must outlive the executor, unchanged. Observers see `watched`.
   explicit Executor(const Model& model,
-                    const absl::flat_hash_set<std::string>& watched = {});
+                    const absl::flat_hash_set<std::string>& watched = {},
+                    Arithmetic arithmetic = Arithmetic::kFloat32);
   ~Executor();
 
   // Takes and gives values in the order of the model's inputs and outputs.
   absl::StatusOr<std::vector<Value>> Run(std::vector<Value> inputs,
                                          const Observer& observer = {}) const;
 
+  // The same one kernel at a time, for the observer's sake. Each call of the
+  // result runs the next, and says whether there was one.
+  using Stepper = std::function<absl::StatusOr<bool>()>;
+  absl::StatusOr<Stepper> Begin(std::vector<Value> inputs,
+                                const Observer& observer) const;
+
   // What has run the node so far. Empty if nothing has.
   std::string KernelName(const std::string& node) const;
 
  private:
-  std::unique_ptr<SessionCache> sessions_;
+  std::shared_ptr<SessionCache> sessions_;
   std::map<std::string, const Kernel*> kernels_by_node_;
   std::unique_ptr<Program> program_;
 };

@@ -40,15 +40,14 @@ std::optional<Parameters> ParametersOf(const GraphIndex& index,
   return parameters;
 }
 
-std::optional<FusedLayer::Grid> Uint8Grid(const GraphIndex& index,
-                                          const Node* node,
-                                          std::string_view op) {
+std::optional<ByteGrid> Uint8Grid(const GraphIndex& index, const Node* node,
+                                  std::string_view op) {
   const auto parameters = ParametersOf(index, node, op);
   if (!parameters || parameters->type != DType::kUint8 ||
       parameters->scales.size() != 1) {
     return std::nullopt;
   }
-  return FusedLayer::Grid{parameters->scales[0], parameters->zero_point};
+  return ByteGrid{parameters->scales[0], parameters->zero_point};
 }
 
 // The axis of constant weights that counts output channels, if there is one.
@@ -178,6 +177,30 @@ std::optional<FusedLayer> MatchFusedLayer(
   }
   MatchTail(index, watched, layer);
   return layer;
+}
+
+std::optional<BetweenGrids> MatchBetweenGrids(
+    const GraphIndex& index, const Node& node,
+    const absl::flat_hash_set<std::string>& watched) {
+  if ((!node.Is("Add") && !node.Is("MaxPool")) || node.outputs.size() != 1 ||
+      watched.contains(node.outputs[0])) {
+    return std::nullopt;
+  }
+  const Node* quantizer = index.SoleConsumer(node.outputs[0]);
+  const auto output_grid = Uint8Grid(index, quantizer, "QuantizeLinear");
+  if (!output_grid) return std::nullopt;
+  BetweenGrids between{.output_grid = *output_grid, .quantizer = quantizer};
+  for (const std::string& input : node.inputs) {
+    const Node* producer = index.Producer(input);
+    const auto grid = Uint8Grid(index, producer, "DequantizeLinear");
+    if (!grid || index.GraphOf(*producer) != index.GraphOf(node) ||
+        (node.Is("MaxPool") && (grid != output_grid || grid->scale <= 0))) {
+      return std::nullopt;
+    }
+    between.inputs.push_back(producer->inputs[0]);
+    between.input_grids.push_back(*grid);
+  }
+  return between;
 }
 
 }  // namespace quantd

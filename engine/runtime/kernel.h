@@ -17,6 +17,10 @@ namespace quantd {
 using Observer =
     std::function<absl::Status(const std::string& name, const Value& value)>;
 
+// Of float products. In bfloat16 their operands are rounded, and their sums are
+// still float32. That is for CPUs that have it: see CpuHasBfloat16.
+enum class Arithmetic { kFloat32, kBfloat16 };
+
 // Runs one node, or several fused ones. Thread-safe.
 class Kernel {
  public:

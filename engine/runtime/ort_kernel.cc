@@ -120,6 +120,15 @@ class OrtKernel : public Kernel {
 
 }  // namespace
 
+std::shared_ptr<SessionCache> SessionCache::Shared() {
+  static absl::Mutex mutex(absl::kConstInit);
+  static auto& latest = *new std::weak_ptr<SessionCache>();
+  const absl::MutexLock lock(mutex);
+  std::shared_ptr<SessionCache> cache = latest.lock();
+  if (!cache) latest = cache = std::make_shared<SessionCache>();
+  return cache;
+}
+
 absl::StatusOr<const OrtSession*> SessionCache::Get(const std::string& onnx) {
   const absl::MutexLock lock(mutex_);
   if (const auto found = sessions_.find(onnx); found != sessions_.end()) {

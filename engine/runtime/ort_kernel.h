@@ -18,6 +18,9 @@ namespace quantd {
 // Thread-safe.
 class SessionCache {
  public:
+  // The one cache of all executors that are alive.
+  static std::shared_ptr<SessionCache> Shared();
+
   absl::StatusOr<const OrtSession*> Get(const std::string& onnx);
 
  private:

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/graph/model.h"
+#include "engine/runtime/fused_layer.h"
 #include "engine/runtime/kernel.h"
 
 namespace quantd {
@@ -14,6 +15,10 @@ namespace quantd {
 
 // A float32 Add and the Relu after it.
 std::unique_ptr<Kernel> MakeAddReluKernel(std::unique_ptr<Kernel> fallback);
+
+// `fallback` adds floats.
+std::unique_ptr<Kernel> MakeIntegerAddKernel(const BetweenGrids& grids,
+                                             std::unique_ptr<Kernel> fallback);
 
 std::unique_ptr<Kernel> MakeMaxPoolKernel(const Node& node,
                                           std::unique_ptr<Kernel> fallback);

@@ -30,6 +30,14 @@ std::unique_ptr<Kernel> MakeKernel(const Node& node,
                            std::move(general));
 }
 
+std::vector<Value> InSlots(std::span<const int> slots,
+                           std::span<const Value> values) {
+  std::vector<Value> gathered;
+  gathered.reserve(slots.size());
+  for (const int slot : slots) gathered.push_back(values[slot]);
+  return gathered;
+}
+
 }  // namespace
 
 Program::Program(const Graph& graph, std::span<const std::string> captures,
@@ -75,9 +83,20 @@ void Program::AddSteps(const Graph& graph, const BuildContext& context) {
       fused_away.insert(layer->tail.begin(), layer->tail.end());
       step.inputs = SlotsOf(layer->inputs, context);
       step.outputs = {SlotOf(layer->output, context)};
+      layer->arithmetic = context.arithmetic;
       step.kernel = node.Is("Conv")
                         ? MakeConvKernel(*std::move(layer), context.packing)
                         : MakeMatMulKernel(*std::move(layer), context.packing);
+      continue;
+    }
+    if (const auto between =
+            MatchBetweenGrids(context.index, node, context.watched)) {
+      fused_away.insert(between->quantizer);
+      step.inputs = SlotsOf(between->inputs, context);
+      step.outputs = SlotsOf(between->quantizer->outputs, context);
+      step.kernel = MakeKernel(node, context);
+      if (node.Is("Add"))
+        step.kernel = MakeIntegerAddKernel(*between, std::move(step.kernel));
       continue;
     }
     step.inputs = SlotsOf(node.inputs, context);
@@ -124,7 +143,7 @@ absl::Status Program::Show(int slot, const Value& value,
              : absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Value>> Program::Run(
+absl::StatusOr<std::vector<Value>> Program::Begin(
     std::vector<Value> inputs, const Observer& observer) const {
   if (inputs.size() != inputs_.size()) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -139,29 +158,36 @@ absl::StatusOr<std::vector<Value>> Program::Run(
     }
     values[inputs_[i]] = std::move(inputs[i]);
   }
-  const auto gather = [&](const std::vector<int>& slots) {
-    std::vector<Value> gathered;
-    gathered.reserve(slots.size());
-    for (const int slot : slots) gathered.push_back(values[slot]);
-    return gathered;
-  };
-  for (const Step& step : steps_) {
-    auto outputs = step.kernel->Run(gather(step.inputs), observer);
-    if (!outputs.ok()) {
-      return absl::Status(
-          outputs.status().code(),
-          absl::StrCat(Describe(*step.node), ": ", outputs.status().message()));
-    }
-    for (size_t i = 0; i < std::min(step.outputs.size(), outputs->size());
-         ++i) {
-      // The slot of the empty name stands for absent inputs.
-      if (step.node->outputs[i].empty()) continue;
-      RETURN_IF_ERROR(Show(step.outputs[i], (*outputs)[i], observer));
-      values[step.outputs[i]] = std::move((*outputs)[i]);
-    }
-    for (const int slot : step.expiring) values[slot] = {};
+  return values;
+}
+
+absl::Status Program::RunStep(size_t index, std::vector<Value>& values,
+                              const Observer& observer) const {
+  const Step& step = steps_[index];
+  auto outputs = step.kernel->Run(InSlots(step.inputs, values), observer);
+  if (!outputs.ok()) {
+    return absl::Status(
+        outputs.status().code(),
+        absl::StrCat(Describe(*step.node), ": ", outputs.status().message()));
   }
-  return gather(outputs_);
+  for (size_t i = 0; i < std::min(step.outputs.size(), outputs->size()); ++i) {
+    // The slot of the empty name stands for absent inputs.
+    if (step.node->outputs[i].empty()) continue;
+    RETURN_IF_ERROR(Show(step.outputs[i], (*outputs)[i], observer));
+    values[step.outputs[i]] = std::move((*outputs)[i]);
+  }
+  for (const int slot : step.expiring) values[slot] = {};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Value>> Program::Run(
+    std::vector<Value> inputs, const Observer& observer) const {
+  ASSIGN_OR_RETURN(std::vector<Value> values,
+                   Begin(std::move(inputs), observer));
+  for (size_t i = 0; i < size(); ++i) {
+    RETURN_IF_ERROR(RunStep(i, values, observer));
+  }
+  return InSlots(outputs_, values);
 }
 
 }  // namespace quantd

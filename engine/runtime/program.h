@@ -23,6 +23,7 @@ struct BuildContext {
   const GraphIndex& index;
   const absl::flat_hash_set<std::string>& watched;
   Packing packing;
+  Arithmetic arithmetic;
   SessionCache& sessions;
   std::map<std::string, const Kernel*>& kernels_by_node;
 };
@@ -37,6 +38,13 @@ class Program {
 
   absl::StatusOr<std::vector<Value>> Run(std::vector<Value> inputs,
                                          const Observer& observer) const;
+
+  // The same in parts. The values are those of all slots.
+  absl::StatusOr<std::vector<Value>> Begin(std::vector<Value> inputs,
+                                           const Observer& observer) const;
+  size_t size() const { return steps_.size(); }
+  absl::Status RunStep(size_t index, std::vector<Value>& values,
+                       const Observer& observer) const;
 
  private:
   struct Step {

@@ -110,6 +110,56 @@ Powers SumPowers(std::span<const float> expected,
       hn::ReduceSum(kDoubles, error_power), hn::ReduceMax(kDoubles, max_error)};
 }
 
+void RoundToBfloat16(std::span<const float> values, uint16_t* to) {
+  const hn::Rebind<hwy::bfloat16_t, decltype(kFloats)> narrow;
+  ForEachVector(
+      values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
+        const hn::RebindToUnsigned<decltype(narrow)> bits;
+        hn::StoreN(hn::BitCast(
+                       bits, hn::DemoteTo(narrow, hn::LoadN(kFloats, &values[i],
+                                                            count))),
+                   bits, to + i, count);
+      });
+}
+
+constexpr hn::ScalableTag<int32_t> kIntegers;
+constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
+
+HWY_INLINE auto FromGrid(const uint8_t* from, size_t count, ByteGrid grid) {
+  const auto steps =
+      hn::Sub(hn::PromoteTo(kIntegers, hn::LoadN(kBytes, from, count)),
+              hn::Set(kIntegers, grid.zero_point));
+  return hn::Mul(hn::ConvertTo(kFloats, steps), hn::Set(kFloats, grid.scale));
+}
+
+HWY_INLINE void ToGrid(hn::Vec<decltype(kFloats)> values, uint8_t* to,
+                       size_t count, ByteGrid grid) {
+  const auto steps = hn::Clamp(hn::Div(values, hn::Set(kFloats, grid.scale)),
+                               hn::Set(kFloats, -256), hn::Set(kFloats, 256));
+  hn::StoreN(hn::DemoteTo(kBytes, hn::Add(hn::NearestInt(steps),
+                                          hn::Set(kIntegers, grid.zero_point))),
+             kBytes, to, count);
+}
+
+void RoundToGrid(std::span<const float> values, uint8_t* to, ByteGrid grid) {
+  ForEachVector(
+      values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
+        ToGrid(hn::LoadN(kFloats, &values[i], count), to + i, count, grid);
+      });
+}
+
+void AddOnGrids(std::span<const uint8_t> left, ByteGrid left_grid,
+                std::span<const uint8_t> right, ByteGrid right_grid,
+                uint8_t* to, ByteGrid grid) {
+  // By value, or each store of bytes could have changed them.
+  ForEachVector(left.size(), hn::Lanes(kFloats),
+                [=](size_t i, size_t count) HWY_ATTR {
+                  ToGrid(hn::Add(FromGrid(&left[i], count, left_grid),
+                                 FromGrid(&right[i], count, right_grid)),
+                         to + i, count, grid);
+                });
+}
+
 }  // namespace
 }  // namespace quantd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -122,6 +172,9 @@ HWY_EXPORT(WidenByColumn);
 HWY_EXPORT(CopyLarge);
 HWY_EXPORT(CountOutside);
 HWY_EXPORT(SumPowers);
+HWY_EXPORT(RoundToBfloat16);
+HWY_EXPORT(RoundToGrid);
+HWY_EXPORT(AddOnGrids);
 
 Extremes FindExtremes(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(FindExtremes)(values);
@@ -143,6 +196,21 @@ uint64_t CountOutside(std::span<const float> values, float low, float high) {
 Powers SumPowers(std::span<const float> expected,
                  std::span<const float> actual) {
   return HWY_DYNAMIC_DISPATCH(SumPowers)(expected, actual);
+}
+
+void RoundToBfloat16(std::span<const float> values, uint16_t* to) {
+  HWY_DYNAMIC_DISPATCH(RoundToBfloat16)(values, to);
+}
+
+void RoundToGrid(std::span<const float> values, uint8_t* to, ByteGrid grid) {
+  HWY_DYNAMIC_DISPATCH(RoundToGrid)(values, to, grid);
+}
+
+void AddOnGrids(std::span<const uint8_t> left, ByteGrid left_grid,
+                std::span<const uint8_t> right, ByteGrid right_grid,
+                uint8_t* to, ByteGrid grid) {
+  HWY_DYNAMIC_DISPATCH(AddOnGrids)(left, left_grid, right, right_grid, to,
+                                   grid);
 }
 
 }  // namespace quantd

@@ -36,6 +36,24 @@ struct Powers {
 Powers SumPowers(std::span<const float> expected,
                  std::span<const float> actual);
 
+void RoundToBfloat16(std::span<const float> values, uint16_t* to);
+
+// Of uint8 values.
+struct ByteGrid {
+  bool operator==(const ByteGrid&) const = default;
+
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+// As QuantizeLinear.
+void RoundToGrid(std::span<const float> values, uint8_t* to, ByteGrid grid);
+
+// As DequantizeLinear of both, Add and QuantizeLinear.
+void AddOnGrids(std::span<const uint8_t> left, ByteGrid left_grid,
+                std::span<const uint8_t> right, ByteGrid right_grid,
+                uint8_t* to, ByteGrid grid);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_RUNTIME_SCANS_H_

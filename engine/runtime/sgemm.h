@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "engine/graph/tensor.h"
+
 namespace quantd {
 
 // A row-major matrix inside a larger one.
@@ -21,6 +23,13 @@ struct Matrix {
   int64_t stride;
 };
 
+// A float32 tensor, as rows of its last axis.
+inline Matrix RowsOf(const Tensor& tensor) {
+  const int64_t width = tensor.shape().back();
+  return {static_cast<float*>(tensor.data()),
+          width == 0 ? 0 : tensor.size() / width, width, width};
+}
+
 // result += factor * left * right, on the calling thread.
 void AddProduct(float factor, const Matrix& left, const Matrix& right,
                 const Matrix& result);
@@ -30,6 +39,13 @@ void AddProductWithTransposed(float factor, const Matrix& left,
 // The same with `left` transposed.
 void AddTransposedProduct(float factor, const Matrix& left, const Matrix& right,
                           const Matrix& result);
+
+// The first and the last again, for sums that need only two digits. Where that
+// is several times as fast, the operands are rounded to bfloat16.
+void AddRoughProduct(const Matrix& left, const Matrix& right,
+                     const Matrix& result);
+void AddRoughTransposedProduct(const Matrix& left, const Matrix& right,
+                               const Matrix& result);
 
 }  // namespace quantd
 

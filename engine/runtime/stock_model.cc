@@ -125,6 +125,18 @@ absl::StatusOr<StockModel> StockModel::LoadOriginal(const ModelFiles& files,
   return model;
 }
 
+absl::StatusOr<StockModel> StockModel::LoadForProbing(const ModelFiles& files,
+                                                      const Model& imported) {
+  ASSIGN_OR_RETURN(const SelfContainedModel contained,
+                   MakeSelfContained(files, LargeWeights::kInputs));
+  absl::StatusOr<StockModel> model =
+      Load(contained.files, imported, Mode::kAsWritten, /*list_nodes=*/false);
+  // Some operators have a kernel only for constants, or once they are fused.
+  if (!model.ok()) return LoadOriginal(files, imported);
+  model->Feed(contained);
+  return model;
+}
+
 absl::StatusOr<StockModel> StockModel::LoadDelivered(const ModelFiles& files,
                                                      const Model& realized,
                                                      Mode mode) {

@@ -32,6 +32,10 @@ class StockModel {
   // fault, from `imported`.
   static absl::StatusOr<StockModel> LoadOriginal(const ModelFiles& files,
                                                  const Model& imported);
+  // The same for a few runs: it copies no external weights and optimizes
+  // nothing, so it loads at once and runs slowly.
+  static absl::StatusOr<StockModel> LoadForProbing(const ModelFiles& files,
+                                                   const Model& imported);
   // The very bytes that will be returned. Their failures are internal errors.
   static absl::StatusOr<StockModel> LoadDelivered(const ModelFiles& files,
                                                   const Model& realized,

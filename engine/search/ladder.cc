@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +24,9 @@ namespace {
 
 // The loudest sources are the only ones worth trying at each move.
 constexpr size_t kCandidates = 12;
+// A move takes in one more source for each so many products. A prediction takes
+// time linear in the layers, so their number must not grow too.
+constexpr size_t kProductsForSource = 256;
 // About what refinement leaves of the noise of weights rounded to the nearest.
 constexpr double kRefinedNoise = 0.3;
 // What a byte of weights is worth, in multiplications.
@@ -31,21 +34,34 @@ constexpr double kCostOfByte = 10;
 // Weights with multipliers are about as exact as plain ones up to this.
 constexpr double kLimitWithMultipliers = 13;
 
-// The maker of a family's first tensor, and the readers that end the family.
-std::vector<const Layer*> LayersAround(const Network& network, const Plan& plan,
-                                       const std::vector<std::string>& family) {
-  std::vector<const Layer*> layers;
-  for (const Layer& layer : network.layers) {
-    const LayerChoice& choice = plan[layer];
-    const bool reads = std::ranges::find_first_of(choice.inputs, family) !=
-                       choice.inputs.end();
-    if (std::ranges::count(choice.outputs, family[0]) > 0 ||
-        (reads && layer.role != Role::kMovement)) {
-      layers.push_back(&layer);
+// For each family of tensors: the maker of its first, and the readers that end
+// it.
+class Neighbours {
+ public:
+  Neighbours(const Network& network, const Plan& plan) {
+    for (const Layer& layer : network.layers) {
+      for (const std::string& output : plan[layer].outputs)
+        makers_[output] = &layer;
+      if (layer.role == Role::kMovement) continue;
+      for (const std::string& input : plan[layer].inputs)
+        readers_[input].push_back(&layer);
     }
   }
-  return layers;
-}
+
+  // In running order.
+  std::vector<const Layer*> Of(const std::vector<std::string>& family) {
+    std::set<const Layer*> layers = {makers_[family[0]]};
+    layers.erase(nullptr);
+    for (const std::string& tensor : family) {
+      layers.insert(readers_[tensor].begin(), readers_[tensor].end());
+    }
+    return {layers.begin(), layers.end()};
+  }
+
+ private:
+  absl::flat_hash_map<std::string, const Layer*> makers_;
+  absl::flat_hash_map<std::string, std::vector<const Layer*>> readers_;
+};
 
 size_t Count(const Network& network, const Plan& plan, bool with_stored) {
   return std::ranges::count_if(network.layers, [&](const Layer& layer) {
@@ -83,6 +99,7 @@ absl::StatusOr<Ladder> Ladder::For(const Candidate& candidate,
   ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
   Ladder ladder(*steps);
   ladder.counts_stored_weights_ = Count(network, plan, false) == 0;
+  Neighbours neighbours(network, plan);
   for (const auto& [tensor, site] : sensitivity->sites) {
     const auto rounded =
         std::ranges::find_if(site.family, [&](const std::string& member) {
@@ -90,7 +107,7 @@ absl::StatusOr<Ladder> Ladder::For(const Candidate& candidate,
         });
     if (rounded == site.family.end()) continue;
     ladder.sources_.push_back(
-        {site.family, LayersAround(network, plan, site.family),
+        {site.family, neighbours.Of(site.family),
          site.profile.Noise(plan.activations.at(*rounded)),
          site.dynamic_noise});
   }
@@ -179,14 +196,40 @@ std::vector<Vetoes> Ladder::Moves(const Source& source, const Aim& aim,
   }
   // Without saturation to fear, stored weights have another bit.
   lift_all(Rung::kWeightsOnly);
-  const Layer& layer = *source.layers[0];
-  if (network_->options.has_max_size() || !layer.scheme.fallback) return moves;
-  if (layer.scheme.weight_bits < 7 && layer.scheme.weight_bits &&
-      !layer.shares_weights) {
-    VetoOf(layer, moves.emplace_back(vetoes)).width = Width::kEightBits;
+  if (network_->options.has_max_size()) return moves;
+  Vetoes widened = vetoes;
+  for (const Layer* layer : source.layers) {
+    if (layer->scheme.fallback && layer->scheme.weight_bits.value_or(8) < 7 &&
+        !layer->shares_weights) {
+      VetoOf(*layer, widened).width = Width::kEightBits;
+    }
   }
+  if (widened != vetoes) moves.push_back(std::move(widened));
   lift_all(Rung::kFloat);
   return moves;
+}
+
+Ladder::Source Ladder::TakeAlike(std::list<size_t>& loudest,
+                                 const Prediction& now) const {
+  const size_t most = 1 + (now.products / kProductsForSource);
+  Source joined = sources_[loudest.front()];
+  const double least = now.noises[loudest.front()] / 2;
+  auto place = loudest.erase(loudest.begin());
+  for (size_t count = 1;
+       count < most && place != loudest.end() && now.noises[*place] >= least;) {
+    const Source& next = sources_[*place];
+    if (next.tensors.empty() != joined.tensors.empty()) {
+      ++place;
+      continue;
+    }
+    place = loudest.erase(place);
+    ++count;
+    joined.layers.insert(joined.layers.end(), next.layers.begin(),
+                         next.layers.end());
+    joined.noise += next.noise;
+    joined.dynamic_noise += next.dynamic_noise;
+  }
+  return joined;
 }
 
 bool Ladder::Raise(const Aim& aim, Vetoes& vetoes) const {
@@ -197,20 +240,21 @@ bool Ladder::Raise(const Aim& aim, Vetoes& vetoes) const {
       1 + (now.time / std::max<size_t>(1, now.products) / 4);
   bool raised = false;
   while (now.noise > target) {
-    std::vector<size_t> loudest(sources_.size());
+    std::list<size_t> loudest(sources_.size());
     std::iota(loudest.begin(), loudest.end(), 0);
-    std::ranges::stable_sort(loudest, std::greater(),
-                             [&](size_t i) { return now.noises[i]; });
+    loudest.sort([&](size_t one, size_t other) {
+      return now.noises[one] > now.noises[other];
+    });
     std::optional<std::pair<Vetoes, Prediction>> best;
     double best_value = 0;
     size_t tried = 0;
-    for (const size_t source : loudest) {
-      if (now.noises[source] <= aim.min_share / 4 * now.noise ||
+    while (!loudest.empty()) {
+      if (now.noises[loudest.front()] <= aim.min_share / 4 * now.noise ||
           (best && tried >= kCandidates)) {
         break;
       }
       ++tried;
-      for (Vetoes& moved : Moves(sources_[source], aim, vetoes)) {
+      for (Vetoes& moved : Moves(TakeAlike(loudest, now), aim, vetoes)) {
         Prediction after = Predict(moved);
         if (after.products < aim.min_products ||
             after.time > std::max(aim.most_time, now.time) ||

@@ -2,6 +2,7 @@
 #define QUANTD_ENGINE_SEARCH_LADDER_H_
 
 #include <cstddef>
+#include <list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -58,6 +59,9 @@ class Ladder {
       : network_(&steps.network()), work_(&steps.work()) {}
 
   Prediction Predict(const Vetoes& vetoes) const;
+  // Removes the first source from the list. In a large model, others of its
+  // kind and about its noise join it.
+  Source TakeAlike(std::list<size_t>& loudest, const Prediction& now) const;
   // The ways to lessen a source's noise.
   std::vector<Vetoes> Moves(const Source& source, const Aim& aim,
                             const Vetoes& vetoes) const;

@@ -40,6 +40,22 @@ absl::StatusOr<Candidate> Start(const Model& model, const Selection& selection,
   return candidate;
 }
 
+// Also vetoes the layers that get no trustworthy statistics.
+absl::StatusOr<StatisticsByTensor> Calibrate(const Evaluator& evaluator,
+                                             Candidate& candidate) {
+  if (candidate.plan.activations.empty()) return StatisticsByTensor();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Executor> rough, evaluator.Rough());
+  const Executor& executor = rough ? *rough : evaluator.executor();
+  const std::vector<Layer>& layers = evaluator.network().layers;
+  ASSIGN_OR_RETURN(
+      StatisticsByTensor statistics,
+      GatherStatistics(executor, layers, candidate.plan,
+                       evaluator.data().calibration, evaluator.runner()));
+  VetoUncalibrated(executor, layers, candidate.plan, statistics,
+                   candidate.vetoes);
+  return statistics;
+}
+
 // Comes last, since a layer that is raised afterward could undo it.
 absl::Status ImproveLatency(Evaluator& evaluator, Candidate& candidate,
                             const Job& job) {
@@ -127,11 +143,6 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_ANNOTATE, prepared, candidate.plan));
 
   job.clock.Begin(v1::STAGE_CALIBRATE);
-  if (!evaluator->HasSteps() && AsksForRefinement(job.report.options())) {
-    job.report.add_warnings(
-        "The model has too many layers to refine it or to search for a "
-        "budget.");
-  }
   RETURN_IF_ERROR(RunMethods(Phase::kRescale, *evaluator, candidate, job));
   if (Rescalings found = std::move(candidate.plan.rescalings); !found.empty()) {
     evaluator.reset();  // It holds the weights that are about to be replaced.
@@ -140,14 +151,9 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
     candidate.plan.rescalings = std::move(found);
   }
   job.clock.BeginStep("");
-  const std::vector<Layer>& layers = evaluator->network().layers;
-  ASSIGN_OR_RETURN(
-      const StatisticsByTensor statistics,
-      GatherStatistics(evaluator->executor(), layers, candidate.plan,
-                       job.data.calibration, job.runner));
+  ASSIGN_OR_RETURN(const StatisticsByTensor statistics,
+                   Calibrate(*evaluator, candidate));
   candidate.statistics = &statistics;
-  VetoUncalibrated(evaluator->executor(), layers, candidate.plan, statistics,
-                   candidate.vetoes);
   candidate.Replan();
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_CALIBRATE, prepared, candidate.plan));
 

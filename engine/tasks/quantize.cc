@@ -38,6 +38,18 @@ struct Realized {
   Delivery delivery;
 };
 
+// The inputs and the nodes, which is all that StockModel reads.
+Model WithoutWeights(const Model& model) {
+  Model bare{.graph = {.inputs = model.graph.inputs}};
+  ForEachNode(model.graph, [&](const Node& node) {
+    bare.graph.nodes.push_back({.op = node.op,
+                                .inputs = node.inputs,
+                                .name = node.name,
+                                .domain = node.domain});
+  });
+  return bare;
+}
+
 // A user's plan, in place of the search.
 absl::StatusOr<Planned> TakePlan(Model& model, const Selection& selection,
                                  const Instructions& asked, const Job& job) {
@@ -182,9 +194,12 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
                                              OpsetFor(asked.options)));
   ASSIGN_OR_RETURN(const Selection selection,
                    Selection::Match(asked.options, source.model));
-  ASSIGN_OR_RETURN(const StockModel original,
-                   StockModel::LoadOriginal(source.files, source.model),
-                   _.SetPrepend() << NameOf(request.model()) << ": ");
+  // For the final check, which loads the model when the engine has let it go.
+  const Model imported = WithoutWeights(source.model);
+  ASSIGN_OR_RETURN(
+      std::optional<StockModel> probe,
+      StockModel::LoadForProbing(std::exchange(source.detached, {}), imported),
+      _.SetPrepend() << NameOf(request.model()) << ": ");
   RETURN_IF_ERROR(dumps.Add(v1::STAGE_IMPORT, source.model));
 
   clock.Begin(v1::STAGE_PREPARE);
@@ -192,10 +207,9 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
       Prepare(source.model,
               asked.plan ? asked.plan->format_version() : kLatestRewrites);
   RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
-  ASSIGN_OR_RETURN(
-      const Datasets data,
-      LoadDatasets(asked.SourcesOf(request, source.model), host.open_blob,
-                   source.model, original, runner));
+  ASSIGN_OR_RETURN(const Datasets data,
+                   LoadDatasets(asked.SourcesOf(request, source.model),
+                                host.open_blob, source.model, *probe, runner));
   if (IsCachingDecoder(source.model)) {
     report.add_warnings(
         "This looks like a decoder. Quantize the folder that it was exported "
@@ -209,7 +223,8 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
 
   ASSIGN_OR_RETURN(
       const Criteria criteria,
-      FindCriteria(source.model, original, data, asked.options, runner));
+      FindCriteria(source.model, *probe, data, asked.options, runner));
+  probe.reset();
   DescribeCriteria(criteria, report);
   report.mutable_sizes()->set_float_bytes(source.files.TotalBytes());
   const Job job{data, criteria, runner, clock, dumps, report, explains};
@@ -218,6 +233,10 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
   source.model.constants.clear();
   RETURN_IF_ERROR(Deliver(realized, job, result));
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
+  clock.BeginStep("check in ONNX Runtime");
+  ASSIGN_OR_RETURN(const StockModel original,
+                   StockModel::LoadOriginal(source.files, imported),
+                   _.SetPrepend() << NameOf(request.model()) << ": ");
   RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
   clock.End();
 

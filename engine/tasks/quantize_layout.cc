@@ -131,9 +131,10 @@ absl::StatusOr<std::optional<Fitted>> Replay(
   return fitted;
 }
 
-absl::Status Check(const v1::QuantizeModelRequest& request,
-                   const LanguageJob& job, const DeliveredParts& delivered,
-                   const Corpus& corpus, const Host& host, v1::Report& report) {
+absl::Status CheckLayout(const v1::QuantizeModelRequest& request,
+                         const LanguageJob& job,
+                         const DeliveredParts& delivered, const Corpus& corpus,
+                         const Host& host, v1::Report& report) {
   ASSIGN_OR_RETURN(
       const Json tokenizer,
       ReadJsonFile(request.folder(), "tokenizer.json", host.open_blob));
@@ -195,7 +196,7 @@ absl::StatusOr<QuantizeResult> QuantizeLayout(
 
   clock.Begin(v1::STAGE_EVALUATE);
   RETURN_IF_ERROR(
-      Check(request, job, searched.delivered, corpus, host, report));
+      CheckLayout(request, job, searched.delivered, corpus, host, report));
   clock.End();
   Advise(std::nullopt, report);
   if (!report.verdict().passed()) return result;

@@ -1,8 +1,6 @@
 #ifndef QUANTD_SERVER_WORKER_LIGHT_WORKER_H_
 #define QUANTD_SERVER_WORKER_LIGHT_WORKER_H_
 
-#include <utility>
-
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/worker/turns.h"
@@ -10,12 +8,15 @@
 
 namespace quantd {
 
-// One worker outside the pool, for short work that a call waits for. Its
-// process starts with the first use. Thread-safe.
+// Workers outside the pool, for short work that a call waits for. Each mode has
+// its own, so that a slow inspection holds up no submission's check. A process
+// starts with its first use. Thread-safe.
 class LightWorker {
  public:
-  LightWorker(WorkerOptions options, MemoryGuard& memory, Metrics& metrics)
-      : worker_(std::move(options), memory, metrics) {}
+  LightWorker(const WorkerOptions& options, MemoryGuard& memory,
+              Metrics& metrics)
+      : checks_{{options, memory, metrics}},
+        others_{{options, memory, metrics}} {}
 
   // Gives Cancelled once `still_wanted` is false.
   absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
@@ -24,8 +25,13 @@ class LightWorker {
                                       absl::FunctionRef<bool()> still_wanted);
 
  private:
-  Turns turns_{1};
-  Worker worker_;
+  struct Lane {
+    Worker worker;
+    Turns turns{1};
+  };
+
+  Lane checks_;
+  Lane others_;
 };
 
 }  // namespace quantd

@@ -58,12 +58,14 @@ class ProgressSender {
 
   void operator()(const v1::Progress& progress) {
     const auto now = std::chrono::steady_clock::now();
-    if (progress.stage() == stage_ && progress.done() < progress.total() &&
+    const bool is_new = progress.stage() != stage_ || progress.step() != step_;
+    if (!is_new && progress.done() < progress.total() &&
         now - sent_at_ < std::chrono::milliseconds(100)) {
       return;
     }
-    // The buffers that one stage has freed rarely fit the next one's.
-    if (progress.stage() != stage_) malloc_trim(0);
+    // The buffers that one step has freed rarely fit the next one's.
+    if (is_new) malloc_trim(0);
+    step_ = progress.step();
     stage_ = progress.stage();
     sent_at_ = now;
     worker::Event event;
@@ -74,6 +76,7 @@ class ProgressSender {
  private:
   Channel& channel_;
   v1::Stage stage_ = v1::STAGE_UNSPECIFIED;
+  std::string step_;
   std::chrono::steady_clock::time_point sent_at_;
 };
 

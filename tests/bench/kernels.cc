@@ -1,5 +1,5 @@
 // Times the observers, and whole models in the executor against ONNX Runtime,
-// on one thread:
+// on one thread. Also the solvers against oneDNN's sgemm, on all threads:
 //
 //   kernels [--benchmark_...] [MODEL.onnx...]
 //
@@ -9,14 +9,19 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/log/check.h"
 #include "engine/encoding/ranges.h"
 #include "engine/encoding/statistics.h"
+#include "engine/graph/tensor_cast.h"
+#include "engine/language/site_equations.h"
+#include "engine/methods/adaptive_rounding.h"
 #include "engine/metrics/difference.h"
 #include "engine/onnx/import.h"
 #include "engine/passes/passes.h"
@@ -38,11 +43,15 @@ Tensor Normal(Shape shape) {
 // Registers `work`, which `items` counts in elements or runs.
 template <typename Work>
 void Time(const std::string& name, int64_t items, const Work& work) {
-  benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
-    work();
-    while (state.KeepRunning()) work();
-    state.SetItemsProcessed(state.iterations() * items);
-  })->Unit(benchmark::kMillisecond);
+  benchmark::RegisterBenchmark(
+      name,
+      [=](benchmark::State& state) {
+        work();
+        while (state.KeepRunning()) work();
+        state.SetItemsProcessed(state.iterations() * items);
+      })
+      ->Unit(benchmark::kMillisecond)
+      ->UseRealTime();
 }
 
 void AddObservers() {
@@ -61,6 +70,59 @@ void AddObservers() {
   seen.Add(tensor.values<float>());
   Time("mse_range", 1, [=] { benchmark::DoNotOptimize(MseRange(seen, 255)); });
   Time("kl_threshold", 1, [=] { benchmark::DoNotOptimize(KlThreshold(seen)); });
+}
+
+// Each counts the multiplications that it cannot do without.
+void AddSolvers() {
+  const SampleRunner runner(
+      static_cast<int>(std::thread::hardware_concurrency()));
+  constexpr int64_t kWidth = 2048;
+  constexpr int64_t kRows = 8192;
+  constexpr int64_t kSquare = kWidth * kWidth;
+  const Tensor weights = Normal({kWidth, kWidth});
+  const Tensor rows = Normal({kRows, kWidth});
+  Time("solver/sgemm", runner.threads() * kSquare * kWidth, [=] {
+    CHECK_OK(runner.ForEachIndex(runner.threads(), [&](size_t) {
+      AddProduct(1, RowsOf(weights), RowsOf(weights),
+                 RowsOf(Tensor::Zeros(weights.shape())));
+      return absl::OkStatus();
+    }));
+  });
+
+  std::vector<SiteValues> windows;
+  for (int64_t first = 0; first < kRows; first += 512) {
+    windows.push_back({rows.Rows(first, 512), rows.Rows(first, 512)});
+  }
+  const Tensor ones =
+      *Cast(Tensor::Vector(std::vector<float>(kWidth, 1)), DType::kFloat16);
+  const auto sum = [=] {
+    return EquationsOf(windows, nullptr, ones, runner).value();
+  };
+  Time("solver/decoder_gram", kRows * kSquare * 3 / 2, sum);
+  Time("solver/decoder_solve",
+       (kSquare * kWidth / 6) + (3 * 2 * kSquare * kWidth),
+       [=, equations = sum(), matrix = WeightMatrix{weights, true}] {
+         CHECK_OK(RoundMatrices(std::array{&matrix, &matrix, &matrix},
+                                equations, {8, 128}, ones, runner));
+       });
+
+  constexpr int64_t kBlock = 1024;  // As in the preset best.
+  Encoding grid;
+  grid.SpanSymmetric(DType::kInt8, 127);
+  grid.scales = {0.04F};
+  Time("solver/best",
+       (kRows * kWidth * kBlock / 2) + (kRows * kSquare * 5 / 2) +
+           (kSquare * kBlock),
+       [=] {
+         const Linear linear{.weights = &weights,
+                             .is_matrix = true,
+                             .outputs = kWidth,
+                             .channels = kWidth,
+                             .output_stride = 1,
+                             .channel_stride = kWidth};
+         CHECK_OK(RoundAdaptively(linear, grid, RowsOf(rows), RowsOf(rows),
+                                  kBlock, runner));
+       });
 }
 
 std::vector<Value> InputsFor(const Model& model) {
@@ -102,6 +164,7 @@ int main(int argc, char** argv) {
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
   benchmark::Initialize(&argc, argv);
   quantd::AddObservers();
+  quantd::AddSolvers();
   std::for_each(argv + 1, argv + argc, quantd::AddModel);
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -6,6 +6,8 @@ import statistics
 import time
 from pathlib import Path
 
+import chains
+import exports
 import numpy as np
 import onnxruntime
 import psutil
@@ -22,10 +24,12 @@ def generated_samples(name):
         lines = (Path(__file__).parents[2] / "examples/demo/calibration.txt").read_text(encoding="utf-8").splitlines()
         return map(tasks.encoder(name), map(" ".join, itertools.permutations(lines, 2)))
 
+    side = exports.DETR_SIDE if name == "detr" else 224
+
     def picture(seed):
         """Noise whose amplitude falls with the frequency, as a photo's does."""
-        frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(224)] * 2)) + 1 / 224
-        pixels = np.fft.ifft2(np.fft.fft2(np.random.default_rng(seed).normal(size=(1, 3, 224, 224))) / frequency).real
+        frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(side)] * 2)) + 1 / side
+        pixels = np.fft.ifft2(np.fft.fft2(np.random.default_rng(seed).normal(size=(1, 3, side, side))) / frequency).real
         return {"x": (pixels / pixels.std()).astype(np.float32)}
 
     return map(picture, itertools.count())
@@ -33,8 +37,9 @@ def generated_samples(name):
 
 def samples_for(name, arguments):
     source = tasks.TASKS[name](arguments.data).calibration if arguments.data else generated_samples(name)
-    samples = list(itertools.islice(source, arguments.samples))
-    if len(samples) < arguments.samples:
+    count = min(arguments.samples, tasks.DETECTOR_SAMPLES) if name == "detr" else arguments.samples
+    samples = list(itertools.islice(source, count))
+    if len(samples) < count:
         raise SystemExit(f"--samples: there are only {len(samples)} for {name}")
     return samples
 
@@ -105,13 +110,16 @@ def compare(name, arguments):
 
 def main():
     parser = argument_parser(
-        __doc__, ["resnet50", "mobilenetv2", "distilbert"], ["floor", "fast", "onnxruntime", "default", "nncf"]
+        __doc__, ["resnet50", "mobilenetv2", "distilbert", "detr"], ["floor", "fast", "onnxruntime", "default", "nncf"]
     )
     parser.add_argument("--data", type=Path, help="real samples, as for `./dev accuracy`; otherwise they are generated")
     parser.add_argument("--samples", type=int, default=tasks.CALIBRATION_SAMPLES)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--serving", action="store_true", help="instead, time a running server on the first model")
+    parser.add_argument("--layers", type=int, nargs="+", help="instead, time chains of so many dense layers")
     arguments = parser.parse_args()
+    if arguments.layers:
+        return chains.measure(arguments)
     if arguments.serving:
         name = arguments.models[0]
         return serving.measure(Workspace(name, samples_for(name, arguments), arguments))

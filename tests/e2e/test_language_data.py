@@ -13,6 +13,7 @@ from decoders import Config
 from generation import contents, divergence, encoder_inputs, tokens
 from graphs import read_report, save_batches
 from harness import classifier, infer, make_model, normal, sqnr_db
+from service import Api
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -45,6 +46,19 @@ def test_the_same_tokens_give_the_same_bytes_however_they_are_saved(quantctl, de
     for calib in ("shuffled.npy", "padded.npz", "unnamed.npz", "rows", "recorded"):
         quantize(quantctl, calib, output="other")
         assert contents("other") == contents("out"), calib
+
+
+def test_a_stock_client_can_send_a_folder_inline(quantctl, decoder):
+    quantize(quantctl, "tokens.npy")
+    ids = np.load("tokens.npy")
+    tensor = {"type": "DATA_TYPE_INT64", "shape": ids.shape, "content": {"data": ids.astype(np.int64).tobytes()}}
+    answer = Api(quantctl.server).QuantizeModel(
+        folder={"files": {path.name: {"data": path.read_bytes()} for path in Path("float").iterdir()}},
+        calibration=[{"inputs": {"input_ids": tensor}}],
+    )
+    assert {name: blob.data for name, blob in answer.folder.files.items()} == {
+        path.name: path.read_bytes() for path in Path("out").iterdir()
+    }
 
 
 def test_a_long_run_of_tokens_is_cut_to_the_context(quantctl, decoder):

@@ -83,6 +83,16 @@ def test_the_light_worker_survives_what_it_inspects(site):
     assert node.api.InspectModel(model=model("fine")).inputs[0].name == "fine"
 
 
+def test_a_slow_inspection_holds_up_no_submission(site):
+    node = site.start()
+    call = node.api.start("InspectModel", model=model("hang"))
+    wait_until(lambda: len(node.workers()) == 2)
+    job = node.api.wait(node.api.submit("fine"))
+    assert (job.state, call.done()) == (COMPLETED, False)
+    assert len(node.workers()) == 3  # It was checked, and not let in after a wait.
+    call.cancel()
+
+
 def test_one_tenants_backlog_neither_refuses_nor_delays_another(site):
     _, ada, bob = site.start_with_tenants("--max-queued-jobs", 4)
     ada.worker_of(ada.submit(site.held))

@@ -11,7 +11,6 @@
 namespace quantd {
 namespace {
 
-constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
 constexpr int64_t kBase = 256;
 constexpr int64_t kZeroPoint = 128;
 
@@ -96,8 +95,8 @@ absl::StatusOr<Integers> SumProducts(Emitter& emitter, const std::string& op,
   int64_t peak = 0;
   for (const Digit& a : left.digits) {
     for (const Digit& b : right.digits) {
-      const int64_t largest = LargestSum(a, b, terms).value_or(kInt32Max);
-      if (largest > kInt32Max) {
+      const int64_t largest = LargestSum(a, b, terms).value_or(INT32_MAX);
+      if (largest > INT32_MAX) {
         return Invalid("its sums are too long for the int32 of ", op,
                        "; exclude it, or give it fewer bits");
       }

@@ -38,9 +38,9 @@ absl::Status CheckGrid(const Grid& grid) {
                  "' should be signed and symmetric, of at most 16 bits");
 }
 
-class Realizer {
+class IntegerRealizer {
  public:
-  Realizer(const Model& prepared, const Plan& plan, Model& realized)
+  IntegerRealizer(const Model& prepared, const Plan& plan, Model& realized)
       : index_(prepared),
         plan_(plan),
         arithmetic_(ArithmeticOf(plan.options)),
@@ -206,8 +206,9 @@ class Realizer {
 
 absl::StatusOr<Model> RealizeInteger(const Model& model, const Plan& plan) {
   Model realized = model;
-  ASSIGN_OR_RETURN(realized.graph.nodes,
-                   Realizer(model, plan, realized).Rewrite(model.graph, {}));
+  ASSIGN_OR_RETURN(
+      realized.graph.nodes,
+      IntegerRealizer(model, plan, realized).Rewrite(model.graph, {}));
   return realized;
 }
 

@@ -22,7 +22,6 @@ namespace {
 
 using Wide = absl::int128;
 
-constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
 constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 // A float32 has this many digits, and so has a multiplier without its zeros.
 constexpr int kMultiplierBits = std::numeric_limits<float>::digits;
@@ -161,7 +160,7 @@ absl::StatusOr<Integers> Rescale(Emitter& emitter, Integers x, float scale,
     ratio = std::min(ratio, static_cast<float>(std::bit_ceil(limit + 1)));
     // What is bound to saturate is clamped first, if it could leave int32.
     const int64_t reach =
-        static_cast<double>(magnitude) * ratio < kInt32Max - 1
+        static_cast<double>(magnitude) * ratio < INT32_MAX - 1
             ? magnitude
             : static_cast<int64_t>(static_cast<double>(limit) / ratio) + 1;
     steps.push_back(StepFor(ratio, reach, rules));
@@ -186,7 +185,7 @@ absl::StatusOr<Integers> Rescale(Emitter& emitter, Integers x, float scale,
         return step.multiplier != 1 || step.shift != 0;
       })) {
     x = emitter.Cast(std::move(x),
-                     Peak(steps) > kInt32Max ? DType::kInt64 : DType::kInt32);
+                     Peak(steps) > INT32_MAX ? DType::kInt64 : DType::kInt32);
     const Formula formula(emitter, x);
     const std::string value =
         Peak(steps) > kInt64Max ? formula.MultiplyInHalves(steps) : x.name;

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "engine/graph/tensor_cast.h"
-#include "engine/language/cholesky.h"
 #include "engine/language/rounding_noise.h"
 #include "engine/language/site_equations.h"
+#include "engine/methods/cholesky.h"
 #include "gtest/gtest.h"
 #include "tests/engine/support.h"
 

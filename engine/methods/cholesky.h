@@ -1,5 +1,5 @@
-#ifndef QUANTD_ENGINE_LANGUAGE_CHOLESKY_H_
-#define QUANTD_ENGINE_LANGUAGE_CHOLESKY_H_
+#ifndef QUANTD_ENGINE_METHODS_CHOLESKY_H_
+#define QUANTD_ENGINE_METHODS_CHOLESKY_H_
 
 #include <cstdint>
 #include <utility>
@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/data/sample_runner.h"
-#include "engine/language/matrices.h"
+#include "engine/runtime/sgemm.h"
 
 namespace quantd {
 
@@ -39,4 +39,4 @@ class Cholesky {
 
 }  // namespace quantd
 
-#endif  // QUANTD_ENGINE_LANGUAGE_CHOLESKY_H_
+#endif  // QUANTD_ENGINE_METHODS_CHOLESKY_H_

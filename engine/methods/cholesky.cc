@@ -1,4 +1,4 @@
-#include "engine/language/cholesky.h"
+#include "engine/methods/cholesky.h"
 
 #include <algorithm>
 #include <cstdint>
