@@ -48,9 +48,28 @@ double Statistics::bin_width() const {
   return std::ldexp(1.0, width_exponent_);
 }
 
-void Statistics::Add(std::span<const float> values, Counting counting) {
-  const auto [low, high, all_finite] = FindExtremes(values);
-  has_non_finite_ |= !all_finite;
+void Statistics::Add(std::span<const float> values, Counting counting,
+                     size_t channels) {
+  if (channels > 0) {
+    channel_lows_.resize(channels, kEmptyBounds.low);
+    channel_highs_.resize(channels, kEmptyBounds.high);
+  }
+  // A large tensor comes from memory only once: each stretch is read again
+  // while it is in the cache, or later only if it has large values.
+  const size_t stretch =
+      channels > 0 ? ((kBlock / channels) + 1) * channels : kBlock;
+  std::vector<float> magnitudes;
+  auto [low, high] = kEmptyBounds;
+  for (size_t start = 0; start < values.size(); start += stretch) {
+    const auto part =
+        values.subspan(start, std::min(stretch, values.size() - start));
+    const Extremes found = FindExtremes(part);
+    has_non_finite_ |= !found.all_finite;
+    low = std::min(low, found.low);
+    high = std::max(high, found.high);
+    magnitudes.push_back(std::max(-found.low, found.high));
+    if (channels > 0) WidenByColumn(part, channel_lows_, channel_highs_);
+  }
   if (has_non_finite_ || values.empty()) return;
   // Adding zero turns -0 into +0, which would otherwise depend on the order.
   extremes_ = {std::min(extremes_.low, low) + 0.0F,
@@ -62,26 +81,29 @@ void Statistics::Add(std::span<const float> values, Counting counting) {
   }
   GrowToHold(std::max(-low, high));
   if (counting == Counting::kThinned && values.size() >= kMinThinnedValues) {
-    CountThinned(values, std::max(-low, high));
+    CountThinned(values, magnitudes, stretch);
   } else {
     Count(values, 1);
   }
 }
 
-void Statistics::CountThinned(std::span<const float> values, float magnitude) {
+void Statistics::CountThinned(std::span<const float> values,
+                              std::span<const float> magnitudes,
+                              size_t stretch) {
   const uint8_t stride = StrideFor(values.size());
   const size_t first = Fingerprint(values) % stride;
   std::vector<float> sample((values.size() - first + stride - 1) / stride);
   for (size_t i = 0; i < sample.size(); ++i) {
     sample[i] = values[first + (i * stride)];
   }
-  const float large = magnitude / 2;
+  const float large = std::ranges::max(magnitudes) / 2;
   if (CountOutside(sample, -large, large) < kMinLargeValues) {
     std::erase_if(sample, [&](float x) { return std::abs(x) >= large; });
-    std::array<float, kBlock> picked;
-    for (size_t start = 0; start < values.size(); start += kBlock) {
+    std::vector<float> picked(stretch);
+    for (size_t start = 0; start < values.size(); start += stretch) {
+      if (magnitudes[start / stretch] < large) continue;
       const auto block =
-          values.subspan(start, std::min(kBlock, values.size() - start));
+          values.subspan(start, std::min(stretch, values.size() - start));
       Count({picked.data(), CopyLarge(block, large, picked.data())}, 1);
     }
   }
@@ -133,12 +155,6 @@ void Statistics::Count(std::span<const float> values, uint8_t weight) {
     zeros_ += zeros;
     for (int i = 0; i < count; ++i) bins_[indices[i]] += weights[i];
   }
-}
-
-void Statistics::AddChannels(std::span<const float> values, size_t channels) {
-  channel_lows_.resize(channels, kEmptyBounds.low);
-  channel_highs_.resize(channels, kEmptyBounds.high);
-  WidenByColumn(values, channel_lows_, channel_highs_);
 }
 
 std::vector<Bounds> Statistics::channel_extremes() const {

@@ -35,10 +35,10 @@ class Statistics {
  public:
   static constexpr int kBinsPerSide = 4096;
 
+  // With `channels`, the size of the last axis, it also tracks each channel's
+  // extremes.
   void Add(std::span<const float> values,
-           Counting counting = Counting::kEverything);
-  // Tracks each channel's extremes, for values whose last axis is the channel.
-  void AddChannels(std::span<const float> values, size_t channels);
+           Counting counting = Counting::kEverything, size_t channels = 0);
 
   // Whether any value was NaN or infinite. The rest is then incomplete.
   bool has_non_finite() const { return has_non_finite_; }
@@ -57,7 +57,9 @@ class Statistics {
  private:
   void GrowToHold(float magnitude);
   void Count(std::span<const float> values, uint8_t weight);
-  void CountThinned(std::span<const float> values, float magnitude);
+  // `magnitudes` are those of each stretch of the values.
+  void CountThinned(std::span<const float> values,
+                    std::span<const float> magnitudes, size_t stretch);
 
   bool has_non_finite_ = false;
   Bounds extremes_ = kEmptyBounds;

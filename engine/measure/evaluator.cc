@@ -17,7 +17,8 @@ constexpr size_t kFirstSamples = 4;
 // With less work, a second executor takes longer to make than it saves.
 constexpr uint64_t kMinRoughBytes = 4 << 20;
 constexpr size_t kMinRoughSamples = 16;
-constexpr double kMinRoughSqnrDb = 25;
+// A tensor's power is then within 2%.
+constexpr double kMinRoughSqnrDb = 18;
 constexpr size_t kMinAffordableSamples = 12;
 // What a step costs besides its products, in multiplications.
 constexpr double kStepOverhead = 1e6;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/status/status_macros.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -27,18 +28,8 @@ ChannelStatistics OfValue(const Value& value, int axis) {
   std::vector<float> largest(width);
   std::vector<float> squares(width);
   std::vector<float> sums(width);
-  float lowest = 0;
-  for (int64_t outer = 0; outer < view.outer; ++outer) {
-    const float* data = tensor.values<float>().data() + (outer * width);
-#pragma omp simd reduction(min : lowest)
-    for (int64_t i = 0; i < width; ++i) {
-      const float magnitude = std::abs(data[i]);
-      largest[i] = magnitude > largest[i] ? magnitude : largest[i];
-      squares[i] += data[i] * data[i];
-      sums[i] += data[i];
-      lowest = data[i] < lowest ? data[i] : lowest;
-    }
-  }
+  const float lowest =
+      SumByColumn(tensor.values<float>(), largest, sums.data(), squares.data());
   ChannelStatistics seen{
       std::vector<float>(view.length),  std::vector<float>(view.length),
       std::vector<double>(view.length), std::vector<double>(view.length),

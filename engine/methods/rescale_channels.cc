@@ -101,6 +101,7 @@ Proposal RescaleChannels(Candidate candidate, Evaluator& evaluator) {
     if (!reference) {
       ASSIGN_OR_RETURN(reference, evaluator.Record(samples.After(unchecked),
                                                    kCheckedSamples));
+      evaluator.executor().DropPackedWeights();
     }
     ASSIGN_OR_RETURN(const double sqnr_db,
                      SqnrWith(rescalings, *reference, evaluator));

@@ -83,12 +83,11 @@ absl::StatusOr<StatisticsByTensor> GatherStatistics(
       return absl::OkStatus();
     }
     Collector& collector = found->second;
+    const Tensor tensor =
+        collector.by_channel ? value.ChannelsLast() : value.tensor;
     const absl::MutexLock lock(collector.mutex);
-    collector.statistics.Add(value.tensor.values<float>(), counting);
-    if (collector.by_channel) {
-      collector.statistics.AddChannels(value.ChannelsLast().values<float>(),
-                                       value.shape()[1]);
-    }
+    collector.statistics.Add(tensor.values<float>(), counting,
+                             collector.by_channel ? tensor.shape().back() : 0);
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(runner.ForEach(samples, [&](const Sample& sample) {

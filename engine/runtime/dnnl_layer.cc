@@ -82,6 +82,11 @@ std::string DnnlLayer::Name() const {
                       implementation_);
 }
 
+void DnnlLayer::DropPackedWeights() const {
+  const absl::MutexLock lock(mutex_);
+  packed_.clear();
+}
+
 DType DnnlLayer::output_type() const {
   return layer_.output_grid ? DType::kUint8 : DType::kFloat32;
 }

@@ -25,6 +25,7 @@ class DnnlLayer : public Kernel {
   absl::StatusOr<std::vector<Value>> Run(std::span<const Value> inputs,
                                          const Observer& observer) const final;
   std::string Name() const final;
+  void DropPackedWeights() const final;
 
  protected:
   using Descriptor = dnnl::memory::desc;

@@ -41,6 +41,11 @@ absl::StatusOr<Executor::Stepper> Executor::Begin(
   };
 }
 
+void Executor::DropPackedWeights() const {
+  for (const auto& [node, kernel] : kernels_by_node_)
+    kernel->DropPackedWeights();
+}
+
 std::string Executor::KernelName(const std::string& node) const {
   const auto found = kernels_by_node_.find(node);
   return found == kernels_by_node_.end() ? "" : found->second->Name();

@@ -42,6 +42,9 @@ class Executor {
   absl::StatusOr<Stepper> Begin(std::vector<Value> inputs,
                                 const Observer& observer) const;
 
+  // Makes room. A later run packs them again.
+  void DropPackedWeights() const;
+
   // What has run the node so far. Empty if nothing has.
   std::string KernelName(const std::string& node) const;
 

@@ -31,6 +31,9 @@ class Kernel {
 
   // What has run it, for the report. Empty before the first run.
   virtual std::string Name() const = 0;
+
+  // Frees what it can make again.
+  virtual void DropPackedWeights() const {}
 };
 
 }  // namespace quantd

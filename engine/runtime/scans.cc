@@ -60,6 +60,27 @@ void WidenByColumn(std::span<const float> rows, std::span<float> low,
   }
 }
 
+float SumByColumn(std::span<const float> rows, std::span<float> magnitudes,
+                  float* sums, float* squares) {
+  auto lowest = hn::Zero(kFloats);
+  for (size_t start = 0; start < rows.size(); start += magnitudes.size()) {
+    ForEachVector(
+        magnitudes.size(), hn::Lanes(kFloats),
+        [&](size_t i, size_t count) HWY_ATTR {
+          const auto x = hn::LoadN(kFloats, &rows[start + i], count);
+          lowest = hn::Min(lowest, x);
+          hn::StoreN(
+              hn::Max(hn::Abs(x), hn::LoadN(kFloats, &magnitudes[i], count)),
+              kFloats, &magnitudes[i], count);
+          hn::StoreN(hn::Add(x, hn::LoadN(kFloats, sums + i, count)), kFloats,
+                     sums + i, count);
+          hn::StoreN(hn::MulAdd(x, x, hn::LoadN(kFloats, squares + i, count)),
+                     kFloats, squares + i, count);
+        });
+  }
+  return hn::ReduceMin(kFloats, lowest);
+}
+
 size_t CopyLarge(std::span<const float> values, float least, float* to) {
   size_t copied = 0;
   ForEachVector(
@@ -169,6 +190,7 @@ namespace quantd {
 
 HWY_EXPORT(FindExtremes);
 HWY_EXPORT(WidenByColumn);
+HWY_EXPORT(SumByColumn);
 HWY_EXPORT(CopyLarge);
 HWY_EXPORT(CountOutside);
 HWY_EXPORT(SumPowers);
@@ -183,6 +205,11 @@ Extremes FindExtremes(std::span<const float> values) {
 void WidenByColumn(std::span<const float> rows, std::span<float> low,
                    std::span<float> high) {
   HWY_DYNAMIC_DISPATCH(WidenByColumn)(rows, low, high);
+}
+
+float SumByColumn(std::span<const float> rows, std::span<float> magnitudes,
+                  float* sums, float* squares) {
+  return HWY_DYNAMIC_DISPATCH(SumByColumn)(rows, magnitudes, sums, squares);
 }
 
 size_t CopyLarge(std::span<const float> values, float least, float* to) {

@@ -20,6 +20,11 @@ Extremes FindExtremes(std::span<const float> values);
 void WidenByColumn(std::span<const float> rows, std::span<float> low,
                    std::span<float> high);
 
+// For rows as long as the three, each of which takes in a column's values.
+// Gives the lowest value, or 0.
+float SumByColumn(std::span<const float> rows, std::span<float> magnitudes,
+                  float* sums, float* squares);
+
 // Copies the values whose magnitude is `least` or more, and counts them. `to`
 // must have room for all the values.
 size_t CopyLarge(std::span<const float> values, float least, float* to);

@@ -5,8 +5,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "engine/base/invalid.h"
+#include "engine/config/effort.h"
 #include "engine/config/options.h"
 #include "engine/graph/graph_index.h"
+#include "engine/graph/linear.h"
 #include "engine/metrics/requirement.h"
 #include "engine/plan/plan_file.h"
 #include "engine/plan/saved_form.h"
@@ -40,6 +42,23 @@ std::optional<Bounds> PlannedRange(const v1::Plan& plan,
   return PlannedRange(plan, index, readers[0]->outputs[0]);
 }
 
+// Such a model, mostly a transformer, has outlier channels. Unless they are
+// smoothed, the layers that read them must stay in float, and take most of its
+// time.
+bool IsLargeAndDense(const Model& model) {
+  constexpr size_t kLeastDenseBytes = 16 << 20;
+  const GraphIndex index(model);
+  size_t dense = 0;
+  size_t convolved = 0;
+  for (const Node& node : model.graph.nodes) {
+    if (const std::optional<Linear> linear = Linear::Match(index, node)) {
+      (linear->is_matrix ? dense : convolved) +=
+          linear->weights->bytes().size();
+    }
+  }
+  return dense > std::max(kLeastDenseBytes, convolved);
+}
+
 }  // namespace
 
 absl::StatusOr<Instructions> Instructions::Read(
@@ -65,6 +84,16 @@ absl::StatusOr<Instructions> Instructions::Read(
   ASSIGN_OR_RETURN(read.options,
                    ResolveOptions(request.options(), read.plan->options()));
   return read;
+}
+
+void Instructions::AdaptTo(const v1::QuantizeModelRequest& request,
+                           const Model& prepared) {
+  if (options.preset() == v1::PRESET_FAST && !request.options().has_smooth() &&
+      calibrates() && !request.calibration().empty() &&
+      ConstantBytes(prepared) <= kLargeWeightBytes &&
+      IsLargeAndDense(prepared)) {
+    options.set_smooth(true);
+  }
 }
 
 bool Instructions::calibrates() const {

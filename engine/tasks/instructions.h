@@ -16,6 +16,9 @@ struct Instructions {
   static absl::StatusOr<Instructions> Read(
       const v1::QuantizeModelRequest& request, const BlobOpener& open_blob);
 
+  // Turns on what even the preset fast needs for this model.
+  void AdaptTo(const v1::QuantizeModelRequest& request, const Model& prepared);
+
   bool calibrates() const;
 
   // The request must outlive the result.

@@ -186,9 +186,8 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
                             std::bind_front(&StageClock::Advance, &clock));
 
   clock.Begin(v1::STAGE_IMPORT);
-  ASSIGN_OR_RETURN(const Instructions asked,
+  ASSIGN_OR_RETURN(Instructions asked,
                    Instructions::Read(request, host.open_blob));
-  *report.mutable_options() = asked.options;
   report.set_model_name(request.model().name());
   ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob,
                                              OpsetFor(asked.options)));
@@ -206,6 +205,8 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
   const uint32_t rewrites =
       Prepare(source.model,
               asked.plan ? asked.plan->format_version() : kLatestRewrites);
+  asked.AdaptTo(request, source.model);
+  *report.mutable_options() = asked.options;
   RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
   ASSIGN_OR_RETURN(const Datasets data,
                    LoadDatasets(asked.SourcesOf(request, source.model),
