@@ -63,8 +63,10 @@ Evaluator::Evaluator(Network network, const Plan& widest,
 absl::StatusOr<std::unique_ptr<Executor>> Evaluator::Rough(
     absl::flat_hash_set<std::string> more) const {
   const uint64_t bytes = ConstantBytes(network_.model());
-  // Who names another way to choose ranges gets it exactly.
+  // The other presets lose more by it than the time is worth. And who names a
+  // way to choose ranges gets it exactly.
   const bool is_exact =
+      network_.options.preset() != v1::PRESET_FAST ||
       std::ranges::any_of(network_.layers, [](const Layer& layer) {
         return layer.scheme.calibrate_mode != v1::CALIBRATE_MODE_MSE;
       });

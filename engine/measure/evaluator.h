@@ -34,9 +34,9 @@ class Evaluator {
   const Datasets& data() const { return data_; }
   const SampleRunner& runner() const { return runner_; }
 
-  // An executor for statistics, which also watches `more`. It computes in
-  // bfloat16 if that is faster here and agrees with float32 on a few samples.
-  // Else it is null.
+  // An executor for statistics, which also watches `more`. Under the preset
+  // fast, it computes in bfloat16 if that is faster here and agrees with
+  // float32 on a few samples. Else it is null.
   absl::StatusOr<std::unique_ptr<Executor>> Rough(
       absl::flat_hash_set<std::string> more = {}) const;
 

@@ -24,10 +24,25 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Calls visit(offset, count) for each vector. Only the last may be short.
 template <typename Visitor>
-HWY_INLINE void ForEachVector(size_t size, size_t lanes, Visitor visit) {
+HWY_INLINE HWY_FLATTEN void ForEachVector(size_t size, size_t lanes,
+                                          Visitor visit) {
   size_t i = 0;
   for (; i + lanes <= size; i += lanes) visit(i, lanes);
   if (i < size) visit(i, size - i);
+}
+
+// Masked moves are slow on AMD's CPUs, so whole vectors go without.
+template <typename Tag>
+HWY_INLINE auto LoadSome(Tag tag, const hn::TFromD<Tag>* from, size_t count) {
+  return count == hn::Lanes(tag) ? hn::LoadU(tag, from)
+                                 : hn::LoadN(tag, from, count);
+}
+
+template <typename Tag>
+HWY_INLINE void StoreSome(hn::Vec<Tag> values, Tag tag, hn::TFromD<Tag>* to,
+                          size_t count) {
+  if (count == hn::Lanes(tag)) return hn::StoreU(values, tag, to);
+  hn::StoreN(values, tag, to, count);
 }
 
 Extremes FindExtremes(std::span<const float> values) {
@@ -50,12 +65,12 @@ void WidenByColumn(std::span<const float> rows, std::span<float> low,
                    std::span<float> high) {
   for (size_t start = 0; start < rows.size(); start += low.size()) {
     ForEachVector(low.size(), hn::Lanes(kFloats),
-                  [&](size_t i, size_t count) HWY_ATTR {
-                    const auto x = hn::LoadN(kFloats, &rows[start + i], count);
-                    hn::StoreN(hn::Min(x, hn::LoadN(kFloats, &low[i], count)),
-                               kFloats, &low[i], count);
-                    hn::StoreN(hn::Max(x, hn::LoadN(kFloats, &high[i], count)),
-                               kFloats, &high[i], count);
+                  [=](size_t i, size_t count) HWY_ATTR {
+                    const auto x = LoadSome(kFloats, &rows[start + i], count);
+                    StoreSome(hn::Min(x, LoadSome(kFloats, &low[i], count)),
+                              kFloats, &low[i], count);
+                    StoreSome(hn::Max(x, LoadSome(kFloats, &high[i], count)),
+                              kFloats, &high[i], count);
                   });
   }
 }
@@ -66,16 +81,16 @@ float SumByColumn(std::span<const float> rows, std::span<float> magnitudes,
   for (size_t start = 0; start < rows.size(); start += magnitudes.size()) {
     ForEachVector(
         magnitudes.size(), hn::Lanes(kFloats),
-        [&](size_t i, size_t count) HWY_ATTR {
-          const auto x = hn::LoadN(kFloats, &rows[start + i], count);
+        [=, &lowest](size_t i, size_t count) HWY_ATTR {
+          const auto x = LoadSome(kFloats, &rows[start + i], count);
           lowest = hn::Min(lowest, x);
-          hn::StoreN(
-              hn::Max(hn::Abs(x), hn::LoadN(kFloats, &magnitudes[i], count)),
+          StoreSome(
+              hn::Max(hn::Abs(x), LoadSome(kFloats, &magnitudes[i], count)),
               kFloats, &magnitudes[i], count);
-          hn::StoreN(hn::Add(x, hn::LoadN(kFloats, sums + i, count)), kFloats,
-                     sums + i, count);
-          hn::StoreN(hn::MulAdd(x, x, hn::LoadN(kFloats, squares + i, count)),
-                     kFloats, squares + i, count);
+          StoreSome(hn::Add(x, LoadSome(kFloats, sums + i, count)), kFloats,
+                    sums + i, count);
+          StoreSome(hn::MulAdd(x, x, LoadSome(kFloats, squares + i, count)),
+                    kFloats, squares + i, count);
         });
   }
   return hn::ReduceMin(kFloats, lowest);
@@ -85,7 +100,7 @@ size_t CopyLarge(std::span<const float> values, float least, float* to) {
   size_t copied = 0;
   ForEachVector(
       values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-        const auto x = hn::LoadN(kFloats, &values[i], count);
+        const auto x = LoadSome(kFloats, &values[i], count);
         const auto large = hn::And(hn::Ge(hn::Abs(x), hn::Set(kFloats, least)),
                                    hn::FirstN(kFloats, count));
         if (hn::AllFalse(kFloats, large)) return;
@@ -117,9 +132,9 @@ Powers SumPowers(std::span<const float> expected,
   ForEachVector(
       expected.size(), hn::Lanes(narrow), [&](size_t i, size_t count) HWY_ATTR {
         const auto wanted =
-            hn::PromoteTo(kDoubles, hn::LoadN(narrow, &expected[i], count));
+            hn::PromoteTo(kDoubles, LoadSome(narrow, &expected[i], count));
         const auto got =
-            hn::PromoteTo(kDoubles, hn::LoadN(narrow, &actual[i], count));
+            hn::PromoteTo(kDoubles, LoadSome(narrow, &actual[i], count));
         const auto error = hn::Sub(got, wanted);
         wanted_power = hn::MulAdd(wanted, wanted, wanted_power);
         got_power = hn::MulAdd(got, got, got_power);
@@ -136,10 +151,10 @@ void RoundToBfloat16(std::span<const float> values, uint16_t* to) {
   ForEachVector(
       values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
         const hn::RebindToUnsigned<decltype(narrow)> bits;
-        hn::StoreN(hn::BitCast(
-                       bits, hn::DemoteTo(narrow, hn::LoadN(kFloats, &values[i],
+        StoreSome(
+            hn::BitCast(bits, hn::DemoteTo(narrow, LoadSome(kFloats, &values[i],
                                                             count))),
-                   bits, to + i, count);
+            bits, to + i, count);
       });
 }
 
@@ -148,7 +163,7 @@ constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
 
 HWY_INLINE auto FromGrid(const uint8_t* from, size_t count, ByteGrid grid) {
   const auto steps =
-      hn::Sub(hn::PromoteTo(kIntegers, hn::LoadN(kBytes, from, count)),
+      hn::Sub(hn::PromoteTo(kIntegers, LoadSome(kBytes, from, count)),
               hn::Set(kIntegers, grid.zero_point));
   return hn::Mul(hn::ConvertTo(kFloats, steps), hn::Set(kFloats, grid.scale));
 }
@@ -157,15 +172,15 @@ HWY_INLINE void ToGrid(hn::Vec<decltype(kFloats)> values, uint8_t* to,
                        size_t count, ByteGrid grid) {
   const auto steps = hn::Clamp(hn::Div(values, hn::Set(kFloats, grid.scale)),
                                hn::Set(kFloats, -256), hn::Set(kFloats, 256));
-  hn::StoreN(hn::DemoteTo(kBytes, hn::Add(hn::NearestInt(steps),
-                                          hn::Set(kIntegers, grid.zero_point))),
-             kBytes, to, count);
+  StoreSome(hn::DemoteTo(kBytes, hn::Add(hn::NearestInt(steps),
+                                         hn::Set(kIntegers, grid.zero_point))),
+            kBytes, to, count);
 }
 
 void RoundToGrid(std::span<const float> values, uint8_t* to, ByteGrid grid) {
   ForEachVector(
       values.size(), hn::Lanes(kFloats), [&](size_t i, size_t count) HWY_ATTR {
-        ToGrid(hn::LoadN(kFloats, &values[i], count), to + i, count, grid);
+        ToGrid(LoadSome(kFloats, &values[i], count), to + i, count, grid);
       });
 }
 

@@ -234,10 +234,11 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
   source.model.constants.clear();
   RETURN_IF_ERROR(Deliver(realized, job, result));
   report.mutable_sizes()->set_quantized_bytes(result.model->TotalBytes());
-  clock.BeginStep("check in ONNX Runtime");
+  clock.BeginStep("load the float model");
   ASSIGN_OR_RETURN(const StockModel original,
                    StockModel::LoadOriginal(source.files, imported),
                    _.SetPrepend() << NameOf(request.model()) << ": ");
+  clock.BeginStep("check in ONNX Runtime");
   RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
   clock.End();
 

@@ -34,6 +34,8 @@ def measure(arguments):
         onnx.save(chain(layers), folder / "float.onnx")
         flags = ["--calib", "rows.npy", "-o", "out.onnx", "--report", "report.json", "--min-sqnr", "off"]
         start = time.perf_counter()
-        subprocess.run([arguments.quantctl, "quantize", "float.onnx", *flags], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [arguments.quantctl, "quantize", "float.onnx", *flags], cwd=folder, check=True, capture_output=True
+        )
         seconds = time.perf_counter() - start
         print_row(f"{layers:,}", f"{seconds:.1f}", f"{1e3 * seconds / layers:.1f}")

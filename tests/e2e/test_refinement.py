@@ -421,3 +421,19 @@ def test_a_patch_embedding_must_be_more_exact_than_other_convolutions(quantctl, 
     layer = quantize(quantctl, model, "--preset", "fast", floor=15).layer("a")
     assert layer["precision"] == precision
     assert precision != INT8 or layer["own_sqnr_db"] < 30
+
+
+@pytest.mark.parametrize(
+    ("width", "flags", "smooths"), [(2100, [], True), (2100, ["--no-smooth"], False), (64, [], False)]
+)
+def test_the_fast_preset_smooths_only_a_large_dense_model(quantctl, width, flags, smooths):
+    gains = np.float32(np.where(np.arange(width) % 100 == 0, 50, 1))
+    model = build(
+        f"(float[N,4,{width}] x) => (float[N,4,{width}] y)",
+        "normal = LayerNormalization(x, gains) y = MatMul(normal, w)",
+        gains=gains, w=weights(width, width) / gains[:, None],
+    )  # fmt: skip
+    result = quantize(quantctl, model, "--preset", "fast", *flags, floor=None)
+    assert result.report["options"]["smooth"] == smooths
+    assert (result.layer("y")["precision"] == INT8) == smooths
+    assert sqnr_db(flat(result.expected["y"]), flat(result.actual["y"])) > 25

@@ -107,6 +107,44 @@ TEST(ExecutorTest, PoolsChannelsLastDataUnlessTheWindowIsUnusual) {
   }
 }
 
+// `nodes` make s from d and e, which are dequantized.
+std::string KernelBetweenGrids(std::string_view nodes) {
+  Random random;
+  const ModelFiles files =
+      TextModel(absl::StrCat(R"((float[2,3,5,4] x) => (float[2,?,?,?] y) {
+        a = Conv(x, w)  p = QuantizeLinear(a, fine, middle)  d = DequantizeLinear(p, fine, middle)
+        b = Conv(x, v)  q = QuantizeLinear(b, coarse, low)  e = DequantizeLinear(q, coarse, low) )",
+                             nodes, "}"),
+                {{"w", random.Normal({4, 3, 1, 1})},
+                 {"v", random.Normal({4, 3, 5, 4})},
+                 {"fine", Tensor::Scalar(0.031F)},
+                 {"coarse", Tensor::Scalar(0.077F)},
+                 {"middle", Tensor::Scalar<uint8_t>(128)},
+                 {"low", Tensor::Scalar<uint8_t>(90)}});
+  RunWatching(files);
+  const Model model = Must(ImportModel(files));
+  const Executor executor(model);
+  EXPECT_TRUE(executor.Run(Random().InputsFor(model)).ok());
+  return executor.KernelName("tried");
+}
+
+TEST(ExecutorTest, AddsAndPoolsIntegersOnlyBetweenGrids) {
+  constexpr std::string_view kToCoarse =
+      " r = QuantizeLinear(s, coarse, low) y = DequantizeLinear(r, coarse, "
+      "low)";
+  for (const char* operands : {"d, d", "d, e"}) {
+    const std::string add = absl::StrCat("[tried] s = Add(", operands, ")");
+    EXPECT_EQ(KernelBetweenGrids(absl::StrCat(add, kToCoarse)), "quantd");
+    EXPECT_EQ(KernelBetweenGrids(add + " y = Neg(s)"), "onnxruntime");
+  }
+  const std::string pool = "[tried] s = MaxPool<kernel_shape=[2,2]>(d)";
+  EXPECT_EQ(KernelBetweenGrids(pool + " r = QuantizeLinear(s, fine, middle) y "
+                                      "= DequantizeLinear(r, fine, middle)"),
+            "quantd");
+  // On another grid, the integers would stand for other values.
+  KernelBetweenGrids(absl::StrCat(pool, kToCoarse));
+}
+
 TEST(ExecutorTest, PadsAutomatically) {
   for (const char* mode : {"SAME_UPPER", "SAME_LOWER", "VALID"}) {
     RunWatching(TextModel(

@@ -2,6 +2,7 @@
 #include "engine/runtime/scans.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -51,6 +52,38 @@ TEST(ScansTest, WidenEachColumn) {
     for (size_t i = 0; i < row.size(); ++i) {
       EXPECT_EQ(low[i], -row[i]);
       EXPECT_EQ(high[i], std::max(row[i], 2.0F));
+    }
+  });
+}
+
+TEST(ScansTest, SumEachColumn) {
+  ForEachTargetAndLength([](const std::vector<float>& row) {
+    std::vector<float> rows = row;
+    for (const float value : row) rows.push_back(-2 * value);
+    std::vector<float> magnitudes(row.size());
+    std::vector<float> sums(row.size());
+    std::vector<float> squares(row.size());
+    EXPECT_EQ(SumByColumn(rows, magnitudes, sums.data(), squares.data()),
+              std::ranges::min(rows));
+    for (size_t i = 0; i < row.size(); ++i) {
+      EXPECT_EQ(magnitudes[i], 2 * row[i]);
+      EXPECT_EQ(sums[i], -row[i]);
+      EXPECT_FLOAT_EQ(squares[i], 5 * row[i] * row[i]);
+    }
+  });
+}
+
+TEST(ScansTest, RoundToNarrowerTypes) {
+  ForEachTargetAndLength([](const std::vector<float>& values) {
+    std::vector<uint16_t> halves(values.size());
+    RoundToBfloat16(values, halves.data());
+    std::vector<uint8_t> bytes(values.size());
+    RoundToGrid(values, bytes.data(), {0.01F, 20});
+    for (size_t i = 0; i < values.size(); ++i) {
+      EXPECT_NEAR(std::bit_cast<float>(uint32_t{halves[i]} << 16), values[i],
+                  values[i] / 256);
+      EXPECT_EQ(bytes[i],
+                std::min(255.0F, std::nearbyint(values[i] / 0.01F) + 20));
     }
   });
 }
