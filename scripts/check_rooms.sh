@@ -15,7 +15,7 @@ done
 if find . -mindepth 1 -maxdepth 1 | grep -vxE "\./($allowed|CMakeLists.txt)"; then
   echo "That is in no room of engine/CMakeLists.txt." >&2 && status=1
 fi
-if grep -rniE 'v1::TARGET_|\b(x86|arm64|openvino|tensorrt)' . --exclude-dir={targets,config}; then
+if grep -rniE 'v1::TARGET_|\b(x86|arm64|openvino|qnn|tensorrt)' . --exclude-dir={targets,config}; then
   echo "Only engine/targets and engine/config may name a target." >&2 && status=1
 fi
 exit "$status"

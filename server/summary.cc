@@ -198,6 +198,7 @@ std::string PrecisionWords(const v1::LayerReport& layer) {
   const uint32_t weights = layer.weight_bits();
   switch (layer.precision()) {
     case v1::PRECISION_INTEGER:
+      if (layer.float8()) return "float8";
       if (inputs == 0 && weights == 0) return "integer";
       if (inputs == 0 || weights == 0 || inputs == weights) {
         return absl::StrCat("int", std::max(inputs, weights));
@@ -208,6 +209,8 @@ std::string PrecisionWords(const v1::LayerReport& layer) {
       return absl::StrCat("with ", weights, "-bit weights only");
     case v1::PRECISION_PREQUANTIZED:
       return "already quantized";
+    case v1::PRECISION_FLOAT16:
+      return "float16";
     default:
       return "float";
   }
@@ -216,7 +219,10 @@ std::string PrecisionWords(const v1::LayerReport& layer) {
 Lines LayerCounts(const LayerList& layers) {
   std::map<std::pair<int, std::string>, int> counts;  // Float comes last.
   for (const v1::LayerReport& layer : layers) {
-    ++counts[{-layer.precision(), PrecisionWords(layer)}];
+    const v1::Precision precision = layer.precision() == v1::PRECISION_FLOAT16
+                                        ? v1::PRECISION_FLOAT
+                                        : layer.precision();
+    ++counts[{-precision, PrecisionWords(layer)}];
   }
   Lines parts;
   for (const auto& [kind, count] : counts) {
@@ -275,6 +281,16 @@ Lines Unfused(const v1::Report& report) {
   Lines lines = Wrap(names);
   lines.insert(lines.begin(), absl::StrCat("ONNX Runtime computes ", count,
                                            " of the integer layers in float:"));
+  return lines;
+}
+
+Lines CpuFallbacks(const v1::Report& report) {
+  Lines lines;
+  for (const v1::CpuFallback& fallback : report.cpu_fallbacks()) {
+    lines.push_back(absl::StrCat(fallback.node(), " (", fallback.op_type(),
+                                 "): ", fallback.reason()));
+  }
+  Shorten(lines, kMostReasons);
   return lines;
 }
 
@@ -394,6 +410,8 @@ Lines Samples(const v1::Report& report) {
                          : "",
                      samples.evaluation_tokens(), " tokens"));
   }
+  if (!report.runtime().empty())
+    lines.push_back(absl::StrCat("The model ran in ", report.runtime(), "."));
   if (!report.exact_evaluation().empty()) {
     lines.push_back(report.exact_evaluation());
   }
@@ -426,6 +444,7 @@ void AddRow(std::string_view heading, const Lines& lines, Rows& rows) {
 void AddPrecisions(const LayerList& layers, Rows& rows) {
   AddRow("Layers", LayerCounts(layers), rows);
   AddRow("Weights only", Reasons(layers, v1::PRECISION_WEIGHTS_ONLY), rows);
+  AddRow("Float16", Reasons(layers, v1::PRECISION_FLOAT16), rows);
   AddRow("Float", Reasons(layers, v1::PRECISION_FLOAT), rows);
 }
 
@@ -442,6 +461,7 @@ void AddSummary(v1::Report& report) {
   AddRow("Size", Size(report.sizes()), rows);
   AddRow("Latency", Latency(report), rows);
   AddPrecisions(report.layers(), rows);
+  AddRow("On the CPU", CpuFallbacks(report), rows);
   AddRow("Not fused", Unfused(report), rows);
   AddRow("Worst layers", WorstLayers(report), rows);
   AddRow("Sensitivity", SensitiveLayers(report), rows);

@@ -2,7 +2,7 @@
 
 const CHART = { height: 300, left: 44, right: 56, top: 8, bottom: 24 };
 
-const isUnrounded = (layer) => ["PRECISION_FLOAT", "PRECISION_WEIGHTS_ONLY"].includes(layer.precision);
+const isUnrounded = (layer) => ["PRECISION_FLOAT", "PRECISION_FLOAT16", "PRECISION_WEIGHTS_ONLY"].includes(layer.precision);
 
 // Figures beyond the axis, such as those of exact or ruined layers, lie on its ends.
 function decibelAxis(layers, output) {

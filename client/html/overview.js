@@ -16,7 +16,7 @@ function headingOf({ verdict = {}, samples }) {
 }
 
 function verdictSection(report) {
-  const { verdict = {}, warnings, exact_evaluation: exact } = report;
+  const { verdict = {}, warnings, exact_evaluation: exact, runtime, cpu_fallbacks: fallbacks = [] } = report;
   const heading = headingOf(report);
   const tone = verdict.passed ? (heading === "Passed" ? "passed" : "unverified") : "";
   const list = (tag, title, items = []) =>
@@ -24,7 +24,8 @@ function verdictSection(report) {
   return html(`section.${tone}`, { id: "verdict" },
     html("div.headline", {}, html("h2", {}, heading), html("p", {}, verdict.summary)),
     list("ol", "What to try next", verdict.advice),
-    list("ul", "Worth knowing", exact ? [exact, ...warnings] : warnings));
+    list("ul", "Worth knowing", [runtime && `The model ran in ${runtime}.`, exact, ...warnings].filter(Boolean)),
+    list("ul", "Left to the CPU", fallbacks.map(({ node, op_type: op, reason }) => `${node} (${op}): ${reason}`)));
 }
 
 const figure = (title, value, detail, tone = "") =>
@@ -88,10 +89,11 @@ function layersFigure({ layers }) {
   const count = (precision) => layers.filter((layer) => layer.precision === `PRECISION_${precision}`).length;
   const rest = [
     [count("WEIGHTS_ONLY"), "weights only"],
+    [count("FLOAT16"), "in float16"],
     [count("FLOAT"), "in float"],
     [layers.filter((layer) => layer.runtime_fused === false).length, "not fused by ONNX Runtime"],
   ].filter(([number]) => number).map(([number, words]) => `${whole(number)} ${words}`);
-  return figure("Integer layers", `${whole(count("INTEGER") + count("PREQUANTIZED"))} of ${whole(layers.length)}`,
+  return figure(layers.some((layer) => layer.float8) ? "Float8 layers" : "Integer layers", `${whole(count("INTEGER") + count("PREQUANTIZED"))} of ${whole(layers.length)}`,
     rest.join(", ") || "none left in float");
 }
 

@@ -29,7 +29,9 @@ function bytes(count) {
 // "x86_vnni" from ("TARGET_X86_VNNI", "target").
 const enumWord = (value, type) => String(value).toLowerCase().replace(`${type}_`, "");
 
-function precisionWords({ precision, input_bits: inputs, weight_bits: weights }) {
+function precisionWords({ precision, input_bits: inputs, weight_bits: weights, float8 }) {
+  if (float8) return "float8";
+  if (precision === "PRECISION_FLOAT16") return "float16";
   if (precision === "PRECISION_WEIGHTS_ONLY") return weights ? `${weights}-bit weights only` : "weights only";
   if (precision === "PRECISION_PREQUANTIZED") return "already quantized";
   if (precision !== "PRECISION_INTEGER") return "float";

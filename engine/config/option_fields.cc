@@ -16,9 +16,10 @@ Scope ScopeOf(const OptionField& field) {
     return std::ranges::count(names, field.name()) > 0;
   };
   if (among({"precision", "fallback", "nbit_input", "nbit_weight",
-             "dtype_input", "dtype_weight", "symmetric", "per_channel",
-             "weight_scale", "weight_block_size", "dynamic_range",
-             "calibrate_mode", "global_scale", "percentile"})) {
+             "dtype_input", "dtype_weight", "dtype_float", "symmetric",
+             "per_channel", "weight_scale", "weight_block_size",
+             "dynamic_range", "calibrate_mode", "global_scale",
+             "percentile"})) {
     return Scope::kLayer;
   }
   if (among({"format", "do_simulation", "rounding", "round_for_shift",

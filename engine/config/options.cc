@@ -119,6 +119,11 @@ absl::Status ResolveRefinement(v1::Options& options) {
     return Invalid("option goal_sqnr is ", options.goal_sqnr(),
                    "; expected 0 or more");
   }
+  // A float keeps its relative precision, however faint its channel.
+  if (options.dtype_input() == v1::DATA_TYPE_FLOAT8E4M3FN ||
+      options.dtype_weight() == v1::DATA_TYPE_FLOAT8E4M3FN) {
+    FillIn(FromText("equalize: false smooth: false"), options);
+  }
   // Who sets the ranges by hand expects the data to change nothing.
   if (options.preset() == v1::PRESET_FAST ||
       options.preset() == v1::PRESET_TVM ||
@@ -188,6 +193,10 @@ absl::StatusOr<std::vector<Scheme>> SchemesOf(v1::Options options) {
     FillIn(options, merged);
     ASSIGN_OR_RETURN(schemes.emplace_back(), MakeScheme(merged),
                      _.SetPrepend() << where);
+    if ((schemes.back().input_type == DType::kFloat8) !=
+        (schemes[0].input_type == DType::kFloat8)) {
+      return Invalid(where, "one model cannot have both integers and float8");
+    }
   }
   return schemes;
 }
@@ -365,15 +374,21 @@ bool PacksFourBits(const v1::Options& options) {
 }
 
 int64_t OpsetFor(const v1::Options& options) {
-  return PacksFourBits(options) ||
-                 std::ranges::any_of(*SchemesOf(options),
-                                     [](const Scheme& scheme) {
-                                       return scheme.IsWide() ||
-                                              scheme.block_size > 0 ||
-                                              scheme.HasFourBitWeights();
-                                     })
-             ? kWideIntegerOpset
-             : kMinOpset;
+  int64_t opset = kMinOpset;
+  if (PacksFourBits(options) ||
+      TargetFor(options).Has(Rung::kWideActivations)) {
+    return kWideIntegerOpset;
+  }
+  const std::vector<Scheme> schemes = *SchemesOf(options);
+  for (const Scheme& scheme : schemes) {
+    if (scheme.IsWide() || scheme.block_size > 0 ||
+        scheme.HasFourBitWeights()) {
+      return kWideIntegerOpset;
+    }
+    if (scheme.in_half || scheme.input_type == DType::kFloat8)
+      opset = kGeluOpset;
+  }
+  return opset;
 }
 
 bool AsksForRefinement(const v1::Options& options) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
 #include "engine/base/invalid.h"
 #include "engine/encoding/encoding.h"
 #include "engine/targets/target.h"
@@ -27,8 +28,9 @@ absl::Status CheckOperand(std::string_view kind, int64_t bits, DType type,
   }
   const std::string name = DTypeName(type);
   if (!IsGridType(type)) {
-    return Invalid("dtype_", kind, " is ", name,
-                   "; expected int8, uint8, int16, uint16 or int32");
+    return Invalid(
+        "dtype_", kind, " is ", name,
+        "; expected int8, uint8, int16, uint16, int32 or float8e4m3fn");
   }
   if (bits > BitWidth(type)) {
     return Invalid("nbit_", kind, " is ", bits, ", which dtype_", kind, " ",
@@ -37,9 +39,16 @@ absl::Status CheckOperand(std::string_view kind, int64_t bits, DType type,
   if (type == DType::kInt32 && options.format() == v1::FORMAT_QDQ) {
     return Invalid("dtype_", kind, " is int32, which format qdq does not have");
   }
-  if (target.int8_only && type != DType::kInt8) {
-    return Invalid(target.name, " takes int8 alone, but each ", kind,
-                   " would be ", name);
+  const std::vector<DType>& taken =
+      kind == "input" ? target.input_types : target.weight_types;
+  if (target.TakesOnlyQdq() && std::ranges::count(taken, type) == 0) {
+    return Invalid(target.name, " takes ", DTypeName(taken.front()), " or ",
+                   DTypeName(taken.back()), ", but each ", kind, " would be ",
+                   name);
+  }
+  if (type == DType::kFloat8 && (!target.TakesOnlyQdq() || bits != 8)) {
+    return Invalid("dtype_", kind, " ", name,
+                   " needs target tensorrt, and 8 bits");
   }
   if (target.symmetric_only && !IsSigned(type)) {
     return Invalid("dtype_", kind, " is ", name, ", but ", target.name,
@@ -61,6 +70,10 @@ absl::Status ReadInputs(const v1::Options& options, const Target& target,
       CheckOperand("input", bits, scheme.input_type, options, target));
   scheme.input_bits = static_cast<int>(bits);
   scheme.symmetric = options.symmetric();
+  if (target.rounds_everything && bits != BitWidth(scheme.input_type)) {
+    return Invalid("nbit_input is ", bits, ", but ", target.name,
+                   " takes 8 or 16");
+  }
   if (target.symmetric_only && !scheme.symmetric) {
     return Invalid("symmetric is false, but ", target.name,
                    " has no zero points");
@@ -100,9 +113,32 @@ absl::Status ReadWeights(const v1::Options& options, const Target& target,
   return absl::OkStatus();
 }
 
-// These two have kernels in ONNX Runtime alone.
+// Where blocks of int4 are the only weights that a target stores alone.
+absl::Status ReadInt4Blocks(const v1::Options& options, const Target& target,
+                            Scheme& scheme) {
+  scheme.block_size = options.has_weight_block_size()
+                          ? options.weight_block_size()
+                          : target.int4_blocks.front();
+  if (scheme.weight_bits != 4 || scheme.weight_type || !scheme.per_channel ||
+      options.dynamic_range() ||
+      std::ranges::count(target.int4_blocks, scheme.block_size) == 0) {
+    return Invalid(
+        "precision weights_only on ", target.name,
+        " needs nbit_weight 4, per_channel, and a weight_block_size of ",
+        absl::StrJoin(target.int4_blocks, " or "));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadMatrixOptions(const v1::Options& options, const Target& target,
                                Scheme& scheme) {
+  if (!target.int4_blocks.empty() &&
+      options.precision() != v1::PRECISION_INTEGER &&
+      (options.precision() == v1::PRECISION_WEIGHTS_ONLY ||
+       options.weight_block_size() > 0)) {
+    if (options.has_precision()) return ReadInt4Blocks(options, target, scheme);
+    return Invalid("weight_block_size needs precision weights_only");
+  }
   scheme.block_size = options.weight_block_size();
   scheme.dynamic_range = options.dynamic_range();
   if ((scheme.block_size > 0 || scheme.dynamic_range) &&
@@ -120,7 +156,8 @@ absl::Status ReadMatrixOptions(const v1::Options& options, const Target& target,
   if (scheme.block_size > 0 &&
       (options.precision() != v1::PRECISION_WEIGHTS_ONLY ||
        !scheme.per_channel) &&
-      options.precision() != v1::PRECISION_FLOAT) {
+      options.precision() != v1::PRECISION_FLOAT &&
+      options.precision() != v1::PRECISION_FLOAT16) {
     return Invalid(
         "weight_block_size needs precision weights_only and per_channel, since "
         "no integer kernel takes blocks");
@@ -148,6 +185,49 @@ absl::Status ReadCalibration(const v1::Options& options, Scheme& scheme) {
   return absl::OkStatus();
 }
 
+absl::Status ReadPrecision(const v1::Options& options, const Target& target,
+                           Scheme& scheme) {
+  if (options.has_precision()) scheme.precision = options.precision();
+  if (scheme.precision == v1::PRECISION_PREQUANTIZED) {
+    return Invalid(
+        "precision should be float, float16, weights_only or integer");
+  }
+  if (scheme.precision == v1::PRECISION_WEIGHTS_ONLY &&
+      !target.Has(Rung::kWeightsOnly) && target.int4_blocks.empty()) {
+    return Invalid("precision is weights_only, which ", target.name,
+                   " does not have");
+  }
+  scheme.in_half = options.dtype_float() == v1::DATA_TYPE_FLOAT16;
+  if (options.has_dtype_float() &&
+      options.dtype_float() != v1::DATA_TYPE_FLOAT32 &&
+      !(scheme.in_half && target.has_half_scales)) {
+    return Invalid(
+        "dtype_float should be float32, or float16 with target tensorrt. "
+        "For a model that is all float16, set precision float16");
+  }
+  if (scheme.precision != v1::PRECISION_FLOAT16) return absl::OkStatus();
+  if (target.stays_in_integers || target.rounds_everything) {
+    return Invalid("precision is float16, which ", target.name,
+                   " does not have");
+  }
+  scheme.precision = v1::PRECISION_FLOAT;
+  scheme.in_half = true;
+  return absl::OkStatus();
+}
+
+// No kernel multiplies float8 by integers, so either type stands for both.
+absl::StatusOr<v1::Options> WithFloat8ForBoth(v1::Options options) {
+  constexpr v1::DataType kFloat8 = v1::DATA_TYPE_FLOAT8E4M3FN;
+  if (options.dtype_input() != kFloat8 && options.dtype_weight() != kFloat8) {
+    return options;
+  }
+  if (!options.has_dtype_input()) options.set_dtype_input(kFloat8);
+  if (!options.has_dtype_weight()) options.set_dtype_weight(kFloat8);
+  if (options.dtype_input() == options.dtype_weight()) return options;
+  return Invalid(
+      "dtype_input and dtype_weight should both be float8e4m3fn, or neither");
+}
+
 }  // namespace
 
 bool Scheme::IsWide() const {
@@ -155,7 +235,8 @@ bool Scheme::IsWide() const {
          (weight_type && BitWidth(*weight_type) > 8);
 }
 
-absl::StatusOr<Scheme> MakeScheme(const v1::Options& options) {
+absl::StatusOr<Scheme> MakeScheme(const v1::Options& given) {
+  ASSIGN_OR_RETURN(const v1::Options options, WithFloat8ForBoth(given));
   const Target& target = TargetFor(options);
   Scheme scheme;
   RETURN_IF_ERROR(ReadInputs(options, target, scheme));
@@ -165,16 +246,7 @@ absl::StatusOr<Scheme> MakeScheme(const v1::Options& options) {
   // Kernels for 8 bits sum in 32, whatever other layers may use.
   scheme.sum_bits = static_cast<int>(
       std::min(options.nbit_activation(), scheme.IsWide() ? kMaxSumBits : 32U));
-
-  if (options.has_precision()) scheme.precision = options.precision();
-  if (scheme.precision == v1::PRECISION_PREQUANTIZED) {
-    return Invalid("precision should be float, weights_only or integer");
-  }
-  if (scheme.precision == v1::PRECISION_WEIGHTS_ONLY &&
-      !target.Has(Rung::kWeightsOnly)) {
-    return Invalid("precision is weights_only, which ", target.name,
-                   " does not have");
-  }
+  RETURN_IF_ERROR(ReadPrecision(options, target, scheme));
   // Who asks for a coarse grid, or for integers by name, wants to see them.
   scheme.fallback =
       options.has_fallback()

@@ -24,6 +24,7 @@ struct Scheme {
 
   v1::Precision precision = v1::PRECISION_INTEGER;
   bool fallback = true;
+  bool in_half = false;  // Whether its floats are to be float16.
 
   int input_bits = 8;
   DType input_type = DType::kUint8;
@@ -46,7 +47,7 @@ struct Scheme {
 };
 
 // For options that have their preset's values. Refuses what the target forbids.
-absl::StatusOr<Scheme> MakeScheme(const v1::Options& options);
+absl::StatusOr<Scheme> MakeScheme(const v1::Options& given);
 
 }  // namespace quantd
 

@@ -60,6 +60,7 @@ const v1::Tensor* FindInput(const v1::Batch& batch,
 
 int64_t RowsIn(const v1::Batch& batch, std::span<const Port> inputs) {
   int64_t rows = 0;
+  if (!batch.outputs().empty()) return rows;  // It is one run, and is not cut.
   for (const Port& input : inputs) {
     const v1::Tensor* tensor = FindInput(batch, inputs, input);
     if (!tensor || tensor->shape().empty() || !HasDynamicFirstAxis(input)) {
@@ -206,6 +207,29 @@ absl::StatusOr<Sample> SampleSet::LoadAlone(
                      _.SetPrepend() << "the label tensor ");
   }
   return sample;
+}
+
+absl::StatusOr<std::vector<std::vector<Tensor>>> SampleSet::LoadOutputs(
+    size_t index, std::span<const Port> outputs) const {
+  const auto& given = locations_[index].batch->outputs();
+  std::vector<std::vector<Tensor>> tensors;
+  for (const Port& output : outputs) {
+    const auto found = given.find(output.name);
+    if (found == given.end())
+      return Invalid("output '", output.name, "' is missing");
+    ASSIGN_OR_RETURN(const Tensor tensor,
+                     ReadTensor(found->second, *open_blob_),
+                     _.SetPrepend() << "output '" << output.name << "' ");
+    const DType type = output.type.element;
+    const std::optional<Tensor> converted =
+        Converts(tensor.type(), type) ? Cast(tensor, type) : std::nullopt;
+    if (!converted) {
+      return Invalid("output '", output.name, "' should be ", DTypeName(type),
+                     ", but is ", DTypeName(tensor.type()));
+    }
+    tensors.push_back({*converted});
+  }
+  return tensors;
 }
 
 SampleSet SampleSet::Subset(std::span<const size_t> indices) const {

@@ -77,6 +77,13 @@ class SampleSet {
   // Refuses a sample that does not fit the model's inputs.
   absl::StatusOr<Sample> Load(size_t index) const;
 
+  // What a client's runtime gave for the sample, in these ports' types.
+  absl::StatusOr<std::vector<std::vector<Tensor>>> LoadOutputs(
+      size_t index, std::span<const Port> outputs) const;
+  const SampleLocation& location(size_t index) const {
+    return locations_[index];
+  }
+
   SampleSet Subset(std::span<const size_t> indices) const;
   // The same samples, with these seeds.
   SampleSet Seeded(std::span<const uint64_t> seeds) const;

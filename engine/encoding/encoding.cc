@@ -8,6 +8,7 @@
 #include <limits>
 #include <optional>
 
+#include "engine/encoding/float8.h"
 #include "engine/graph/tensor_cast.h"
 
 namespace quantd {
@@ -74,6 +75,25 @@ Tensor RoundWeights(const Tensor& weights, const Encoding& grid,
         zero_point);
   });
   return quantized;
+}
+
+Tensor RoundToFloat8Weights(const Tensor& weights, const Encoding& grid) {
+  Tensor quantized = Tensor::Allocate(DType::kFloat8, weights.shape());
+  ForEachWeight(weights, grid,
+                [from = weights.values<float>().data(),
+                 to = quantized.mutable_values<uint8_t>().data(),
+                 scales = grid.scales.data()](int64_t i, int64_t scale) {
+                  to[i] = Float8Bits(from[i] / scales[scale]);
+                });
+  return quantized;
+}
+
+Tensor AsFloats(const Tensor& stored) {
+  if (stored.type() != DType::kFloat8) return *Cast(stored, DType::kFloat32);
+  Tensor floats = Tensor::Allocate(DType::kFloat32, stored.shape());
+  std::ranges::transform(stored.values<uint8_t>(),
+                         floats.mutable_values<float>().begin(), Float8Value);
+  return floats;
 }
 
 // The weights over their scales.
@@ -155,7 +175,8 @@ void ShrinkToLeastError(const Tensor& weights, const Encoding& grid,
 }  // namespace
 
 bool IsGridType(DType type) {
-  return type >= DType::kUint8 && type <= DType::kInt32;
+  return (type >= DType::kUint8 && type <= DType::kInt32) ||
+         type == DType::kFloat8;
 }
 
 bool IsSigned(DType type) {
@@ -168,6 +189,7 @@ DType SmallestType(int64_t bits, bool is_signed) {
 }
 
 IntegerRange RangeOf(DType type) {
+  if (type == DType::kFloat8) return {-kMaxFloat8, kMaxFloat8};
   const int64_t count = int64_t{1} << BitWidth(type);
   return IsSigned(type) ? IntegerRange{-count / 2, (count / 2) - 1}
                         : IntegerRange{0, count - 1};
@@ -175,6 +197,7 @@ IntegerRange RangeOf(DType type) {
 
 int Encoding::Bits() const {
   if (has_multipliers) return 4;
+  if (IsFloat8()) return 8;
   return std::max<int>(2, std::bit_width(static_cast<uint32_t>(max - min - 1)));
 }
 
@@ -209,6 +232,14 @@ Shape Encoding::ShapeOfScales(const Shape& weights) const {
   return shape;
 }
 
+Encoding Encoding::Widened() const {
+  Encoding wide = *this;
+  wide.SpanBits(DType::kUint16, 16);
+  wide.zero_point *= 256;
+  wide.scales[0] /= 256;
+  return wide;
+}
+
 Encoding Encoding::Unlevelled(std::span<const float> factors) const {
   Encoding plain = *this;
   for (size_t c = 0; c < factors.size(); ++c) plain.scales[c] *= factors[c];
@@ -218,6 +249,7 @@ Encoding Encoding::Unlevelled(std::span<const float> factors) const {
 Tensor Encoding::Quantize(const Tensor& weights,
                           std::span<const float> factors) const {
   if (has_multipliers) return RoundToMultiples(weights, Unlevelled(factors));
+  if (IsFloat8()) return RoundToFloat8Weights(weights, Unlevelled(factors));
   if (type == DType::kInt8) {
     return RoundWeights<int8_t>(weights, *this, factors);
   }
@@ -247,7 +279,7 @@ std::vector<float> Encoding::Multipliers(const Tensor& weights) const {
 }
 
 Tensor Encoding::Dequantize(const Tensor& integers) const {
-  Tensor floats = *Cast(integers, DType::kFloat32);
+  Tensor floats = AsFloats(integers);
   float* data = floats.mutable_values<float>().data();
   const float* steps = scales.data();
   const auto zero = static_cast<float>(zero_point);
@@ -261,10 +293,13 @@ void Encoding::Round(std::span<float> values) const {
   const float scale = scales[0];
   const auto low = static_cast<float>(min - zero_point);
   const auto high = static_cast<float>(Limit());
+  const bool is_float8 = IsFloat8();
   float* data = values.data();
 #pragma omp simd
   for (size_t i = 0; i < values.size(); ++i) {
-    data[i] = scale * RoundWithin(data[i] / scale, low, high);
+    const float steps = data[i] / scale;
+    data[i] = scale * (is_float8 ? RoundToFloat8(steps)
+                                 : RoundWithin(steps, low, high));
   }
 }
 
@@ -276,6 +311,7 @@ void Encoding::SpanBits(DType stored, int bits) {
 
 void Encoding::SpanSymmetric(DType stored, int limit) {
   type = stored;
+  if (IsFloat8()) limit = kMaxFloat8;
   zero_point = IsSigned(type) ? 0 : 1 << (BitWidth(type) - 1);
   min = zero_point - limit;
   max = zero_point + limit;
@@ -303,7 +339,9 @@ void Encoding::Fit(Bounds range, Bounds limits) {
 }
 
 void Encoding::FitSymmetric(float threshold) {
-  scales = {std::max(std::ldexp(threshold, 1 - Bits()), kMinScale)};
+  scales = {std::max(
+      IsFloat8() ? threshold / kMaxFloat8 : std::ldexp(threshold, 1 - Bits()),
+      kMinScale)};
 }
 
 void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
@@ -316,17 +354,18 @@ void FitWeightGrid(const Tensor& weights, v1::WeightScale method,
         const float magnitude = std::abs(from[i]);
         to[channel] = magnitude > to[channel] ? magnitude : to[channel];
       });
-  if (method == v1::WEIGHT_SCALE_MSE) {
+  if (method == v1::WEIGHT_SCALE_MSE && !grid.IsFloat8()) {
     ShrinkToLeastError(weights, grid, largest);
   }
   std::vector<double> safe(count);
-  if (accumulation && accumulation->channel_axis) {
+  if (accumulation && accumulation->channel_axis && !grid.IsFloat8()) {
     safe = SafeScales(weights, *accumulation);
     if (!grid.axis) safe = {std::ranges::max(safe)};
   }
   const bool fits =
       method == v1::WEIGHT_SCALE_FIT || method == v1::WEIGHT_SCALE_MSE;
-  const int steps = fits ? grid.Limit() : 1 << (grid.Bits() - 1);
+  const int steps =
+      fits || grid.IsFloat8() ? grid.Limit() : 1 << (grid.Bits() - 1);
   grid.scales.clear();
   for (int64_t channel = 0; channel < count; ++channel) {
     const float threshold =

@@ -27,7 +27,8 @@ inline constexpr int64_t kMultipliedBlock = 32;
 inline constexpr int kCodeLimit = 7;
 inline constexpr int kMultipliedLimit = 8 * kCodeLimit;
 
-// The types that grids are stored in: 8 or 16 bits, or int32.
+// The types that grids are stored in: integers of 8 or 16 bits, int32, or
+// float8.
 bool IsGridType(DType type);
 bool IsSigned(DType type);
 DType SmallestType(int64_t bits, bool is_signed);
@@ -39,10 +40,12 @@ struct IntegerRange {
 IntegerRange RangeOf(DType type);
 
 // How one tensor is held: real = (integer - zero_point) * scale. Ties round to
-// even, as in ONNX's QuantizeLinear.
+// even, as in ONNX's QuantizeLinear. With the type float8, its values take the
+// place of the integers.
 struct Encoding {
   auto operator<=>(const Encoding&) const = default;
 
+  bool IsFloat8() const { return type == DType::kFloat8; }
   // The bits that the integers need. One value more than those hold, as in
   // [-64, 64], does not count.
   int Bits() const;
@@ -58,6 +61,8 @@ struct Encoding {
   bool HasPackedBlocks() const;
   // A scalar, a vector, or a matrix for blocks.
   Shape ShapeOfScales(const Shape& weights) const;
+  // A uint8 grid as uint16, which holds each of its values exactly.
+  Encoding Widened() const;
   // With each channel's scale multiplied by its factor, if there are any.
   Encoding Unlevelled(std::span<const float> factors) const;
 

@@ -30,7 +30,8 @@ namespace quantd {
 inline constexpr int64_t kMinOpset = 17;
 // The first whose Q and DQ take integers of 4 and 16 bits.
 inline constexpr int64_t kWideIntegerOpset = 21;
-// The IR has Gelu at any opset, though ONNX has it only from this one.
+// The IR has Gelu at any opset, though ONNX has it only from this one. Its Q
+// and DQ also take float8 values and float16 scales.
 inline constexpr int64_t kGeluOpset = 20;
 
 // The domain of ONNX Runtime's own operators.

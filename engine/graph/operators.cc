@@ -39,6 +39,9 @@ bool Has(const Node& node, Trait trait) {
       {kBroadcasts,
        Set("Abs Add Div Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Max Min "
            "Mul Neg PRelu Relu Sigmoid Sqrt Sub Sum Tanh")},
+      {kCarriesMask,
+       Set("Add Cast DepthToSpace Div Expand Flatten Gather Max MaxPool Mul "
+           "Reshape Resize Slice Split Squeeze Sub Transpose Unsqueeze Where")},
       {kTakesScalars, Set("Clip DequantizeLinear QuantizeLinear")},
   };
   return table.at(trait).Has(node);

@@ -30,6 +30,7 @@ enum class Trait {
   kKeepsClasses,    // Class scores that go through it are still that.
   kBroadcasts,      // It treats every element alike, in any layout.
   kTakesScalars,    // The same, while its other inputs are scalars.
+  kCarriesMask,     // An attention mask may go through it to a softmax.
 };
 
 bool Has(const Node& node, Trait trait);

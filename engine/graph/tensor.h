@@ -17,8 +17,8 @@
 
 namespace quantd {
 
-// ONNX's element types, by ONNX's numbers. Those without a name here (8-bit
-// floats, 4-bit integers) pass through untouched.
+// ONNX's element types, by ONNX's numbers. Those without a name here pass
+// through untouched.
 enum class DType : int32_t {
   kUnknown = 0,
   kFloat32 = 1,
@@ -37,6 +37,9 @@ enum class DType : int32_t {
   kComplex64 = 14,
   kComplex128 = 15,
   kBfloat16 = 16,
+  kFloat8 = 17,  // E4M3FN.
+  kUint4 = 21,
+  kInt4 = 22,
 };
 
 std::string DTypeName(DType type);

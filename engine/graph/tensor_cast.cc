@@ -113,6 +113,15 @@ std::optional<Tensor> Cast(const Tensor& tensor, DType type) {
   return converted ? std::optional(result) : std::nullopt;
 }
 
+Tensor PackNibbles(DType type, Shape shape, std::span<const int8_t> values) {
+  std::string bytes((values.size() + 1) / 2, '\0');
+  for (size_t i = 0; i < values.size(); ++i) {
+    bytes[i / 2] =
+        static_cast<char>(bytes[i / 2] | ((values[i] & 0xF) << (4 * (i % 2))));
+  }
+  return {type, std::move(shape), SharedBytes(std::move(bytes))};
+}
+
 bool AllFinite(const Tensor& tensor) {
   const std::span<const float> values = tensor.values<float>();
   int others = 0;

@@ -15,6 +15,9 @@ std::optional<Tensor> Cast(const Tensor& tensor, DType type);
 // Whether a float32 tensor holds neither NaN nor an infinity.
 bool AllFinite(const Tensor& tensor);
 
+// The low 4 bits of each value, two to a byte.
+Tensor PackNibbles(DType type, Shape shape, std::span<const int8_t> values);
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_GRAPH_TENSOR_CAST_H_

@@ -15,6 +15,7 @@ namespace quantd {
 namespace {
 
 Tensor Filled(DType type, const Shape& shape, int64_t value) {
+  if (value == 0) return Tensor::Zeros(shape, type);
   return *Cast(Tensor::Of(shape, std::vector(ElementCount(shape), value)),
                type);
 }
@@ -85,8 +86,25 @@ class QdqNotation : public Notation {
 
   void Blocks(const Node& product, const Grid& grid,
               bool float_input) override {
-    Packed(*editor_.Constant(product.inputs[1]), grid)
-        .Multiply(editor_, product, float_input);
+    const Tensor& floats = *editor_.Constant(product.inputs[1]);
+    if (!target_.TakesOnlyQdq()) {
+      return Packed(floats, grid).Multiply(editor_, product, float_input);
+    }
+    std::string& codes = integers_[{floats.data(), grid, {}}];
+    if (codes.empty()) {
+      codes = editor_.AddConstant(
+          absl::StrCat(grid.name, "_quantized"),
+          PackNibbles(DType::kInt4, floats.shape(),
+                      grid.Quantize(floats).values<int8_t>()));
+    }
+    editor_.SetInput(
+        product, 1,
+        editor_.ComputeBefore(product, absl::StrCat(grid.name, "_dequantized"),
+                              {"DequantizeLinear",
+                               {codes, Scales(grid, floats.shape())},
+                               {},
+                               {{"axis", int64_t{1 - *grid.axis}},
+                                {"block_size", grid.block_size}}}));
   }
 
   std::string Bias(const Node& reader, const std::string& name,

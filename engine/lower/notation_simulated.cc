@@ -27,6 +27,15 @@ class SimulatedNotation : public Notation {
     const std::string steps = value("_steps");
     const std::string rounded = value("_rounded");
     const std::string clipped = value("_clipped");
+    if (grid.IsFloat8()) {
+      const auto cast = [](DType type) {
+        return Attributes{{"to", static_cast<int64_t>(type)}};
+      };
+      return {{"Div", {from, scale}, {steps}},
+              {"Cast", {steps}, {rounded}, cast(DType::kFloat8)},
+              {"Cast", {rounded}, {clipped}, cast(DType::kFloat32)},
+              {"Mul", {clipped, scale}, {to}}};
+    }
     return {{"Div", {from, scale}, {steps}},
             {"Round", {steps}, {rounded}},
             {"Clip",

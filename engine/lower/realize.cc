@@ -17,6 +17,7 @@
 #include "engine/lower/stored_weights.h"
 #include "engine/network/layers.h"
 #include "engine/passes/passes.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -44,7 +45,7 @@ class Realizer {
         StoreWeights(layer, choice);
       }
     }
-    if (!is_qdq_ || target_.int8_only) return;
+    if (!is_qdq_ || target_.TakesOnlyQdq()) return;
     // Only now is it known what is next to each layer.
     for (const Layer& layer : layers) {
       const LayerChoice& choice = plan_[layer];
@@ -75,6 +76,70 @@ class Realizer {
       }
     }
     return rounded;
+  }
+
+  // The same on its widened grid, for a layer whose other activations are wide.
+  const std::string& OnWideGrid(const Node& reader, const std::string& value) {
+    const std::string narrow = OnGrid(reader, value);
+    std::string& wide = widened_[{editor_.GraphOf(reader), value}];
+    if (wide.empty()) {
+      wide = editor_.NewName(absl::StrCat(value, "_widened"));
+      for (Node& node :
+           notation_->Round(narrow, Widened(value), kUnlimited, wide)) {
+        editor_.InsertBefore(reader, std::move(node));
+      }
+    }
+    return wide;
+  }
+
+  Grid Widened(const std::string& value) const {
+    return {plan_.activations.at(value).Widened(),
+            absl::StrCat(value, "_wide")};
+  }
+
+  // Whether the layer needs this tensor at 16 bits, and its grid has only 8.
+  bool Converts(const LayerChoice& choice, const std::string& value) const {
+    return target_.rounds_everything && plan_.IsWide(choice) &&
+           BitWidth(plan_.activations.at(value).type) == 8;
+  }
+
+  // The grid on which the layer itself reads or writes the tensor.
+  Grid GridAt(const LayerChoice& choice, const std::string& value) const {
+    return Converts(choice, value) ? Widened(value)
+                                   : plan_.activations.at(value);
+  }
+
+  void RoundConstants(const Layer& layer, const LayerChoice& choice) {
+    const Node& node = *layer.node;
+    const bool normalizes =
+        node.op.ends_with("Normalization") && !choice.inputs.empty();
+    Grid grid;
+    for (const int position : layer.constants) {
+      const std::string name = node.inputs[position];
+      const Tensor& floats = *editor_.Constant(name);
+      const Extremes ends = FindExtremes(floats.values<float>());
+      if (normalizes && position == 2 && !grid.scales.empty()) {
+        const float step =
+            BiasScales(GridAt(choice, choice.inputs[0]), grid)[0];
+        const float least = std::ldexp(std::max(-ends.low, ends.high), -30);
+        editor_.SetInput(
+            node, position,
+            notation_->Bias(node, name, floats.Reshaped({floats.size()}),
+                            {std::max(step, least)}));
+        continue;
+      }
+      if (Has(node, Trait::kMovesElements)) {
+        grid = GridAt(choice, choice.outputs[0]);
+      } else {
+        const int bits = plan_.IsWide(choice) && !normalizes ? 16 : 8;
+        grid.SpanBits(SmallestType(bits, /*is_signed=*/false), bits);
+        grid.Fit({ends.low, ends.low == 0 && ends.high == 0 ? 1 : ends.high},
+                 kUnlimited);
+      }
+      grid.name = name;
+      editor_.SetInput(node, position,
+                       notation_->Weights(node, floats, grid, {}));
+    }
   }
 
   // ONNX Runtime's kernels want an int32 bias, which also keeps its merge of
@@ -109,19 +174,26 @@ class Realizer {
     const Node* last = &layer.last();
     Bounds clamp = kUnlimited;
     // Other runtimes fuse a clamp where it stands.
-    if (layer.activation && target_.in_onnx_runtime) {
+    if (layer.activation &&
+        (target_.in_onnx_runtime || target_.rounds_everything)) {
       clamp = *MatchClamp(editor_, *layer.activation);
-      editor_.Absorb(*layer.node, *layer.activation);
-      last = layer.node;
+      last = layer.bias_add ? layer.bias_add : layer.node;
+      editor_.Absorb(*last, *layer.activation);
     }
     for (const std::string& output : choice.outputs) {
       if (is_qdq_) GuardOwnQuantizers(editor_, output);
-      const std::string exact = editor_.RenameOutput(*last, output, "_exact");
+      std::string value = editor_.RenameOutput(*last, output, "_exact");
       const Node* end = last;
-      for (Node& node : notation_->Round(exact, plan_.activations.at(output),
-                                         clamp, output)) {
-        end = &editor_.InsertAfter(*end, std::move(node));
+      const auto round = [&](const Grid& grid, const std::string& to) {
+        for (Node& node :
+             notation_->Round(std::exchange(value, to), grid, clamp, to)) {
+          end = &editor_.InsertAfter(*end, std::move(node));
+        }
+      };
+      if (Converts(choice, output)) {
+        round(Widened(output), editor_.NewName(absl::StrCat(output, "_wide")));
       }
+      round(plan_.activations.at(output), output);
       if (choice.output_channel_factors.empty()) {
         rounded_[{editor_.GraphOf(*last), output}] = output;
         continue;
@@ -141,9 +213,14 @@ class Realizer {
     const Node& node = *layer.node;
     const int rank = editor_.RankOf(node.Input(1)).value_or(0);
     for (size_t i = 0; i < choice.inputs.size(); ++i) {
+      const std::string& input = choice.inputs[i];
+      // A product's second operand stays narrow.
+      const bool widens =
+          Converts(choice, input) && (i == 0 || layer.role != Role::kProduct);
       editor_.SetInput(node, layer.activations[i],
-                       OnGrid(node, choice.inputs[i]));
+                       widens ? OnWideGrid(node, input) : OnGrid(node, input));
     }
+    RoundConstants(layer, choice);
     for (size_t i = 0; i < choice.weights.size(); ++i) {
       const int position = layer.weights[i].position;
       editor_.SetInput(
@@ -152,8 +229,8 @@ class Realizer {
                              choice.weights[i], choice.output_channel_factors));
     }
     if (layer.role == Role::kProduct && !layer.Bias().empty() &&
-        !node.Is("ConvTranspose")) {
-      RoundBias(layer, choice, *plan_.InputOf(choice));
+        (!node.Is("ConvTranspose") || target_.rounds_everything)) {
+      RoundBias(layer, choice, GridAt(choice, choice.inputs[0]));
     }
     if (!choice.outputs.empty()) RoundOutputs(layer, choice, rank);
   }
@@ -179,6 +256,7 @@ class Realizer {
   const bool is_qdq_;
   const std::unique_ptr<Notation> notation_;
   std::map<std::pair<const Graph*, std::string>, std::string> rounded_;
+  std::map<std::pair<const Graph*, std::string>, std::string> widened_;
 };
 
 }  // namespace
@@ -194,6 +272,15 @@ absl::StatusOr<Model> Realize(Model model, const Plan& plan, bool simulated) {
 
 Plan ForExecutor(Plan plan) {
   if (plan.options.format() != v1::FORMAT_QDQ) return plan;
+  // No kernel here takes these, and a DQ would unpack them on every run.
+  for (const auto& [id, layer] : plan.layers) {
+    if (layer.weights.empty()) continue;
+    if (layer.weights[0].IsFloat8() ||
+        (layer.weights[0].block_size > 0 && plan.target().TakesOnlyQdq())) {
+      plan.options.set_format(v1::FORMAT_SIMULATED);
+      return plan;
+    }
+  }
   for (auto& [name, grid] : plan.activations) {
     if (grid.type == DType::kInt8) {
       grid.Shift(DType::kUint8, grid.zero_point + 128);
@@ -207,7 +294,9 @@ void FinishForDelivery(const v1::Options& options, Model& realized) {
   Editor editor(realized);
   ExpandGelu(editor);
   if (TargetFor(options).in_onnx_runtime) ExpandChannelSoftmax(editor);
-  ShareEqualConstants(editor, /*by_transposes=*/!TargetFor(options).int8_only);
+  if (TargetFor(options).rounds_everything) RoundedMatMulToGemm(editor);
+  ShareEqualConstants(editor,
+                      /*by_transposes=*/!TargetFor(options).TakesOnlyQdq());
   if (PacksFourBits(options)) PackFourBits(editor);
 }
 

@@ -19,7 +19,8 @@ absl::StatusOr<Model> Realize(Model model, const Plan& plan,
 Model WithFittedWeights(Model model, const Plan& plan,
                         const WeightStore& fitted);
 
-// The same grids with uint8 for int8 activations, which oneDNN's kernels need.
+// The same grids, as the executor runs them best. For one, oneDNN's kernels
+// need uint8 for int8 activations.
 Plan ForExecutor(Plan plan);
 
 // Turns a realized model from what the executor runs into what users get.

@@ -99,16 +99,20 @@ double PredictedTime(const Network& network, const Workload& work,
       total.elements += 1.5 * work.ElementsOf(layer.node->inputs[0]);
     }
     if (!choice.output_channel_factors.empty()) total.elements += outputs;
+    const double widths =
+        network.target().Has(Rung::kWideActivations) && plan.IsWide(choice) ? 2
+                                                                            : 1;
     if (layer.role != Role::kProduct) {
-      total.elements += PassesOf(network.index, layer, choice.IsInteger(),
+      total.elements += widths *
+                        PassesOf(network.index, layer, choice.IsInteger(),
                                  follows_float_conv) *
                         outputs;
       continue;
     }
     const Work own = OfProduct(network, layer, choice.IsInteger(),
                                work.multiplications[i], outputs);
-    total.multiplications += own.multiplications;
-    total.elements += own.elements;
+    total.multiplications += widths * own.multiplications;
+    total.elements += widths * own.elements;
     if (layer.node->Is("Conv") && !choice.IsInteger()) {
       convolved.insert(layer.output());
     }

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include "engine/encoding/float8.h"
+
 namespace quantd {
 namespace {
 
@@ -65,6 +67,17 @@ void ErrorProfile::AddTo(ErrorProfile& total) const {
       total.bins_[i].squares += bins_[i].squares;
     }
   }
+}
+
+double ErrorProfile::Noise(const Encoding& grid) const {
+  const double scale = grid.scales[0];
+  if (!grid.IsFloat8()) return Noise(grid.Ends(), scale);
+  double rounding = 0;
+  for (int i = 0; i < std::ssize(bins_); ++i) {
+    rounding += bins_[i].squares *
+                std::pow(scale * Float8Step(Centre(i) / scale), 2) / 12;
+  }
+  return Noise(grid.Ends(), 0) + (rounding / std::max(1, samples_));
 }
 
 double ErrorProfile::Noise(Bounds ends, double step) const {

@@ -22,9 +22,7 @@ class ErrorProfile {
 
   // Noise over signal at the outputs, for a grid from `low` to `high`.
   double Noise(Bounds ends, double step) const;
-  double Noise(const Encoding& grid) const {
-    return Noise(grid.Ends(), grid.scales[0]);
-  }
+  double Noise(const Encoding& grid) const;
 
  private:
   struct Bin {

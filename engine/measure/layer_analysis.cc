@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/lower/half_precision.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_rows.h"
 #include "engine/measure/layer_trials.h"
@@ -163,16 +165,22 @@ absl::Status AnalyseLayers(const Evaluator& evaluator, const Plan& plan,
                            const Model& fitted, const Model& realized,
                            v1::Report& report) {
   const Plan runnable = ForExecutor(plan);
-  std::optional<Model> unsigned_twin;
-  if (plan.activations != runnable.activations) {
-    ASSIGN_OR_RETURN(unsigned_twin, Realize(fitted, runnable));
+  Model twin = realized;
+  if (plan.activations != runnable.activations ||
+      plan.options.format() != runnable.options.format()) {
+    ASSIGN_OR_RETURN(twin, Realize(fitted, runnable));
+  }
+  // Beside the error of 8 bits, that of float16 would not show.
+  if (plan.HasFloat16() && std::ranges::none_of(std::views::values(plan.layers),
+                                                &LayerChoice::IsQuantized)) {
+    NarrowToHalf(plan, twin);
+    twin = RoundedAsHalf(std::move(twin));
   }
   std::vector<LayerRow> rows = DescribeLayers(evaluator.network(), plan);
   {
     Analysis analysis(evaluator, runnable);
-    RETURN_IF_ERROR(analysis.Run(
-        unsigned_twin ? *unsigned_twin : realized,
-        evaluator.data().evaluation.First(AnalysedSamples(report.options()))));
+    RETURN_IF_ERROR(analysis.Run(twin, evaluator.data().evaluation.First(
+                                           AnalysedSamples(report.options()))));
     for (LayerRow& row : rows) analysis.Fill(row, report);
   }
   if (report.options().sensitivity()) {

@@ -26,7 +26,9 @@ std::vector<LayerRow> DescribeLayers(const Network& network, const Plan& plan) {
     v1::LayerReport& row = rows.emplace_back(&layer).report;
     row.set_name(layer.id());
     row.set_op_type(layer.node->op);
-    row.set_precision(choice.precision);
+    row.set_precision(choice.float16 && !choice.IsQuantized()
+                          ? v1::PRECISION_FLOAT16
+                          : choice.precision);
     row.set_reason(choice.reason);
     row.set_composite(kinds[layer.node]);
     for (const Node* node : layer.Nodes()) {
@@ -41,8 +43,14 @@ std::vector<LayerRow> DescribeLayers(const Network& network, const Plan& plan) {
                                choice.weights[0].HasPackedBlocks() &&
                                !choice.float_input;
     if (choice.dynamic_range || rounds_blocks) row.set_input_bits(8);
+    if (choice.inputs.empty() && !choice.outputs.empty()) {
+      row.set_weight_bits(plan.activations.at(choice.outputs[0]).Bits());
+    }
     if (choice.inputs.empty()) continue;
-    row.set_input_bits(plan.InputOf(choice)->Bits());
+    row.set_input_bits(plan.target().rounds_everything && plan.IsWide(choice)
+                           ? 16
+                           : plan.InputOf(choice)->Bits());
+    row.set_float8(plan.InputOf(choice)->IsFloat8());
     for (const auto* tensors : {&choice.inputs, &choice.outputs}) {
       for (const std::string& tensor : *tensors) {
         if (std::ranges::count(row.rounded_tensors(), tensor) == 0) {

@@ -199,7 +199,8 @@ class Probe {
         return absl::OkStatus();
       }
       const auto linear = Linear::Match(steps_.network().index, *layer.node);
-      if (linear && grid.block_size == 0 && !layer.node->Is("ConvTranspose")) {
+      if (linear && grid.block_size == 0 && !grid.IsFloat8() &&
+          !layer.node->Is("ConvTranspose")) {
         for (int64_t o = 0; o < linear->outputs; ++o) {
           weighted.variances.push_back(
               std::pow(grid.scales[grid.axis ? o : 0], 2) / 12);

@@ -14,6 +14,7 @@
 
 #include "absl/status/status_macros.h"
 #include "engine/encoding/encoding.h"
+#include "engine/encoding/float8.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/methods/cholesky.h"
 
@@ -180,6 +181,7 @@ class Rounder {
     }
     factor.cholesky->Solve(y);
     std::vector<float> scales(outputs_);
+    const bool is_float8 = grid_.IsFloat8();
     const auto limit =
         static_cast<float>(multipliers_.empty() ? grid_.Limit() : kCodeLimit);
     for (int64_t end = size; end > 0; end -= kPanel) {
@@ -205,7 +207,9 @@ class Rounder {
           const float scale = scales[o];
           const float ideal = row[o] + (change[o] / pivot);
           const float rounded =
-              scale * RoundSmallToEven(Within(ideal / scale, limit));
+              scale * (is_float8
+                           ? RoundToFloat8(ideal / scale)
+                           : RoundSmallToEven(Within(ideal / scale, limit)));
           // Others cannot make up for a weight that would have to go far past
           // the grid's end, and trying would ruin them.
           const float excess = ideal - Within(ideal, scale * (limit + 1));

@@ -81,7 +81,8 @@ Proposal SpareBlockInputs(Candidate candidate, Evaluator& evaluator) {
   std::multimap<std::string, size_t> readers;  // By input, places in `layers`.
   for (const Layer& layer : network.layers) {
     const std::vector<Grid>& grids = candidate.plan[layer].weights;
-    if (layer.IsDense() && !grids.empty() && grids[0].HasPackedBlocks()) {
+    if (layer.IsDense() && !grids.empty() && grids[0].HasPackedBlocks() &&
+        !candidate.plan[layer].float_input) {
       readers.emplace(layer.node->inputs[0], layers.size());
       layers.push_back(&layer);
     }

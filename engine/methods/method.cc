@@ -15,6 +15,7 @@ std::span<const Method> Methods() {
       {"spare block inputs", Phase::kChoose, SpareBlockInputs, false},
       {"search ranges", Phase::kChoose, WidenRanges, true, true},
       {"fit weights", Phase::kFit, FitWeights, true, true},
+      {"find what float16 holds", Phase::kFinish, ChooseHalfPrecision, false},
   });
   return kMethods;
 }

@@ -31,6 +31,7 @@ enum class Phase {
   kRescale,  // Before calibration: the plan's rescalings.
   kChoose,   // Vetoes and ranges. The plan is then made again.
   kFit,      // After each new plan: its fitted weights.
+  kFinish,   // On the last plan: the types of its floats.
 };
 
 // One way to make a plan better. It does only its mathematics: the search runs
@@ -55,6 +56,7 @@ Proposal SpareBlockInputs(Candidate candidate, Evaluator& evaluator);
 Proposal SpareFrontEnd(Candidate candidate, Evaluator& evaluator);
 Proposal WidenRanges(Candidate candidate, Evaluator& evaluator);
 Proposal FitWeights(Candidate candidate, Evaluator& evaluator);
+Proposal ChooseHalfPrecision(Candidate candidate, Evaluator& evaluator);
 
 }  // namespace quantd
 

@@ -73,6 +73,7 @@ Proposal WidenRanges(Candidate candidate, Evaluator& evaluator) {
     const auto scheme = schemes.find(tensor);
     // An override that names a way to choose the range gets it.
     if (!plan.activations.contains(tensor) || scheme == schemes.end() ||
+        plan.activations.at(tensor).IsFloat8() ||
         scheme->second->calibrate_mode != network.options.calibrate_mode() ||
         scheme->second->calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
       continue;

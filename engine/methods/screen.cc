@@ -84,7 +84,7 @@ Proposal Screen(v1::Precision precision, Candidate candidate,
             "%s its own output would have %.1f dB, under %g dB",
             integer ? "in integers" : "even with only its weights in integers",
             std::floor(*own * 10) / 10, needed),
-        integer ? Rung::kWeightsOnly : Rung::kFloat};
+        integer ? network.target().AboveInteger() : Rung::kFloat};
     vetoed = true;
   }
   if (!vetoed) return std::nullopt;

@@ -99,6 +99,31 @@ void DescribeConstantOperand(const GraphIndex& index, Layer& layer) {
   }
 }
 
+// Where every operator is rounded: all its floats, but for mere settings.
+void DescribeOperands(const GraphIndex& index, Layer& layer) {
+  const Node& node = *layer.node;
+  const bool has_settings =
+      node.Is("Clip") || node.Is("Pad") || node.Is("Resize");
+  for (int position = 0;
+       position < (has_settings ? 1 : std::ssize(node.inputs)); ++position) {
+    const std::string& input = node.inputs[position];
+    if (const Tensor* constant = index.Constant(input, DType::kFloat32)) {
+      layer.constants.push_back(position);
+      if (constant->size() == 0 || !AllFinite(*constant)) {
+        layer.obstacle = "it has a constant that is empty or not finite";
+      }
+    } else if (index.TypeOf(input).element == DType::kFloat32) {
+      layer.activations.push_back(position);
+    }
+  }
+  if (layer.activations.empty()) layer.role = kArithmetic;  // As a lookup is.
+  if (index.TypeOf(node.outputs[0]).element != DType::kFloat32 ||
+      (node.Is("MaxPool") && node.outputs.size() > 1) ||
+      (node.Is("Clip") && !MatchClamp(index, node))) {
+    layer.obstacle = kNoKernel;
+  }
+}
+
 void DescribeProduct(const GraphIndex& index, Layer& layer) {
   const Node& node = *layer.node;
   const Tensor* left = index.Constant(node.inputs[0], DType::kFloat32);
@@ -202,7 +227,9 @@ Output OutputOf(const Node& node, Role role, const Target& target) {
 
 Layer MakeLayer(const GraphIndex& index, const Node& node,
                 const Target& target) {
-  Role role = IsEmbedding(index, node) ? kStorage : target.RoleOf(node);
+  Role role = IsEmbedding(index, node) && !target.rounds_everything
+                  ? kStorage
+                  : target.RoleOf(node);
   if (node.note == kOutliersNote) role = kFloat;
   Layer layer{&node, role, OutputOf(node, role, target)};
   layer.prequantized = ReadsDequantized(index, node);
@@ -214,6 +241,8 @@ Layer MakeLayer(const GraphIndex& index, const Node& node,
     DescribeResidual(index, layer);
   } else if (role == kStorage) {
     DescribeStorage(index, layer);
+  } else if (role != kFloat && target.rounds_everything) {
+    DescribeOperands(index, layer);
   } else if (role == kFloat || !HasIntegerForm(index, node)) {
     layer.obstacle = node.Is("Softmax")
                          ? "a softmax is too sensitive for 8 bits"

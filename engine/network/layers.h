@@ -39,6 +39,9 @@ struct Layer {
   Output rounding = Output::kRounded;  // Of its output, if it is integer.
   std::vector<int> activations;        // Positions among the node's inputs.
   std::vector<WeightInput> weights;
+  // Positions of other constants that are rounded. Their grids follow from the
+  // layer's, so no plan lists them.
+  std::vector<int> constants;
   const Node* bias_add = nullptr;    // After a MatMul.
   const Node* activation = nullptr;  // Only a clamp, if it gives integers.
   bool prequantized = false;

@@ -111,12 +111,22 @@ absl::StatusOr<Vetoes> Apply(const Selection& selection, Network& network) {
     const std::string_view skipped = skipper.Next(layer);
     const std::string& name = layer.id();
     const bool has_choice = layer.obstacle.empty() || !layer.weights.empty();
+    const auto lacks_kernel = network.target().lacks_kernel;
+    const std::string_view lack =
+        lacks_kernel && layer.scheme.precision != v1::PRECISION_FLOAT
+            ? lacks_kernel(network.index, *layer.node, layer.scheme.input_type,
+                           layer.scheme.block_size)
+            : "";
     if (request.excluded) {
       vetoes[name] = {"it was excluded", Rung::kFloat};
+      // Under the precision float16, there is nothing else to exclude it from.
+      layer.scheme.in_half &= network.options.has_dtype_float();
     } else if (!has_choice) {
       continue;
     } else if (!skipped.empty() && !request.names_precision) {
       vetoes[name] = {std::string(skipped), Rung::kFloat};
+    } else if (!lack.empty()) {
+      vetoes[name] = {std::string(lack), Rung::kFloat};
     } else if (layer.scheme.precision != v1::PRECISION_INTEGER) {
       vetoes[name] = {"the option precision says so",
                       layer.scheme.precision == v1::PRECISION_FLOAT

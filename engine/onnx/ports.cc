@@ -104,6 +104,13 @@ Port PortOf(onnx::ValueInfoProto& info, bool is_disputed) {
 
 }  // namespace
 
+void FixShape(const Shape& shape, Port& port) {
+  onnx::ValueInfoProto info = DeclarationOf(port);
+  *info.mutable_type() = TensorType(port.type.element, shape);
+  port.declaration = info.SerializeAsString();
+  port.type.shape = shape;
+}
+
 std::string TypeNameOf(const Port& port) {
   if (port.type.container.empty()) return DTypeName(port.type.element);
   const onnx::TypeProto type = DeclarationOf(port).type();

@@ -18,6 +18,9 @@ std::string TypeNameOf(const Port& port);
 // For each axis its size, its name, or "?". Nothing if the rank is unknown.
 std::optional<std::vector<std::string>> AxesOf(const Port& port);
 
+// Gives every axis of a tensor's port its size.
+void FixShape(const Shape& shape, Port& port);
+
 // A declaration of each value, in any graph, whose type can be inferred. Axes
 // that follow a named axis of an input have its name.
 absl::StatusOr<absl::flat_hash_map<std::string, Port>> InferPorts(

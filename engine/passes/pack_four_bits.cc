@@ -12,25 +12,15 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "engine/graph/tensor_cast.h"
 #include "engine/passes/passes.h"
 
 namespace quantd {
 namespace {
 
-constexpr auto kUint4 = static_cast<DType>(21);
-constexpr auto kInt4 = static_cast<DType>(22);
 // Below this the nodes take more bytes than they save.
 constexpr int64_t kMinElements = 256;
 constexpr int64_t kBlock = 32;
-
-Tensor Packed(DType type, Shape shape, std::span<const int8_t> values) {
-  std::string bytes((values.size() + 1) / 2, '\0');
-  for (size_t i = 0; i < values.size(); ++i) {
-    bytes[i / 2] =
-        static_cast<char>(bytes[i / 2] | ((values[i] & 0xF) << (4 * (i % 2))));
-  }
-  return {type, std::move(shape), SharedBytes(std::move(bytes))};
-}
 
 bool FitsInt4(int value) { return value >= -8 && value <= 7; }
 
@@ -44,8 +34,9 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
   const Tensor& weights = *editor.Constant(name);
   std::vector<int8_t> codes = weights.ToVector<int8_t>();
   if (std::ranges::all_of(codes, FitsInt4)) {
-    return editor.AddConstant(absl::StrCat(name, "_packed"),
-                              Packed(kInt4, weights.shape(), codes));
+    return editor.AddConstant(
+        absl::StrCat(name, "_packed"),
+        PackNibbles(DType::kInt4, weights.shape(), codes));
   }
   if (weights.size() % kBlock != 0) return "";
   std::vector<int8_t> multipliers;
@@ -72,8 +63,9 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
   const std::string products = editor.ComputeBefore(
       reader, "blocks",
       {"Mul",
-       {unpacked("codes", Packed(kInt4, {blocks, kBlock}, codes)),
-        unpacked("multipliers", Packed(kUint4, {blocks, 1}, multipliers))}});
+       {unpacked("codes", PackNibbles(DType::kInt4, {blocks, kBlock}, codes)),
+        unpacked("multipliers",
+                 PackNibbles(DType::kUint4, {blocks, 1}, multipliers))}});
   return editor.ComputeBefore(
       reader, "weights",
       {"Reshape",

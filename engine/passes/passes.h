@@ -3,8 +3,12 @@
 #ifndef QUANTD_ENGINE_PASSES_PASSES_H_
 #define QUANTD_ENGINE_PASSES_PASSES_H_
 
+#include <vector>
+
+#include "absl/status/status.h"
 #include "engine/graph/editor.h"
 #include "engine/graph/model.h"
+#include "engine/runtime/value.h"
 
 namespace quantd {
 
@@ -41,12 +45,20 @@ void FoldPadIntoConv(Editor& editor);
 void FoldAffineBackward(Editor& editor);
 void FoldBatchNormForward(Editor& editor);
 
+// These run after Prepare, for a target that needs them.
+
+// Gives the inputs the sample's shapes, and folds all that follows from them.
+absl::Status FixShapes(const std::vector<Value>& sample, Model& model);
+void LimitMasks(Editor& editor);
+
 // These run before export, and not in Prepare.
 
 // Undoes RecognizeGelu where the model's opset has no Gelu.
 void ExpandGelu(Editor& editor);
 void ExpandChannelSoftmax(Editor& editor);
 void ShareEqualConstants(Editor& editor, bool by_transposes);
+// Needs fixed shapes.
+void RoundedMatMulToGemm(Editor& editor);
 // Needs kWideIntegerOpset.
 void PackFourBits(Editor& editor);
 

@@ -48,24 +48,33 @@ bool ArePositive(std::span<const float> numbers) {
 class Adopter {
  public:
   Adopter(const Network& network, const Plan& plan)
-      : network_(network), plan_(plan) {}
+      : network_(network),
+        plan_(plan),
+        is_float8_(MakeScheme(network.options)->input_type == DType::kFloat8) {}
 
   absl::Status CheckActivation(const Grid& grid) const {
     if (grid.axis || grid.block_size > 0 || grid.scales.size() != 1) {
       return Invalid("it should have one scale and no axis");
     }
-    return CheckGrid(grid);
+    return CheckGrid(grid, network_.target().input_types);
   }
 
   absl::Status Adopt(const Layer& layer, LayerChoice& choice) {
+    if (choice.precision == v1::PRECISION_FLOAT16) {
+      choice.precision = v1::PRECISION_FLOAT;
+      choice.float16 = true;
+    }
     RETURN_IF_ERROR(CheckPrecision(layer, choice));
+    if (choice.float16 && !layer.scheme.in_half) {
+      return Invalid("the plan's options do not give it float16");
+    }
     if (choice.IsInteger() && choice.dynamic_range &&
         (!layer.IsDense() || layer.scheme.IsWide() ||
          !network_.target().Has(Rung::kDynamicRange))) {
       return Invalid("it cannot have a dynamic_range");
     }
     if (choice.IsInteger()) {
-      choice.reason.clear();
+      if (!layer.scheme.in_half || choice.float16) choice.reason.clear();
       RETURN_IF_ERROR(CheckActivations(layer, choice));
     } else {
       if (choice.reason.empty()) choice.reason = "the plan says so";
@@ -92,9 +101,10 @@ class Adopter {
   int retrained() const { return retrained_; }
 
  private:
-  absl::Status CheckGrid(const Grid& grid) const {
+  absl::Status CheckGrid(const Grid& grid, std::span<const DType> taken) const {
     if (!IsGridType(grid.type)) {
-      return Invalid("its type should be an integer of 8 or 16 bits, or int32");
+      return Invalid(
+          "its type should be an integer of 8 or 16 bits, int32, or float8");
     }
     const IntegerRange held = RangeOf(grid.type);
     if (held.min > grid.min || grid.min > grid.zero_point ||
@@ -114,9 +124,16 @@ class Adopter {
           "zero point");
     }
     const bool is_qdq = network_.options.format() == v1::FORMAT_QDQ;
-    if (is_qdq && (BitWidth(grid.type) > 16 ||
-                   (network_.target().int8_only && BitWidth(grid.type) > 8))) {
+    if (is_qdq &&
+        (BitWidth(grid.type) > 16 ||
+         (!taken.empty() && std::ranges::count(taken, grid.type) == 0))) {
       return Invalid("the plan's target has no Q and DQ for its type");
+    }
+    if (grid.IsFloat8() != is_float8_ ||
+        (grid.IsFloat8() && grid.max != held.max)) {
+      return Invalid(
+          "its type should be float8 just if the plan's options say so, and "
+          "then its max 448");
     }
     if (is_qdq && BitWidth(grid.type) > 8 &&
         network_.model().opset() < kWideIntegerOpset) {
@@ -139,7 +156,10 @@ class Adopter {
       return Invalid("it cannot be integer: ", layer.obstacle);
     }
     if (precision == v1::PRECISION_WEIGHTS_ONLY &&
-        (layer.weights.empty() || !network_.target().Has(Rung::kWeightsOnly))) {
+        (layer.weights.empty() ||
+         !(network_.target().Has(Rung::kWeightsOnly) ||
+           (choice.weights.size() == 1 && choice.weights[0].HasPackedBlocks() &&
+            layer.IsDense())))) {
       return Invalid("it has no weights that can be stored alone");
     }
     return absl::OkStatus();
@@ -181,7 +201,7 @@ class Adopter {
   bool BiasOverflows(const Layer& layer, const LayerChoice& choice) const {
     const Tensor* bias = network_.index.Constant(layer.Bias(), DType::kFloat32);
     if (!bias || layer.role != Role::kProduct || choice.inputs.empty() ||
-        choice.weights[0].scales.empty()) {
+        is_float8_ || choice.weights[0].scales.empty()) {
       return false;
     }
     const std::vector<float> scales =
@@ -199,7 +219,7 @@ class Adopter {
     Grid& grid = choice.weights[which];
     const WeightInput& input = layer.weights[which];
     grid.name = layer.node->inputs[input.position];
-    RETURN_IF_ERROR(CheckGrid(grid));
+    RETURN_IF_ERROR(CheckGrid(grid, network_.target().weight_types));
     if (grid.max - grid.zero_point != grid.zero_point - grid.min) {
       return Invalid("its zero_point should be midway between min and max");
     }
@@ -255,6 +275,7 @@ class Adopter {
 
   const Network& network_;
   const Plan& plan_;
+  const bool is_float8_;
   absl::flat_hash_set<std::string> levelled_;
   int retrained_ = 0;
 };

@@ -35,7 +35,7 @@ Counting CountingFor(std::span<const Layer> layers) {
   return counting;
 }
 
-std::string_view Doubt(const Layer& layer, const LayerChoice& choice,
+std::string_view Doubt(const LayerChoice& choice,
                        const StatisticsByTensor& statistics) {
   std::vector<std::string> tensors = choice.inputs;
   tensors.insert(tensors.end(), choice.outputs.begin(), choice.outputs.end());
@@ -45,14 +45,16 @@ std::string_view Doubt(const Layer& layer, const LayerChoice& choice,
     if (seen.empty()) return "it met only empty tensors in calibration";
     if (seen.magnitude() == 0) return "it met only zeros in calibration";
   }
-  if (layer.node->Is("Concat") && layer.scheme.fallback &&
-      std::ranges::any_of(layer.Inputs(), [&](const std::string& input) {
-        return statistics.at(input).magnitude() * kMaxJoinedRangeRatio <
-               statistics.at(layer.output()).magnitude();
-      })) {
-    return "its inputs differ too much in range to share a scale";
-  }
   return "";
+}
+
+bool JoinsUnlikeRanges(const Layer& layer,
+                       const StatisticsByTensor& statistics) {
+  return layer.node->Is("Concat") && layer.scheme.fallback &&
+         std::ranges::any_of(layer.Inputs(), [&](const std::string& input) {
+           return statistics.at(input).magnitude() * kMaxJoinedRangeRatio <
+                  statistics.at(layer.output()).magnitude();
+         });
 }
 
 }  // namespace
@@ -110,8 +112,14 @@ void VetoUncalibrated(const Executor& executor, std::span<const Layer> layers,
     if (!plan[layer].IsInteger()) continue;
     const std::string_view doubt = executor.KernelName(layer.id()).empty()
                                        ? "calibration never reached it"
-                                       : Doubt(layer, plan[layer], statistics);
-    if (!doubt.empty()) vetoes[layer.id()] = {std::string(doubt)};
+                                       : Doubt(plan[layer], statistics);
+    if (!doubt.empty()) {
+      vetoes[layer.id()] = {std::string(doubt)};
+    } else if (JoinsUnlikeRanges(layer, statistics)) {
+      vetoes[layer.id()] = {
+          "its inputs differ too much in range to share a scale",
+          plan.target().AboveInteger()};
+    }
   }
 }
 

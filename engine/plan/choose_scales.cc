@@ -12,6 +12,7 @@
 #include "engine/encoding/encoding.h"
 #include "engine/encoding/ranges.h"
 #include "engine/plan/outline.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -26,6 +27,9 @@ constexpr float kSmallestFactor = 1.0F / (1 << 16);
 // Room above the extremes of a tensor whose largest values matter most.
 constexpr float kLogitHeadroom = 1.25F;
 
+// A grid of 16 bits or of floats loses next to nothing by this much room.
+constexpr float kAmpleHeadroom = 2;
+
 using Names = absl::flat_hash_set<std::string>;
 
 // The values that reach an exponential through float operators alone. It makes
@@ -34,9 +38,9 @@ Names FindLogits(std::span<const Layer> layers, const Plan& plan) {
   Names logits;
   for (const Layer& layer : std::views::reverse(layers)) {
     const Node& node = *layer.node;
-    const bool passes_logits_on = logits.contains(layer.output()) &&
-                                  layer.role != Role::kProduct &&
-                                  !plan[layer].IsInteger();
+    const bool passes_logits_on =
+        logits.contains(layer.output()) && layer.role != Role::kProduct &&
+        (!plan[layer].IsInteger() || plan.target().rounds_everything);
     if (passes_logits_on || node.Is("Softmax") || node.Is("LogSoftmax") ||
         node.Is("Exp")) {
       logits.insert(node.inputs.begin(), node.inputs.end());
@@ -119,6 +123,20 @@ class Chooser {
     for (const std::string& output : choice.outputs) {
       if (layer.role == Role::kMovement) {
         plan_.activations.at(output) = {*input, output};
+      } else if (const auto range = FixedRange(layer)) {
+        Grid& grid = plan_.activations.at(output);
+        grid.SpanBits(grid.type, BitWidth(grid.type));
+        grid.scales = {
+            std::ldexp(range->high - range->low, -BitWidth(grid.type))};
+        grid.zero_point = static_cast<int>(-range->low / grid.scales[0]);
+      } else if (!layer.constants.empty() &&
+                 Has(*layer.node, Trait::kMovesElements)) {
+        // The whole table is stored on the grid of the rows that it gives.
+        const Extremes table = FindExtremes(
+            network_.index.Constant(layer.node->inputs[0])->values<float>());
+        Grid& grid = plan_.activations.at(output);
+        grid.SpanBits(grid.type, BitWidth(grid.type));
+        grid.Fit({table.low, table.high}, kUnlimited);
       } else if (!CanLevel(layer) || !Level(layer, choice)) {
         Fit(output, layer.activation
                         ? *MatchClamp(network_.index, *layer.activation)
@@ -128,11 +146,23 @@ class Chooser {
   }
 
  private:
+  std::optional<Bounds> FixedRange(const Layer& layer) const {
+    const auto fixed_range = network_.target().fixed_range;
+    return fixed_range ? fixed_range(*layer.node) : std::nullopt;
+  }
+
   void Fit(const std::string& tensor, Bounds limits) {
     Grid& grid = plan_.activations.at(tensor);
-    const Scheme& scheme = *schemes_.at(tensor);
+    Scheme scheme = *schemes_.at(tensor);
+    const bool chooses_widths = network_.target().Has(Rung::kWideActivations);
+    if (chooses_widths) scheme.input_bits = BitWidth(grid.type);
     Bounds range;
-    if (const auto chosen = ranges_.find(tensor); chosen != ranges_.end()) {
+    if (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE &&
+        (grid.IsFloat8() || (chooses_widths && scheme.input_bits > 8))) {
+      const Bounds seen = statistics_.at(tensor).extremes();
+      range = {seen.low * kAmpleHeadroom, seen.high * kAmpleHeadroom};
+    } else if (const auto chosen = ranges_.find(tensor);
+               chosen != ranges_.end()) {
       range = chosen->second;
     } else if (scheme.calibrate_mode == v1::CALIBRATE_MODE_GLOBAL_SCALE) {
       range.high = static_cast<float>(scheme.global_scale);
@@ -158,7 +188,8 @@ class Chooser {
   // Levelling sets a range by extremes, so it is not for who asks for another.
   bool CanLevel(const Layer& layer) const {
     const Scheme& scheme = layer.scheme;
-    return !read_.contains(layer.output()) && scheme.per_channel &&
+    return !network_.target().rounds_everything &&
+           !read_.contains(layer.output()) && scheme.per_channel &&
            !scheme.symmetric &&
            (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE ||
             scheme.calibrate_mode == v1::CALIBRATE_MODE_MINMAX);
@@ -205,10 +236,18 @@ void ChooseWeightScales(const Network& network, const Layer& layer,
                         size_t which, const Encoding* input, Encoding& grid) {
   const WeightInput& weights = layer.weights[which];
   const Tensor* bias = network.index.Constant(layer.Bias(), DType::kFloat32);
-  const Accumulation sums{
-      weights.channel_axis,
-      bias ? bias->values<float>() : std::span<const float>(), input,
-      layer.scheme.sum_bits};
+  std::vector<float> biases =
+      bias ? bias->ToVector<float>() : std::vector<float>();
+  Accumulation sums{weights.channel_axis, biases, input, layer.scheme.sum_bits};
+  // Such a kernel sums each byte of its input apart. But any layer may come to
+  // read 16 bits, and its bias is then counted in their steps.
+  Encoding bytes;
+  if (input && network.target().Has(Rung::kWideActivations)) {
+    bytes.SpanBits(DType::kUint8, 8);
+    bytes.Fit(input->Ends(), kUnlimited);
+    for (float& value : biases) value *= 256;
+    sums = {weights.channel_axis, biases, &bytes, 32};
+  }
   FitWeightGrid(
       *network.index.Constant(layer.node->inputs[weights.position]),
       grid.has_multipliers ? v1::WEIGHT_SCALE_FIT : layer.scheme.weight_scale,

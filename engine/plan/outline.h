@@ -16,8 +16,9 @@ namespace quantd {
 // its inputs are integers anyway and its output leads to a product: elsewhere
 // it would add error and gain nothing. That rule alone keeps masks, box
 // decoding and outputs of mixed range in float. The integer format instead
-// stays in integers for as long as it can. More vetoes never make another
-// layer integer, so statistics gathered for one plan serve every stricter one.
+// stays in integers for as long as it can, and an NPU rounds everything. More
+// vetoes never make another layer integer, so statistics gathered for one plan
+// serve every stricter one.
 Plan Partition(const Network& network, const Vetoes& vetoes);
 
 // Partitions, and annotates: adds the tensors that need a grid, each with the
@@ -29,6 +30,10 @@ Plan Outline(const Network& network, const Vetoes& vetoes);
 // that of a reader, seen through layers that keep a grid, or else its maker's.
 absl::flat_hash_map<std::string, const Scheme*> ActivationSchemes(
     std::span<const Layer> layers, const Plan& plan);
+
+// For a target with the rung kWideActivations: gives 16 bits to each activation
+// whose maker and readers all stand on that.
+void ChooseWidths(const Network& network, const Vetoes& vetoes, Plan& plan);
 
 // Whether a CPU without VNNI could saturate on the plan's weights.
 bool CanSaturate(const Network& network, const Plan& plan);

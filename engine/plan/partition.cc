@@ -102,8 +102,14 @@ Plan Partition(const Network& network, const Vetoes& vetoes) {
   Plan plan{network.options};
   plan.layers.reserve(network.layers.size());
   for (const Layer& layer : network.layers) {
-    plan.layers[layer.id()] = BestCase(layer, stores_weights, vetoes);
+    LayerChoice& choice = plan.layers[layer.id()] =
+        BestCase(layer, stores_weights, vetoes);
+    // Only ONNX Runtime's kernel for blocks rounds its input.
+    choice.float_input |= choice.precision == v1::PRECISION_WEIGHTS_ONLY &&
+                          !target.in_onnx_runtime &&
+                          layer.scheme.block_size > 0;
   }
+  if (target.rounds_everything) return plan;
   RequireIntegerInputs(network.layers, target.stays_in_integers, plan);
   if (!target.stays_in_integers) RequireIntegerReaders(network.layers, plan);
   return plan;

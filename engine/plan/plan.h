@@ -45,6 +45,7 @@ struct LayerChoice {
   std::vector<float> output_channel_factors;
   bool dynamic_range = false;
   bool float_input = false;
+  bool float16 = false;
 };
 
 // What a method made of one layer's constants. Each part is empty if it is as
@@ -72,6 +73,18 @@ struct Plan {
   bool HasDynamicRanges() const {
     return std::ranges::any_of(
         layers, [](const auto& entry) { return entry.second.dynamic_range; });
+  }
+  bool HasFloat16() const {
+    return std::ranges::any_of(
+        layers, [](const auto& entry) { return entry.second.float16; });
+  }
+  // Whether any of the layer's activations has over 8 bits.
+  bool IsWide(const LayerChoice& layer) const {
+    const auto is_wide = [&](const std::string& tensor) {
+      return BitWidth(activations.at(tensor).type) > 8;
+    };
+    return std::ranges::any_of(layer.inputs, is_wide) ||
+           std::ranges::any_of(layer.outputs, is_wide);
   }
   // Leaves every layer in float, and every grid as it is.
   void LeaveInFloat() {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "common/sha256.h"
 #include "engine/base/invalid.h"
+#include "engine/targets/target.h"
 #include "google/protobuf/json/json.h"
 
 namespace quantd {
@@ -16,6 +17,7 @@ namespace {
 namespace json = google::protobuf::json;
 
 constexpr uint32_t kFolderPlanVersion = 3;
+constexpr uint32_t kAcceleratorPlanVersion = 4;
 // How many times as long as its binary form a plan can be in JSON.
 constexpr size_t kMostGrowth = 5;
 
@@ -26,6 +28,15 @@ bool IsListedNumber(std::string_view text) {
 
 bool HasBlocks(const v1::LayerPlan& layer) {
   return !layer.weights().empty() && layer.weights(0).block_size() > 0;
+}
+
+bool NamesFloatType(const v1::Options& options) {
+  return options.precision() == v1::PRECISION_FLOAT16 ||
+         options.has_dtype_float() ||
+         options.dtype_input() == v1::DATA_TYPE_FLOAT8E4M3FN ||
+         options.dtype_weight() == v1::DATA_TYPE_FLOAT8E4M3FN ||
+         std::ranges::any_of(options.overrides(), NamesFloatType,
+                             &v1::Override::options);
 }
 
 std::string JoinNumberLines(std::string_view indented) {
@@ -46,6 +57,12 @@ std::string JoinNumberLines(std::string_view indented) {
 }  // namespace
 
 void SetFormatVersion(uint32_t rewrites, v1::Plan& plan) {
+  const Target& target = TargetFor(plan.options());
+  if (NamesFloatType(plan.options()) || target.rounds_everything ||
+      (target.TakesOnlyQdq() &&
+       std::ranges::any_of(plan.layers(), HasBlocks))) {
+    return plan.set_format_version(kAcceleratorPlanVersion);
+  }
   const bool is_all_dynamic = plan.options().dynamic_range();
   const bool has_new_fields =
       plan.options().has_max_size() || plan.checked().passed_by_task() ||

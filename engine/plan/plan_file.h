@@ -13,7 +13,7 @@
 namespace quantd {
 
 // The newest. A plan is written in the lowest version that holds it.
-inline constexpr uint32_t kPlanFormatVersion = 3;
+inline constexpr uint32_t kPlanFormatVersion = 4;
 inline constexpr size_t kMaxPlanBytes = 256 << 20;
 
 // The bytes of a v1::SavedPlan.

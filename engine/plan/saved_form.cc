@@ -89,7 +89,8 @@ absl::StatusOr<Plan> FromMessage(const v1::Plan& message) {
                                      {},
                                      ListOf(layer.output_channel_factors()),
                                      layer.dynamic_range(),
-                                     layer.float_input()};
+                                     layer.float_input(),
+                                     layer.float16()};
     for (const v1::TensorPlan& grid : layer.weights()) {
       choice.weights.push_back(FromMessage(grid));
     }
@@ -132,6 +133,7 @@ absl::StatusOr<v1::Plan> SavePlan(const Network& network,
     Copy(choice.output_channel_factors, entry.mutable_output_channel_factors());
     entry.set_dynamic_range(choice.dynamic_range);
     entry.set_float_input(choice.float_input);
+    entry.set_float16(choice.float16);
   }
   if (plan.fitted.empty()) return saved;
   weights_file =

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/config/scheme.h"
 #include "engine/measure/latency.h"
 #include "engine/report/report.h"
 #include "engine/runtime/cpu.h"
@@ -16,15 +17,28 @@ namespace {
 
 using Mode = OrtSession::Mode;
 
-// Why ONNX Runtime's kernels on this CPU would misjudge the model, or empty.
-std::string_view ReasonToRunAsWritten(const v1::Options& options,
-                                      bool can_saturate) {
-  if (options.format() != v1::FORMAT_QDQ) return "";
-  if (!TargetFor(options).in_onnx_runtime) {
-    return "The target's runtime does not run here, so Q and DQ were evaluated "
-           "exactly, as they are written.";
+// What is run in place of the target's own kernels, and why. Empty if they run.
+std::string StandIn(const v1::Options& options, const Delivery& delivery) {
+  const Target& target = TargetFor(options);
+  const std::string_view halves =
+      delivery.rounded_as_half
+          ? ", with every float16 tensor rounded as on a GPU"
+          : "";
+  if (options.format() == v1::FORMAT_QDQ && !target.in_onnx_runtime) {
+    return absl::StrCat(
+        target.runtime,
+        " was not run, since the server lacks it. The figures are from ONNX "
+        "Runtime on the CPU, running each operator as it is written",
+        halves,
+        ". In Python, result.verify() checks the model where it will run.");
   }
-  if (!TargetFor(options).may_saturate && can_saturate && CpuSaturates()) {
+  if (delivery.rounded_as_half) {
+    return absl::StrCat(
+        "No GPU was run. The figures are from ONNX Runtime on the CPU", halves,
+        ".");
+  }
+  if (options.format() == v1::FORMAT_QDQ && !target.may_saturate &&
+      delivery.can_saturate && CpuSaturates()) {
     return "This CPU has no VNNI and would saturate where the target's does "
            "not, so Q and DQ were evaluated exactly, as they are written.";
   }
@@ -34,7 +48,7 @@ std::string_view ReasonToRunAsWritten(const v1::Options& options,
 }  // namespace
 
 absl::StatusOr<double> CheckOutputs(const StockModel& original,
-                                    const StockModel& candidate,
+                                    const RunSample& candidate,
                                     const StockModel* timed, Criteria criteria,
                                     const SampleSet& samples,
                                     const SampleRunner& runner,
@@ -45,12 +59,15 @@ absl::StatusOr<double> CheckOutputs(const StockModel& original,
       ScoreSamples(
           criteria, samples, runner,
           [&](const Sample& sample) { return original.Run(sample.inputs); },
-          [&](const Sample& sample) { return candidate.Run(sample.inputs); }));
+          candidate));
   const v1::Sizes& sizes = report.sizes();
-  std::vector<Figure> costs = {
-      {"size_ratio",
-       {},
-       Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())}};
+  std::vector<Figure> costs;
+  if (sizes.float_bytes() > 0) {
+    costs.push_back(
+        {"size_ratio",
+         {},
+         Exactly(1.0 * sizes.quantized_bytes() / sizes.float_bytes())});
+  }
   if (timed) {
     ASSIGN_OR_RETURN(const Sample first, samples.First(1).Unbatched().Load(0));
     ASSIGN_OR_RETURN(const std::optional<Figure> latency,
@@ -72,22 +89,34 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
         "The graph is so large that it was checked without ONNX Runtime's "
         "fusions.");
   }
-  report.set_exact_evaluation(
-      ReasonToRunAsWritten(options, delivery.can_saturate));
+  report.set_exact_evaluation(StandIn(options, delivery));
   const bool exact = !report.exact_evaluation().empty();
   const bool for_runtime = TargetFor(options).in_onnx_runtime;
 
   std::optional<StockModel> stock;
   if (!exact || for_runtime || options.repeat() > 0) {
-    ASSIGN_OR_RETURN(
-        stock, StockModel::LoadDelivered(files, realized,
-                                         NamedTarget(options).session_mode));
+    // The optimizer takes float8 for integers, and fuses it wrongly.
+    const bool is_float8 = MakeScheme(options)->input_type == DType::kFloat8;
+    ASSIGN_OR_RETURN(stock, StockModel::LoadDelivered(
+                                files, realized,
+                                is_float8 ? Mode::kAsWritten
+                                          : NamedTarget(options).session_mode));
   }
   std::optional<StockModel> as_written;
   if (exact) {
     ASSIGN_OR_RETURN(as_written, StockModel::LoadDelivered(files, realized,
                                                            Mode::kAsWritten));
   }
+  if (delivery.rounded_as_half) {
+    // The files themselves must run too.
+    ASSIGN_OR_RETURN(const Sample first, job.data.evaluation.Load(0));
+    RETURN_IF_ERROR(as_written->Run(first.inputs).status());
+    as_written.reset();
+    ASSIGN_OR_RETURN(as_written,
+                     StockModel::LoadDelivered(*delivery.rounded_as_half,
+                                               realized, Mode::kAsWritten));
+  }
+  const StockModel& judged = exact ? *as_written : *stock;
   const SampleSet samples = delivery.has_dynamic_ranges
                                 ? job.data.evaluation.Rebatched()
                                 : job.data.evaluation;
@@ -95,8 +124,10 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
   const StockModel* timed = !exact || options.repeat() > 0 ? &*stock : nullptr;
   ASSIGN_OR_RETURN(
       const double sqnr_db,
-      CheckOutputs(original, exact ? *as_written : *stock, timed,
-                   delivery.criteria, samples, job.runner, report));
+      CheckOutputs(
+          original,
+          [&](const Sample& sample) { return judged.Run(sample.inputs); },
+          timed, delivery.criteria, samples, job.runner, report));
   if (delivery.has_dynamic_ranges) {
     report.add_warnings(absl::StrCat(
         "A dynamic range covers a whole batch, and the ", samples.CountRows(),

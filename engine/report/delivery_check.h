@@ -10,6 +10,8 @@ struct Delivery {
   Criteria criteria;
   bool can_saturate;  // Whether it has weights that need VNNI.
   bool has_dynamic_ranges;
+  // If the model has float16 layers: as RoundedAsHalf gives it.
+  std::optional<ModelFiles> rounded_as_half;
 };
 
 // Runs the bytes that will be returned in ONNX Runtime, and adds the outputs'
@@ -24,7 +26,7 @@ absl::StatusOr<double> CheckDelivery(const StockModel& original,
 // `timed` stands for the candidate in the measure of speed, or is null for
 // none.
 absl::StatusOr<double> CheckOutputs(const StockModel& original,
-                                    const StockModel& candidate,
+                                    const RunSample& candidate,
                                     const StockModel* timed, Criteria criteria,
                                     const SampleSet& samples,
                                     const SampleRunner& runner,

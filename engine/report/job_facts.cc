@@ -22,7 +22,9 @@ constexpr uint64_t kNoteworthyBytes = 16 << 10;
 void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
   std::map<std::string, std::string> readers;  // By constant.
   for (const Layer& layer : network.layers) {
-    if (!layer.weights.empty() || layer.prequantized) continue;
+    if (!layer.weights.empty() || !layer.constants.empty() ||
+        layer.prequantized)
+      continue;
     for (const std::string& input : layer.node->inputs) {
       if (network.index.Constant(input, DType::kFloat32)) {
         readers[input] = layer.node->op;
@@ -45,6 +47,19 @@ void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
                                [](const auto& entry) { return entry.second; })
           ->first,
       " read them, which are not quantized."));
+}
+
+void ListCpuFallbacks(const Network& network, v1::Report& report) {
+  const auto falls_back = network.target().falls_back;
+  if (!falls_back) return;
+  for (const Node& node : network.model().graph.nodes) {
+    const std::string_view reason = falls_back(network.index, node);
+    if (reason.empty()) continue;
+    v1::CpuFallback& fallback = *report.add_cpu_fallbacks();
+    fallback.set_node(node.name);
+    fallback.set_op_type(node.op);
+    fallback.set_reason(reason);
+  }
 }
 
 // One that SettleAveragePools has to leave as it is.
@@ -101,11 +116,19 @@ void DescribePlan(const Network& network, const Plan& plan,
                                      "accuracy. Their rows give the reason."));
   }
   if (std::ranges::none_of(std::views::values(plan.layers),
-                           &LayerChoice::IsQuantized)) {
+                           &LayerChoice::IsQuantized) &&
+      !plan.HasFloat16()) {
     report.add_warnings(
         "Nothing was quantized. Each layer's row gives its reason.");
   }
-  WarnOfUnreachedWeights(network, report);
+  if (!plan.HasFloat16()) WarnOfUnreachedWeights(network, report);
+  ListCpuFallbacks(network, report);
+  if (std::ranges::any_of(std::views::values(plan.activations),
+                          &Grid::IsFloat8)) {
+    report.add_warnings(
+        "To run float8 in ONNX Runtime, set its graph optimization level to "
+        "basic. Higher levels fuse it wrongly.");
+  }
   const std::vector<const Node*> nodes = network.index.Nodes();
   const auto random = std::ranges::find_if(nodes, [](const Node* node) {
     return DrawsRandomNumbers(*node) && !HasSharedDraws(node->op);

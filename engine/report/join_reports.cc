@@ -18,6 +18,8 @@ v1::Report Prefixed(v1::Report report) {
   for (auto& output : *report.mutable_outputs()) prefix(output.mutable_name());
   for (auto& range : *report.mutable_ranges()) prefix(range.mutable_tensor());
   for (auto& warning : *report.mutable_warnings()) prefix(&warning);
+  for (auto& fallback : *report.mutable_cpu_fallbacks())
+    prefix(fallback.mutable_node());
   for (auto& layer : *report.mutable_layers()) {
     prefix(layer.mutable_name());
     for (auto& tensor : *layer.mutable_rounded_tensors()) prefix(&tensor);
@@ -75,6 +77,7 @@ void Join(const v1::Report& more, v1::Report& all) {
   all.mutable_outputs()->MergeFrom(more.outputs());
   all.mutable_metrics()->MergeFrom(more.metrics());
   all.mutable_layers()->MergeFrom(more.layers());
+  all.mutable_cpu_fallbacks()->MergeFrom(more.cpu_fallbacks());
   all.mutable_ranges()->MergeFrom(more.ranges());
   all.mutable_warnings()->MergeFrom(more.warnings());
   all.mutable_worst_samples()->MergeFrom(more.worst_samples());

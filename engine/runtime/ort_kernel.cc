@@ -27,6 +27,10 @@ int ChannelsLastRank(const Node& node, std::span<const Value> inputs) {
     });
     return fits ? rank : 0;
   }
+  if (node.Is("Cast")) {
+    const int bits = BitWidth(static_cast<DType>(node.Get<int64_t>("to", 0)));
+    return bits == 8 || bits == 32 ? rank : 0;
+  }
   // With all three inputs, the type of each is plain to see.
   const bool fits =
       Has(node, Trait::kTakesScalars) && inputs.size() == 3 &&

@@ -27,6 +27,7 @@ constexpr size_t kCandidates = 12;
 // A move takes in one more source for each so many products. A prediction takes
 // time linear in the layers, so their number must not grow too.
 constexpr size_t kProductsForSource = 256;
+constexpr double kLeastShareToWiden = 0.001;
 // About what refinement leaves of the noise of weights rounded to the nearest.
 constexpr double kRefinedNoise = 0.3;
 // What a byte of weights is worth, in multiplications.
@@ -108,8 +109,8 @@ absl::StatusOr<Ladder> Ladder::For(const Candidate& candidate,
     if (rounded == site.family.end()) continue;
     ladder.sources_.push_back(
         {site.family, neighbours.Of(site.family),
-         site.profile.Noise(plan.activations.at(*rounded)),
-         site.dynamic_noise});
+         site.profile.Noise(plan.activations.at(*rounded)), site.dynamic_noise,
+         0, plan.activations.at(*rounded).Bits()});
   }
   for (const Layer& layer : network.layers) {
     const auto found = sensitivity->weights.find(layer.id());
@@ -142,10 +143,14 @@ Ladder::Prediction Ladder::Predict(const Vetoes& vetoes) const {
   }
   for (const Source& source : sources_) {
     double noise = 0;
-    if (std::ranges::any_of(source.tensors, [&](const std::string& tensor) {
+    const auto rounded =
+        std::ranges::find_if(source.tensors, [&](const std::string& tensor) {
           return plan.activations.contains(tensor);
-        })) {
-      noise = source.noise;
+        });
+    if (rounded != source.tensors.end()) {
+      noise =
+          std::ldexp(source.noise,
+                     2 * (source.bits - plan.activations.at(*rounded).Bits()));
     } else if (!source.tensors.empty()) {
       const bool is_dynamic = std::ranges::any_of(
           source.layers,
@@ -177,6 +182,10 @@ std::vector<Vetoes> Ladder::Moves(const Source& source, const Aim& aim,
     }
   };
   const Target& target = network_->target();
+  if (aim.only_widens) {
+    if (!source.tensors.empty()) lift_all(Rung::kWideActivations);
+    return moves;
+  }
   if (!source.tensors.empty()) {
     // A dynamic range makes a sample's answer depend on the rest of its batch,
     // so it has to be needed, and to gain much.
@@ -200,7 +209,8 @@ std::vector<Vetoes> Ladder::Moves(const Source& source, const Aim& aim,
   Vetoes widened = vetoes;
   for (const Layer* layer : source.layers) {
     if (layer->scheme.fallback && layer->scheme.weight_bits.value_or(8) < 7 &&
-        !layer->shares_weights) {
+        !layer->shares_weights &&
+        (layer->scheme.block_size == 0 || !target.TakesOnlyQdq())) {
       VetoOf(*layer, widened).width = Width::kEightBits;
     }
   }
@@ -233,6 +243,16 @@ Ladder::Source Ladder::TakeAlike(std::list<size_t>& loudest,
 }
 
 bool Ladder::Raise(const Aim& aim, Vetoes& vetoes) const {
+  if (!network_->target().Has(Rung::kWideActivations))
+    return Climb(aim, vetoes);
+  // Not every NPU has floats, so they are the last resort.
+  Aim wider = aim;
+  wider.only_widens = true;
+  wider.min_share = kLeastShareToWiden;
+  return Climb(wider, vetoes) || (aim.is_required && Climb(aim, vetoes));
+}
+
+bool Ladder::Climb(const Aim& aim, Vetoes& vetoes) const {
   Prediction now = Predict(vetoes);
   const double target = now.noise * std::pow(10, -aim.gain_db / 10);
   // Even a layer that costs nothing is one more in float.

@@ -28,6 +28,7 @@ class Ladder {
     double most_time;     // As PredictedTime.
     bool is_required;     // Else it is only a goal.
     std::string_view reason;
+    bool only_widens = false;  // Whether its one move is to kWideActivations.
   };
   // Moves up the layers that remove the most noise for their cost, until the
   // noise has fallen as far or no move is left. Returns whether any moved.
@@ -46,6 +47,7 @@ class Ladder {
     double noise = 0;
     double dynamic_noise = 0;
     int weight_limit = 0;  // The one measured with, if it is for weights.
+    int bits = 0;          // The same for tensors.
   };
   struct Prediction {
     std::vector<double> noises;  // By source.
@@ -58,6 +60,7 @@ class Ladder {
   explicit Ladder(const Steps& steps)
       : network_(&steps.network()), work_(&steps.work()) {}
 
+  bool Climb(const Aim& aim, Vetoes& vetoes) const;
   Prediction Predict(const Vetoes& vetoes) const;
   // Removes the first source from the list. In a large model, others of its
   // kind and about its noise join it.

@@ -159,6 +159,7 @@ absl::StatusOr<Planned> SearchForPlan(Model& prepared,
 
   job.clock.Begin(v1::STAGE_REFINE);
   RETURN_IF_ERROR(Refine(*evaluator, candidate, job));
+  RETURN_IF_ERROR(RunMethods(Phase::kFinish, *evaluator, candidate, job));
   std::map<std::string, double> shares;
   if (evaluator->HasSensitivity() || (job.explains && CanRefine(*evaluator))) {
     job.clock.BeginStep("measure the layers");

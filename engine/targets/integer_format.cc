@@ -5,9 +5,7 @@ namespace quantd {
 namespace {
 
 bool CarriesMask(const Node& node, Role) {
-  return Has(node, Trait::kMovesElements) || node.Is("Add") || node.Is("Mul") ||
-         node.Is("Div") || node.Is("Sub") || node.Is("Where") ||
-         node.Is("Max") || node.Is("Cast");
+  return Has(node, Trait::kCarriesMask);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ Target OpenVino() {
   return {
       .id = v1::TARGET_OPENVINO,
       .name = "target openvino",
+      .runtime = "OpenVINO",
       // Its recurrent layers take nothing but float constants.
       .operators = {{Role::kProduct,
                      OperatorSet("Conv ConvTranspose Gemm MatMul")},

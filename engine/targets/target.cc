@@ -7,8 +7,9 @@ namespace {
 
 // The first is the default.
 const std::vector<Target>& Targets() {
-  static const auto& targets = *new std::vector{
-      X86(), X86Vnni(), Arm64(), OpenVino(), TensorRt(), IntegerFormat()};
+  static const auto& targets =
+      *new std::vector{X86(),      X86Vnni(), Arm64(),        OpenVino(),
+                       TensorRt(), Qnn(),     IntegerFormat()};
   return targets;
 }
 

@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/graph/graph_index.h"
+#include "engine/graph/match.h"
 #include "engine/graph/model.h"
 #include "engine/graph/operators.h"
 #include "engine/runtime/ort_session.h"
@@ -27,7 +30,8 @@ enum class Role {
 // How a layer computes, from the cheapest way to the most exact.
 enum class Rung {
   kInteger,
-  kDynamicRange,  // In integers, with its input's range found on every run.
+  kWideActivations,  // In integers, with activations of 16 bits.
+  kDynamicRange,     // In integers, with its input's range found on every run.
   kWeightsOnly,
   kFloat,
 };
@@ -66,14 +70,30 @@ struct Target {
   // The role that the operator has by its type alone.
   Role RoleOf(const Node& node) const;
   bool Has(Rung rung) const { return std::ranges::count(ladder, rung) > 0; }
+  bool TakesOnlyQdq() const { return !input_types.empty(); }
+  // Where a layer goes that 8-bit activations would ruin.
+  Rung AboveInteger() const {
+    return Has(Rung::kWideActivations) ? Rung::kWideActivations
+                                       : Rung::kWeightsOnly;
+  }
 
   v1::Target id;
   std::string_view name;  // For messages.
+  std::string_view runtime = "ONNX Runtime";
 
-  // Operators. Softmax is left out of all on purpose: its input is where
-  // attention masks arrive, and they must never set a range.
+  // Operators. Attention masks arrive at a Softmax and must never set a range,
+  // so only a target that `rounds_everything` lists it.
   std::map<Role, OperatorSet> operators;
   std::optional<Hazard> hazard;
+  // Why it has no kernel for the node with such inputs and blocks of weights.
+  // Empty if it has one.
+  std::string_view (*lacks_kernel)(const GraphIndex& index, const Node& node,
+                                   DType input_type,
+                                   uint32_t block_size) = nullptr;
+  // Why its accelerator would leave the node to the CPU. Empty if it would not.
+  std::string_view (*falls_back)(const GraphIndex& index,
+                                 const Node& node) = nullptr;
+  bool needs_fixed_shapes = false;
 
   // Placement.
   Output conv_output = Output::kRounded;
@@ -81,13 +101,23 @@ struct Target {
   // Whether values stay integers for as long as they can. Else they are so only
   // on the way from one product to the next.
   bool stays_in_integers = false;
+  // Whether every operator sits between DQ and Q, with its constants rounded
+  // too and all its activations of one width. Masks are limited for that.
+  bool rounds_everything = false;
+  // The range that an operator's output must have, if it has no choice.
+  std::optional<Bounds> (*fixed_range)(const Node& node) = nullptr;
 
   // Encodings.
   bool signed_activations = false;
   bool symmetric_only = false;  // No zero points. Needs signed activations.
-  // Whether it takes no other integers, and those only from Q, DQ and
-  // initializers.
-  bool int8_only = false;
+  // All that it takes, and only from Q, DQ and initializers. If they are empty,
+  // it takes any integers, and folds the operators that unpack them.
+  std::vector<DType> input_types;
+  std::vector<DType> weight_types;
+  // The sizes of the blocks of int4 weights that it takes from a DQ.
+  std::vector<uint32_t> int4_blocks;
+  // Whether Q and DQ may have float16 on their other side, as on a GPU.
+  bool has_half_scales = false;
   // Whether the CPU may lack VNNI, and so add two u8 x s8 products in a
   // saturating int16.
   bool may_saturate = false;
@@ -111,6 +141,7 @@ Target X86Vnni();
 Target Arm64();
 Target OpenVino();
 Target TensorRt();
+Target Qnn();
 Target IntegerFormat();
 
 // The one that the option `target` names.

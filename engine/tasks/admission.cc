@@ -200,8 +200,10 @@ absl::StatusOr<uint64_t> AdmitCompare(const v1::CompareModelsRequest& request,
   RETURN_IF_ERROR(ResolveComparisonOptions(request.options()).status());
   ASSIGN_OR_RETURN(const Source first,
                    LoadSource(request.reference(), host.open_blob));
-  ASSIGN_OR_RETURN(const Source second,
-                   LoadSource(request.candidate(), host.open_blob));
+  Source second;
+  if (request.runtime().empty()) {
+    ASSIGN_OR_RETURN(second, LoadSource(request.candidate(), host.open_blob));
+  }
   ASSIGN_OR_RETURN(
       const double activation,
       CheckedActivation(first.model, {&request.evaluation()}, host));

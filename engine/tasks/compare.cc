@@ -53,6 +53,49 @@ absl::Status CheckSamePorts(std::string_view kind, std::span<const Port> first,
              : Invalid("one model lists an ", kind, " twice");
 }
 
+// The second model of a comparison.
+struct Contender {
+  static absl::StatusOr<Contender> Load(const v1::Model& model,
+                                        const Model& reference,
+                                        const Host& host) {
+    ASSIGN_OR_RETURN(Source source, LoadSource(model, host.open_blob));
+    const Graph& graph = source.model.graph;
+    RETURN_IF_ERROR(
+        CheckSamePorts("input", reference.graph.inputs, graph.inputs));
+    RETURN_IF_ERROR(
+        CheckSamePorts("output", reference.graph.outputs, graph.outputs));
+    ASSIGN_OR_RETURN(
+        StockModel stock,
+        StockModel::LoadCandidate(source.files, source.model, reference),
+        _.SetPrepend() << NameOf(model) << ": ");
+    return Contender{std::move(source), std::move(stock)};
+  }
+
+  absl::Status Judge(const Source& first, const StockModel& reference,
+                     const Criteria& criteria, const SampleSet& samples,
+                     const SampleRunner& runner, v1::Report& report) const {
+    bool has_dynamic_ranges = false;
+    ForEachNode(source.model.graph, [&](const Node& node) {
+      has_dynamic_ranges |= node.op.starts_with("DynamicQuantize");
+    });
+    report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
+    report.mutable_sizes()->set_quantized_bytes(source.files.TotalBytes());
+    RETURN_IF_ERROR(
+        CheckOutputs(
+            reference,
+            [&](const Sample& sample) { return stock.Run(sample.inputs); },
+            &stock, criteria,
+            has_dynamic_ranges ? samples.Rebatched() : samples, runner, report)
+            .status());
+    AnalyseForeignLayers(first.model, source.model, samples, runner, report);
+    ReportFusion(stock.optimized_nodes(), report);
+    return absl::OkStatus();
+  }
+
+  Source source;
+  StockModel stock;
+};
+
 }  // namespace
 
 absl::StatusOr<v1::Report> CompareModels(
@@ -68,27 +111,21 @@ absl::StatusOr<v1::Report> CompareModels(
   const Batches none;
   DataSources sources{none, request.evaluation(), std::nullopt,
                       /*needs_calibration=*/false};
-  if (request.options().has_random_batches()) {
+  if (request.options().has_random_batches() && request.runtime().empty()) {
     sources.random_batches = request.options().random_batches();
   } else if (request.evaluation().empty()) {
     return Invalid("there is no data to compare on; give at least one batch");
   }
   ASSIGN_OR_RETURN(const Source first,
                    LoadSource(request.reference(), host.open_blob));
-  ASSIGN_OR_RETURN(const Source second,
-                   LoadSource(request.candidate(), host.open_blob));
-  const Graph& graph = first.model.graph;
-  RETURN_IF_ERROR(
-      CheckSamePorts("input", graph.inputs, second.model.graph.inputs));
-  RETURN_IF_ERROR(
-      CheckSamePorts("output", graph.outputs, second.model.graph.outputs));
+  std::optional<Contender> second;
+  if (request.runtime().empty()) {
+    ASSIGN_OR_RETURN(second,
+                     Contender::Load(request.candidate(), first.model, host));
+  }
   ASSIGN_OR_RETURN(const StockModel reference,
                    StockModel::LoadOriginal(first.files, first.model),
                    _.SetPrepend() << NameOf(request.reference()) << ": ");
-  ASSIGN_OR_RETURN(
-      const StockModel candidate,
-      StockModel::LoadCandidate(second.files, second.model, first.model),
-      _.SetPrepend() << NameOf(request.candidate()) << ": ");
 
   clock.Begin(v1::STAGE_PREPARE);
   ASSIGN_OR_RETURN(
@@ -101,23 +138,23 @@ absl::StatusOr<v1::Report> CompareModels(
   DescribeCriteria(criteria, report);
 
   clock.Begin(v1::STAGE_EVALUATE);
-  bool has_dynamic_ranges = false;
-  ForEachNode(second.model.graph, [&](const Node& node) {
-    has_dynamic_ranges |= node.op.starts_with("DynamicQuantize");
-  });
-  report.mutable_sizes()->set_float_bytes(first.files.TotalBytes());
-  report.mutable_sizes()->set_quantized_bytes(second.files.TotalBytes());
-  RETURN_IF_ERROR(CheckOutputs(reference, candidate, &candidate, criteria,
-                               has_dynamic_ranges ? data.evaluation.Rebatched()
-                                                  : data.evaluation,
-                               runner, report)
-                      .status());
-  AnalyseForeignLayers(first.model, second.model, data.evaluation, runner,
-                       report);
-  ReportFusion(candidate.optimized_nodes(), report);
+  if (second) {
+    RETURN_IF_ERROR(second->Judge(first, reference, criteria, data.evaluation,
+                                  runner, report));
+  } else {
+    const RunSample recall = [&](const Sample& sample) {
+      return data.evaluation.LoadOutputs(sample.index,
+                                         first.model.graph.outputs);
+    };
+    RETURN_IF_ERROR(CheckOutputs(reference, recall, /*timed=*/nullptr, criteria,
+                                 data.evaluation, runner, report)
+                        .status());
+  }
   clock.End();
 
-  report.set_model_name(request.candidate().name());
+  report.set_model_name(
+      (second ? request.candidate() : request.reference()).name());
+  report.set_runtime(request.runtime());
   return report;
 }
 

@@ -12,6 +12,7 @@
 #include "engine/metrics/requirement.h"
 #include "engine/plan/plan_file.h"
 #include "engine/plan/saved_form.h"
+#include "engine/targets/target.h"
 
 namespace quantd {
 namespace {
@@ -59,6 +60,17 @@ bool IsLargeAndDense(const Model& model) {
   return dense > std::max(kLeastDenseBytes, convolved);
 }
 
+bool IsMostlyHalf(const Model& model) {
+  std::map<DType, int64_t> elements;
+  const auto count = [&](const Tensor* tensor) {
+    if (tensor) elements[tensor->type()] += tensor->size();
+  };
+  for (const auto& [name, constant] : model.constants) count(&constant);
+  ForEachNode(model.graph,
+              [&](const Node& node) { count(node.Find<Tensor>("value")); });
+  return elements[DType::kFloat16] > elements[DType::kFloat32];
+}
+
 }  // namespace
 
 absl::StatusOr<Instructions> Instructions::Read(
@@ -84,6 +96,22 @@ absl::StatusOr<Instructions> Instructions::Read(
   ASSIGN_OR_RETURN(read.options,
                    ResolveOptions(request.options(), read.plan->options()));
   return read;
+}
+
+absl::StatusOr<Source> Instructions::Load(const v1::Model& model,
+                                          const BlobOpener& open_blob) {
+  ASSIGN_OR_RETURN(Source source,
+                   LoadSource(model, open_blob, OpsetFor(options)));
+  if (plan || options.has_dtype_float() ||
+      !TargetFor(options).has_half_scales ||
+      options.precision() == v1::PRECISION_FLOAT16 ||
+      !IsMostlyHalf(source.model)) {
+    return source;
+  }
+  options.set_dtype_float(v1::DATA_TYPE_FLOAT16);
+  if (source.model.opset() >= OpsetFor(options)) return source;
+  source = {};
+  return LoadSource(model, open_blob, OpsetFor(options));
 }
 
 void Instructions::AdaptTo(const v1::QuantizeModelRequest& request,

@@ -16,6 +16,11 @@ struct Instructions {
   static absl::StatusOr<Instructions> Read(
       const v1::QuantizeModelRequest& request, const BlobOpener& open_blob);
 
+  // Loads the model at the opset that the options need. For a GPU, one that is
+  // float16 gives them that dtype_float.
+  absl::StatusOr<Source> Load(const v1::Model& model,
+                              const BlobOpener& open_blob);
+
   // Turns on what even the preset fast needs for this model.
   void AdaptTo(const v1::QuantizeModelRequest& request, const Model& prepared);
 

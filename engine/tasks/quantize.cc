@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "engine/config/effort.h"
 #include "engine/config/options.h"
+#include "engine/lower/half_precision.h"
 #include "engine/lower/integer/integer_format.h"
 #include "engine/lower/realize.h"
 #include "engine/measure/layer_analysis.h"
@@ -22,6 +23,7 @@
 #include "engine/plan/saved_form.h"
 #include "engine/report/delivery_check.h"
 #include "engine/report/report.h"
+#include "engine/tasks/fit_to_target.h"
 #include "engine/tasks/folder.h"
 #include "engine/tasks/instructions.h"
 
@@ -48,6 +50,22 @@ Model WithoutWeights(const Model& model) {
                                 .domain = node.domain});
   });
   return bare;
+}
+
+// As QuantizeModelResponse.evaluated.
+std::vector<v1::SamplePlace> PlacesOfEvaluation(const Datasets& data) {
+  constexpr size_t kMostPlaces = 1024;
+  if (!data.has_real_calibration ||
+      data.evaluation_source == v1::EVALUATION_SOURCE_PROVIDED)
+    return {};
+  std::vector<v1::SamplePlace> places(
+      std::min(data.evaluation.size(), kMostPlaces));
+  for (size_t i = 0; i < places.size(); ++i) {
+    const SampleLocation& location = data.evaluation.location(i);
+    places[i].set_batch(location.index);
+    if (location.first_row) places[i].set_row(*location.first_row);
+  }
+  return places;
 }
 
 // A user's plan, in place of the search.
@@ -128,6 +146,11 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
 absl::Status Deliver(Realized& realized, const Job& job,
                      QuantizeResult& result) {
   FinishForDelivery(job.report.options(), realized.model);
+  if (realized.plan.HasFloat16()) {
+    NarrowToHalf(realized.plan, realized.model);
+    ASSIGN_OR_RETURN(realized.delivery.rounded_as_half,
+                     ExportInPlace(RoundedAsHalf(realized.model)));
+  }
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, realized.model));
   ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));
   ASSIGN_OR_RETURN(result.parts,
@@ -189,8 +212,7 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
   ASSIGN_OR_RETURN(Instructions asked,
                    Instructions::Read(request, host.open_blob));
   report.set_model_name(request.model().name());
-  ASSIGN_OR_RETURN(Source source, LoadSource(request.model(), host.open_blob,
-                                             OpsetFor(asked.options)));
+  ASSIGN_OR_RETURN(Source source, asked.Load(request.model(), host.open_blob));
   ASSIGN_OR_RETURN(const Selection selection,
                    Selection::Match(asked.options, source.model));
   // For the final check, which loads the model when the engine has let it go.
@@ -207,10 +229,23 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
               asked.plan ? asked.plan->format_version() : kLatestRewrites);
   asked.AdaptTo(request, source.model);
   *report.mutable_options() = asked.options;
-  RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
+  if (asked.plan && request.calibration().empty() &&
+      request.evaluation().empty()) {
+    RETURN_IF_ERROR(AssumeShapes(asked.plan->input_shapes(), source.model))
+            .SetPrepend()
+        << asked.plan_name << ": ";
+  }
   ASSIGN_OR_RETURN(const Datasets data,
                    LoadDatasets(asked.SourcesOf(request, source.model),
                                 host.open_blob, source.model, *probe, runner));
+  // The samples go on reading these ports, whatever becomes of the model's.
+  const std::vector<Port> sampled_inputs = std::move(source.model.graph.inputs);
+  source.model.graph.inputs = sampled_inputs;
+  ASSIGN_OR_RETURN(
+      const InputShapes shapes,
+      FitToTarget(TargetFor(asked.options), data, source.model, report));
+  RETURN_IF_ERROR(dumps.Add(v1::STAGE_PREPARE, source.model));
+  result.evaluated = PlacesOfEvaluation(data);
   if (IsCachingDecoder(source.model)) {
     report.add_warnings(
         "This looks like a decoder. Quantize the folder that it was exported "
@@ -242,6 +277,8 @@ absl::StatusOr<QuantizeResult> Attempt(const v1::QuantizeModelRequest& request,
   RETURN_IF_ERROR(Check(original, *result.model, asked, job, realized));
   clock.End();
 
+  *realized.saved.mutable_input_shapes() =
+      asked.plan && shapes.empty() ? asked.plan->input_shapes() : shapes;
   SetFormatVersion(rewrites, realized.saved);
   if (asked.plan) {
     realized.saved.set_format_version(asked.plan->format_version());

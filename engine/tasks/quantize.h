@@ -27,6 +27,7 @@ struct QuantizeResult {
   PlanFiles plan;
   std::vector<NamedModel> parts;
   std::vector<NamedModel> stages;
+  std::vector<v1::SamplePlace> evaluated;
 };
 
 absl::StatusOr<QuantizeResult> Quantize(const v1::QuantizeModelRequest& request,

@@ -43,6 +43,12 @@ absl::Status CheckOptions(const v1::Options& options) {
     return Invalid(what, " does not apply to a model that generates tokens");
   };
   if (options.preset() == v1::PRESET_TVM) return refuse("preset tvm");
+  if (options.precision() == v1::PRECISION_FLOAT16 ||
+      std::ranges::any_of(options.overrides(), [](const v1::Override& entry) {
+        return entry.options().precision() == v1::PRECISION_FLOAT16;
+      })) {
+    return refuse("precision float16");
+  }
   if (!NamedTarget(options).in_onnx_runtime) {
     return refuse(NamedTarget(options).name);
   }

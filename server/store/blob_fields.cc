@@ -30,10 +30,14 @@ absl::Status VisitBatches(std::string_view field,
                           RepeatedPtrField<v1::Batch>& batches, Visit visit) {
   for (int i = 0; i < batches.size(); ++i) {
     v1::Batch& batch = batches[i];
-    for (auto& [name, tensor] : *batch.mutable_inputs()) {
-      if (!tensor.has_content()) continue;
-      RETURN_IF_ERROR(visit(*tensor.mutable_content())).SetPrepend()
-          << field << "[" << i << "].inputs['" << name << "']: ";
+    for (const auto& [kind, tensors] :
+         {std::pair("inputs", batch.mutable_inputs()),
+          std::pair("outputs", batch.mutable_outputs())}) {
+      for (auto& [name, tensor] : *tensors) {
+        if (!tensor.has_content()) continue;
+        RETURN_IF_ERROR(visit(*tensor.mutable_content())).SetPrepend()
+            << field << "[" << i << "]." << kind << "['" << name << "']: ";
+      }
     }
     if (batch.labels().has_content()) {
       RETURN_IF_ERROR(visit(*batch.mutable_labels()->mutable_content()))
@@ -70,7 +74,13 @@ absl::Status VisitQuantize(v1::QuantizeModelRequest& request, Visit visit) {
 
 absl::Status VisitCompare(v1::CompareModelsRequest& request, Visit visit) {
   RETURN_IF_ERROR(VisitModel("reference", *request.mutable_reference(), visit));
-  RETURN_IF_ERROR(VisitModel("candidate", *request.mutable_candidate(), visit));
+  if (request.runtime().empty()) {
+    RETURN_IF_ERROR(
+        VisitModel("candidate", *request.mutable_candidate(), visit));
+  } else if (request.has_candidate()) {
+    return absl::InvalidArgumentError(
+        "the request has both a candidate and a runtime");
+  }
   return VisitBatches("evaluation", *request.mutable_evaluation(), visit);
 }
 

@@ -49,6 +49,8 @@ struct Files {
 
   absl::Status Store(QuantizeResult result, v1::QuantizeModelResponse& answer) {
     *answer.mutable_report() = std::move(result.report);
+    answer.mutable_evaluated()->Assign(result.evaluated.begin(),
+                                       result.evaluated.end());
     if (result.model) {
       RETURN_IF_ERROR(Store(*result.model, *answer.mutable_model()));
     }

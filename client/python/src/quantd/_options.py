@@ -12,18 +12,19 @@ from quantd._errors import InvalidInputError
 from quantd._support.text import enum_word
 from quantd.v1 import options_pb2
 
-IntegerType = Literal["int8", "uint8", "int16", "uint16", "int32"]
+OperandType = Literal["int8", "uint8", "int16", "uint16", "int32", "float8e4m3fn"]
 
 
 class LayerOptions(TypedDict, total=False):
     """The options that `overrides` can set for single layers."""
 
-    precision: Literal["float", "weights_only", "integer"]
+    precision: Literal["float", "float16", "weights_only", "integer"]
     fallback: bool
     nbit_input: int
     nbit_weight: int
-    dtype_input: IntegerType
-    dtype_weight: IntegerType
+    dtype_input: OperandType
+    dtype_weight: OperandType
+    dtype_float: Literal["float32", "float16"]
     symmetric: bool
     per_channel: bool
     weight_scale: Literal["fit", "max", "power2", "mse"]
@@ -57,7 +58,7 @@ class Options(LayerOptions, CompareOptions, total=False):
     """The flags of `quantctl quantize`, with underscores. One that is absent takes the preset's value."""
 
     preset: Literal["fast", "default", "best", "tvm"]
-    target: Literal["x86", "x86-vnni", "arm64", "openvino", "tensorrt"]
+    target: Literal["x86", "x86-vnni", "arm64", "openvino", "tensorrt", "qnn"]
     format: Literal["qdq", "integer", "simulated"]
     max_size: int | str
     do_simulation: bool

@@ -42,6 +42,8 @@ class Report:
     stages: Sequence[report_pb2.StageTime]
     warnings: Sequence[str]
     exact_evaluation: str
+    cpu_fallbacks: Sequence[report_pb2.CpuFallback]
+    runtime: str
     summary: Sequence[report_pb2.SummaryRow]
     options: options_pb2.Options
     environment: report_pb2.Environment
