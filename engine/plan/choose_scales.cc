@@ -27,8 +27,10 @@ constexpr float kSmallestFactor = 1.0F / (1 << 16);
 // Room above the extremes of a tensor whose largest values matter most.
 constexpr float kLogitHeadroom = 1.25F;
 
-// A grid of 16 bits or of floats loses next to nothing by this much room.
-constexpr float kAmpleHeadroom = 2;
+// Floats lose nothing by room. An NPU's 16-bit sums have only 12 or 13 good
+// bits.
+constexpr float kFloat8Headroom = 2;
+constexpr float kWideHeadroom = 1.25F;
 
 using Names = absl::flat_hash_set<std::string>;
 
@@ -160,7 +162,8 @@ class Chooser {
     if (scheme.calibrate_mode == v1::CALIBRATE_MODE_MSE &&
         (grid.IsFloat8() || (chooses_widths && scheme.input_bits > 8))) {
       const Bounds seen = statistics_.at(tensor).extremes();
-      range = {seen.low * kAmpleHeadroom, seen.high * kAmpleHeadroom};
+      const float room = grid.IsFloat8() ? kFloat8Headroom : kWideHeadroom;
+      range = {seen.low * room, seen.high * room};
     } else if (const auto chosen = ranges_.find(tensor);
                chosen != ranges_.end()) {
       range = chosen->second;

@@ -10,7 +10,9 @@ namespace {
 constexpr size_t kMostAxes = 5;
 
 std::optional<Bounds> FixedRangeOnNpu(const Node& node) {
-  if (node.Is("Sigmoid") || node.Is("Softmax")) return Bounds{0, 1};
+  // The provider leaves a HardSigmoid's clamp to its output's grid.
+  if (node.Is("Sigmoid") || node.Is("Softmax") || node.Is("HardSigmoid"))
+    return Bounds{0, 1};
   if (node.Is("Tanh")) return Bounds{-1, 1};
   return std::nullopt;
 }

@@ -54,10 +54,8 @@ Model WithoutWeights(const Model& model) {
 
 // As QuantizeModelResponse.evaluated.
 std::vector<v1::SamplePlace> PlacesOfEvaluation(const Datasets& data) {
-  constexpr size_t kMostPlaces = 1024;
-  if (!data.has_real_calibration ||
-      data.evaluation_source == v1::EVALUATION_SOURCE_PROVIDED)
-    return {};
+  constexpr size_t kMostPlaces = 10000;
+  if (data.evaluation_source == v1::EVALUATION_SOURCE_RANDOM) return {};
   std::vector<v1::SamplePlace> places(
       std::min(data.evaluation.size(), kMostPlaces));
   for (size_t i = 0; i < places.size(); ++i) {

@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 from harness import sqnr_db
 from onnx import numpy_helper
+from tensorrt_rules import broken_rules
 
 INT8, WEIGHTS, FLOAT, PREQUANTIZED = (
     f"PRECISION_{name}" for name in ("INTEGER", "WEIGHTS_ONLY", "FLOAT", "PREQUANTIZED")
@@ -93,7 +94,11 @@ def save_batches(folder, batches):
 def session(path, optimize=True, save_as=""):
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
-    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
+    options.graph_optimization_level = {
+        True: levels.ORT_ENABLE_ALL,
+        "basic": levels.ORT_ENABLE_BASIC,
+        False: levels.ORT_DISABLE_ALL,
+    }[optimize]
     options.optimized_model_filepath = save_as
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
@@ -175,7 +180,11 @@ def quantize(quantctl, model, *flags, floor=HEALTHY_DB, calibration=None, unseen
     delivered = onnx.load("int8.onnx")
     onnx.checker.check_model(delivered, full_check=True)
     assert_same_interface(model, delivered)
-    optimized = run(session("int8.onnx", save_as="optimized.onnx"), unseen)
+    if "tensorrt" in flags and "simulated" not in flags:
+        assert broken_rules(delivered) == []
+    # Above the basic level, the runtime fuses float8 wrongly.
+    optimize = "basic" if "float8e4m3fn" in flags else True
+    optimized = run(session("int8.onnx", optimize, save_as="optimized.onnx"), unseen)
     literal = run(session("int8.onnx", optimize=False), unseen)
     kernels = Counter(node.op_type for node in nodes_in(onnx.load("optimized.onnx")))
     result = Result(delivered, read_report(), kernels, expected, optimized, literal)

@@ -213,7 +213,7 @@ def test_a_whole_tvm_qconfig_is_accepted(quantctl):
         ("--format integer --target tensorrt", "not integer"),
         ("--format integer --no-symmetric", "no zero points"),
         ("--format integer --dtype-input uint8", "signed"),
-        ("--target tensorrt --nbit-input 16", "int8 alone"),
+        ("--target tensorrt --nbit-input 16", "takes int8 or float8e4m3fn"),
         ("--target tensorrt --precision weights_only", "weights_only"),
         ("--calibrate-chunk-by 0", "calibrate_chunk_by is 0"),
         ("--random-batches 3", "has all the data"),

@@ -169,7 +169,7 @@ def weights_of(plan):
 
 
 MISTAKES = {
-    "reads up to 3": lambda plan: plan.update(format_version=4, novelty=True),
+    "reads up to 4": lambda plan: plan.update(format_version=5, novelty=True),
     "no format_version": lambda plan: plan.pop("format_version"),
     "scael": lambda plan: plan["activations"][0].update(scael=1),
     "activation 'x': its scales should be finite and above 0": lambda plan: plan["activations"][0].update(scales=[0]),

@@ -436,4 +436,4 @@ def test_the_fast_preset_smooths_only_a_large_dense_model(quantctl, width, flags
     result = quantize(quantctl, model, "--preset", "fast", *flags, floor=None)
     assert result.report["options"]["smooth"] == smooths
     assert (result.layer("y")["precision"] == INT8) == smooths
-    assert sqnr_db(flat(result.expected["y"]), flat(result.actual["y"])) > 25
+    assert sqnr_db(flat(result.expected["y"]), flat(result.literal["y"])) > 25

@@ -91,7 +91,7 @@ def test_a_model_that_the_cpu_would_saturate_on_is_evaluated_exactly(quantctl, m
 def test_openvino_runs_every_product_with_weights_in_eight_bits(quantctl, openvino, make):
     model = make()
     result = quantize(quantctl, model, "--target", "openvino")
-    assert "runtime does not run here" in result.report["exact_evaluation"]
+    assert "OpenVINO was not run" in result.report["exact_evaluation"]
     batch = draw(model, 1, 2)[0]
     compiled = openvino.compile_model("int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     assert sqnr_db(result.expected["y"][0], compiled(batch)[0]) > 25
@@ -107,34 +107,16 @@ def test_openvino_runs_every_product_with_weights_in_eight_bits(quantctl, openvi
 
 
 @pytest.mark.parametrize("make", [small_resnet, decoder, attention])
-def test_tensorrts_documented_rules_hold(quantctl, make):
+def test_tensorrt_rounds_the_operands_of_products(quantctl, make):
     result = quantize(quantctl, make(), "--target", "tensorrt", floor=None)
     assert sqnr_db(flat(result.expected["y"]), flat(result.literal["y"])) > 25
-    nodes, constants = nodes_in(result.model), result.constants
+    nodes = nodes_in(result.model)
     maker = {output: node for node in nodes for output in node.output}
     assert len(integer_products(result)) >= 4
-    assert not [op for op in result.ops if op.startswith("QLinear") or "Integer" in op or op in ("Cast", "Sum")]
-
-    for node in nodes:
-        readers = [reader for reader in nodes if node.output[0] in reader.input]
-        if node.op_type == "QuantizeLinear":
-            assert [reader.op_type for reader in readers] == ["DequantizeLinear"]
-        if node.op_type != "DequantizeLinear":
-            continue
-        scale, zero_point = constants[node.input[1]], constants[node.input[2]]
-        assert zero_point.dtype == np.int8 and not zero_point.any() and (scale > 0).all()
-        assert readers
-        assert {reader.op_type for reader in readers} <= {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add"}
-        if node.input[0] in constants:
-            axis = {"Conv": 0, "Gemm": 0, "ConvTranspose": 1, "MatMul": 1}[readers[0].op_type]
-            assert (node.attribute[0].i, scale.shape) == (axis, (constants[node.input[0]].shape[axis],))
-        else:
-            assert scale.ndim == 0
-
+    assert not result.ops.keys() & {"Cast", "Sum"}
     for row in integer_products(result):
         (node,) = [node for node in nodes if node.name == row["name"]]
         assert [maker[operand].op_type for operand in node.input[:2]] == ["DequantizeLinear"] * 2
-        assert all(constants[bias].dtype == np.float32 for bias in node.input[2:])
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from quantd._rpc.connection import Attempt, Connection
 from quantd._rpc.relay import CallFailed
 from quantd._rpc.transfer import download, download_folder, download_model
 from quantd._support.progress import Progress
+from quantd._verify import Origin, Sent
 from quantd.v1 import service_pb2, tasks_pb2
 
 CANCEL_SECONDS = 10
@@ -36,11 +37,13 @@ class Job:
         self._cancels_on_interrupt = cancels_on_interrupt
         self._id: concurrent.futures.Future[str] = concurrent.futures.Future()
         self._sending = Progress()
+        self._sent: Sent | None = None
         self._result: Result | None = None
 
     @classmethod
-    def _with_id(cls, connection: Connection, shows_progress: bool, job_id: str) -> Job:
+    def _with_id(cls, connection: Connection, shows_progress: bool, job_id: str, sent: Sent | None = None) -> Job:
         job = cls(connection, shows_progress, cancels_on_interrupt=False)
+        job._sent = sent
         job._id.set_result(job_id)
         return job
 
@@ -69,7 +72,9 @@ class Job:
         """Waits for the job and downloads what it made. After `timeout` seconds: TimeoutError, and the job goes on."""
         if self._result is None:
             with Progress(self._shows_progress) as progress:
-                self._result = _fetch(self._connection, self._wait(timeout, progress), progress)
+                answer = self._wait(timeout, progress)
+                origin = Origin(self._connection, self._shows_progress, list(answer.evaluated), self._sent)
+                self._result = _fetch(origin, answer, progress)
         return self._result
 
     def cancel(self) -> None:
@@ -82,10 +87,11 @@ class Job:
         """Has the server forget a job that has ended, which frees its request id."""
         self._connection.call("DeleteJob", service_pb2.DeleteJobRequest(job_id=self.id))
 
-    def _send_in_background(self, send: Callable[[Progress], str]) -> None:
+    def _send_in_background(self, send: Callable[[Progress], tuple[str, Sent | None]]) -> None:
         def run() -> None:
             try:
-                self._id.set_result(send(self._sending))
+                job_id, self._sent = send(self._sending)
+                self._id.set_result(job_id)
             except BaseException as error:
                 if not self._sending.is_stopped:  # Nobody may ever ask for the result.
                     logging.getLogger("quantd").error("a job was not submitted: %s", error)
@@ -152,8 +158,8 @@ def cancel_job(connection: Connection, job_id: str) -> None:
     connection.retry(lambda attempt: attempt.call("CancelJob", request, CANCEL_SECONDS))
 
 
-def _fetch(connection: Connection, answer: tasks_pb2.QuantizeModelResponse, progress: Progress) -> Result:
-    plan_spool, spool = Spool(), Spool()
+def _fetch(origin: Origin, answer: tasks_pb2.QuantizeModelResponse, progress: Progress) -> Result:
+    connection, plan_spool, spool = origin.connection, Spool(), Spool()
     saved = answer.plan
     weights = download(connection, saved.weights, plan_spool, progress).read() if saved.HasField("weights") else None
     plan = Plan(download(connection, saved.json, plan_spool, progress).read().decode(), weights)
@@ -171,4 +177,5 @@ def _fetch(connection: Connection, answer: tasks_pb2.QuantizeModelResponse, prog
         parts={part.name: download_model(connection, part, spool, progress) for part in answer.parts},
         stages={stage.name: download_model(connection, stage, spool, progress) for stage in answer.stages},
         job_id=answer.job_id,
+        _origin=origin,
     )

@@ -23,6 +23,7 @@ from quantd._rpc.transfer import is_loss, with_blobs
 from quantd._support.output import StrPath
 from quantd._support.progress import Progress
 from quantd._support.text import printable
+from quantd._verify import Sent
 from quantd.v1 import data_pb2, options_pb2, service_pb2, tasks_pb2
 
 _RANDOM_BATCHES = 5
@@ -88,24 +89,25 @@ class Submission:
             if samples:
                 samples.first()
 
-    def send(self, connection: Connection, model: Model, progress: Progress) -> str:
-        """Gives the job's id."""
+    def send(self, connection: Connection, model: Model, progress: Progress) -> tuple[str, Sent | None]:
+        """Gives the job's id, and what its result needs to verify itself."""
         blobs = BlobSet()
         self._complete(model, blobs, progress)
-        return self._submit(connection, blobs, progress)
+        return self._submit(connection, blobs, progress), self._kept(model, blobs)
 
     def run(self, connection: Connection, model: Model, shows_progress: bool) -> Result:
         """Sends the job and waits for its result. Does both once more if the server loses an input or the result."""
         blobs = BlobSet()
         with Progress(shows_progress) as progress:
             self._complete(model, blobs, progress)
+        kept = self._kept(model, blobs)
 
         def attempt() -> Result:
             with Progress(shows_progress) as progress:
                 job_id = self._submit(connection, blobs, progress)
             if connection.is_private:
                 blobs.clear()  # The server's copies share the disk with the temporary files.
-            return Job._with_id(connection, shows_progress, job_id).result()
+            return Job._with_id(connection, shows_progress, job_id, kept).result()
 
         try:
             return attempt()
@@ -114,6 +116,15 @@ class Submission:
                 raise
             logging.getLogger("quantd").warning("trying again: %s", error)
         return attempt()
+
+    def _kept(self, model: Model, blobs: BlobSet) -> Sent | None:
+        if isinstance(model, Folder):
+            return None
+        batches = self._request.evaluation or self._request.calibration
+        digests = {
+            tensor.content.digest.sha256 for batch in batches for tensor in (*batch.inputs.values(), batch.labels)
+        }
+        return Sent(model, batches, BlobSet({digest: blobs[digest] for digest in digests & blobs.keys()}))
 
     def _submit(self, connection: Connection, blobs: BlobSet, progress: Progress) -> str:
         def submit() -> None:

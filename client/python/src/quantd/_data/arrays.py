@@ -56,6 +56,12 @@ def data_type(array: Array) -> data_pb2.DataType:
     return found
 
 
+def numpy_type(number: int) -> np.dtype[Any]:
+    """For one of the API's types, which have ONNX's numbers."""
+    name = data_pb2.DataType.Name(number).removeprefix("DATA_TYPE_").lower()
+    return np.dtype({"string": "object", "bfloat16": "float32"}.get(name, name))
+
+
 def element_chunks(array: Array) -> Iterator[bytes]:
     """Row-major and little-endian, a part at a time, so that an array mapped from a file is never copied whole."""
     if data_type(array) == data_pb2.DATA_TYPE_STRING:

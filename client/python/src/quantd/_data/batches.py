@@ -19,6 +19,13 @@ _ALIGNMENT = 64
 _MAX_BATCHES = 1_000_000
 
 
+def read_batches(
+    samples: Samples, inputs: Sequence[Input], max_samples: int | None, with_labels: bool
+) -> Iterator[tuple[str, Batch]]:
+    """Each with a name for the server's messages."""
+    return _bounded(_Reader(samples, inputs, with_labels).batches(), inputs, max_samples)
+
+
 def spool_batches(
     samples: Samples,
     inputs: Sequence[Input],
@@ -28,7 +35,7 @@ def spool_batches(
     with_labels: bool,
 ) -> list[data_pb2.Batch]:
     writer, count = BatchWriter(blobs, samples.name), 0
-    for name, batch in _bounded(_Reader(samples, inputs, with_labels).batches(), inputs, max_samples):
+    for name, batch in read_batches(samples, inputs, max_samples, with_labels):
         writer.add(name, {port.name: array for port, array in zip(inputs, batch.arrays, strict=True)}, batch.classes)
         count += batch.samples
         progress.show(f"read {samples.name}", count, max_samples or 0)
@@ -43,11 +50,18 @@ class BatchWriter:
         self._messages: list[data_pb2.Batch] = []
         self._unsealed: list[data_pb2.Tensor] = []  # Their blob is still growing, and so has no digest.
 
-    def add(self, name: str, arrays: Mapping[str, Array], classes: Array | None = None) -> data_pb2.Batch:
+    def add(
+        self,
+        name: str,
+        arrays: Mapping[str, Array],
+        classes: Array | None = None,
+        outputs: Mapping[str, Array] | None = None,
+    ) -> data_pb2.Batch:
         if len(self._messages) == _MAX_BATCHES:
             raise InvalidInputError(f"{self._name} is over the limit of {_MAX_BATCHES:,} batches; give max_samples")
         self._messages.append(message := data_pb2.Batch(name=name))
         tensors = [(array, message.inputs[key]) for key, array in arrays.items()]
+        tensors += [(array, message.outputs[key]) for key, array in (outputs or {}).items()]
         for array, tensor in tensors if classes is None else [*tensors, (classes, message.labels)]:
             _append(array, self._spool, tensor)
             self._unsealed.append(tensor)
@@ -101,7 +115,6 @@ class _Reader:
         self._notes: set[str] = set()
 
     def batches(self) -> Iterator[tuple[str, Batch]]:
-        """Each with a name for the server's messages."""
         is_empty = True
         for index, value in enumerate(self._samples):
             place = f"{self._samples.name}[{index}]"

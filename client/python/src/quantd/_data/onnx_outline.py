@@ -8,11 +8,11 @@ Bytes = bytes | mmap.mmap
 
 # Field numbers from onnx.proto, each after its message's name.
 _MODEL_GRAPH = 7
-_GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_SPARSE_INITIALIZER = 5, 11, 15
+_GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT, _GRAPH_SPARSE_INITIALIZER = 5, 11, 12, 15
 _SPARSE_VALUES = 1
 _VALUE_NAME, _VALUE_TYPE = 1, 2
 _TYPE_TENSOR = 1
-_TENSOR_TYPE_SHAPE = 2
+_TENSOR_TYPE_ELEMENT, _TENSOR_TYPE_SHAPE = 1, 2
 _SHAPE_DIMENSION = 1
 _DIMENSION_VALUE = 1
 _TENSOR_NAME, _TENSOR_EXTERNAL_DATA, _TENSOR_DATA_LOCATION = 8, 13, 14
@@ -37,11 +37,14 @@ class Input:
     name: str
     shape: tuple[int | None, ...] | None
     """None stands for a dynamic axis, or for a shape of unknown rank."""
+    element_type: int = 0
+    """ONNX's number for it."""
 
 
 @dataclass(frozen=True)
 class Outline:
     inputs: list[Input]
+    outputs: list[str]
     locations: list[str]
 
 
@@ -103,16 +106,18 @@ def read_outline(data: Bytes) -> Outline:
     sparse = [tensor.child(_SPARSE_VALUES) for tensor in graph.children(_GRAPH_SPARSE_INITIALIZER)]
     weights = {tensor.text(_TENSOR_NAME) for tensor in graph.children(_GRAPH_INITIALIZER) + sparse}
     inputs = [each for each in map(_input, graph.children(_GRAPH_INPUT)) if each.name not in weights]
-    return Outline(inputs, sorted(set(_locations(model))))
+    outputs = [value.text(_VALUE_NAME) for value in graph.children(_GRAPH_OUTPUT)]
+    return Outline(inputs, outputs, sorted(set(_locations(model))))
 
 
 def _input(value: _Message) -> Input:
-    shapes = value.child(_VALUE_TYPE).child(_TYPE_TENSOR).children(_TENSOR_TYPE_SHAPE)
-    if not shapes:
-        return Input(value.text(_VALUE_NAME), None)
-    sizes = [axis.integer(_DIMENSION_VALUE) for axis in shapes[-1].children(_SHAPE_DIMENSION)]
-    # Some exporters write -1, which arrives here as a huge number, for a dynamic axis.
-    return Input(value.text(_VALUE_NAME), tuple(None if size is None or size >> 63 else size for size in sizes))
+    tensor = value.child(_VALUE_TYPE).child(_TYPE_TENSOR)
+    shape = None
+    if shapes := tensor.children(_TENSOR_TYPE_SHAPE):
+        sizes = [axis.integer(_DIMENSION_VALUE) for axis in shapes[-1].children(_SHAPE_DIMENSION)]
+        # Some exporters write -1, which arrives here as a huge number, for a dynamic axis.
+        shape = tuple(None if size is None or size >> 63 else size for size in sizes)
+    return Input(value.text(_VALUE_NAME), shape, tensor.integer(_TENSOR_TYPE_ELEMENT) or 0)
 
 
 def _locations(model: _Message) -> Iterator[str]:

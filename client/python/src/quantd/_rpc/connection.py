@@ -74,6 +74,10 @@ class Connection:
         self._has_answered = False
         self._is_closed = False
 
+    def another(self) -> "Connection":
+        """To the same server, or to a new private one."""
+        return Connection(None if self.is_private else self._endpoint, self._retry_for)
+
     def close(self) -> None:
         with self._lock():
             self._is_closed = True

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from quantd._errors import ExportError, InvalidInputError
 from quantd._export.torch_call import flatten_outputs
-from quantd.v1 import options_pb2, plan_pb2
+from quantd.v1 import data_pb2, options_pb2, plan_pb2
 
 # Two runs of one plan differ where a value falls on the other side of a tie, and in a deep network such flips spread.
 # At worst their noises are independent, which costs 3 dB. The rest is for measuring on one batch.
@@ -23,6 +23,9 @@ def check_trainable(plan: plan_pb2.Plan) -> None:
         )
     if plan.options.format == options_pb2.FORMAT_INTEGER:
         raise InvalidInputError('the fixed-point arithmetic of format="integer" is not simulated; use "qdq"')
+    has_float8 = any(grid.type == data_pb2.DATA_TYPE_FLOAT8E4M3FN for grid in plan.activations)
+    if has_float8 or plan.options.target == options_pb2.TARGET_QNN or any(layer.float16 for layer in plan.layers):
+        raise InvalidInputError('float16, float8 and target="qnn" are not simulated; train first, then use quantize')
 
 
 def check_same_scales(trained: plan_pb2.Plan, applied: plan_pb2.Plan) -> None:

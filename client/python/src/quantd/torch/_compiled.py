@@ -30,7 +30,9 @@ class Compiled:
         leaves = output_leaves(example_outputs).values()
         self._left_out = {id(leaf): None for leaf in leaves if not isinstance(leaf, Tensor | str | int | float)}
         settings = onnxruntime.SessionOptions()
-        if result.report.options.target != options_pb2.TARGET_X86 or result.report.exact_evaluation:
+        if any(layer.float8 for layer in result.report.layers):
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        elif result.report.options.target != options_pb2.TARGET_X86 or result.report.exact_evaluation:
             # This CPU's integer kernels may saturate on such a model, so Q and DQ run as they are written.
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         with tempfile.TemporaryDirectory(prefix="quantd-") as folder:

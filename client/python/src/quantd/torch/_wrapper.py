@@ -95,6 +95,9 @@ class Wrapper(StandIn):
             PlacementError: A layer cannot be simulated. The wrapper stays as it was.
         """
         settings: dict[str, Any] = {**({"preset": "fast"} if plan is None else {}), **self._options, **options}
+        # That preset would smooth a large transformer, and such factors do not hold through training.
+        if plan is None and options_message(settings).preset == options_pb2.PRESET_FAST:
+            settings.setdefault("smooth", False)
         options_message(settings)
         for name, parameter in self.named_parameters():
             if parameter.is_floating_point() and parameter.dtype != torch.float32:
