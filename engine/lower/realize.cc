@@ -131,7 +131,9 @@ class Realizer {
       if (Has(node, Trait::kMovesElements)) {
         grid = GridAt(choice, choice.outputs[0]);
       } else {
-        const int bits = plan_.IsWide(choice) && !normalizes ? 16 : 8;
+        // Gains and slopes count as weights.
+        const int bits =
+            plan_.IsWide(choice) && !normalizes && !node.Is("PRelu") ? 16 : 8;
         grid.SpanBits(SmallestType(bits, /*is_signed=*/false), bits);
         grid.Fit({ends.low, ends.low == 0 && ends.high == 0 ? 1 : ends.high},
                  kUnlimited);

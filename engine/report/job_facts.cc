@@ -62,6 +62,24 @@ void ListCpuFallbacks(const Network& network, v1::Report& report) {
   }
 }
 
+void WarnOfFloatsOnNpu(const Network& network, const Plan& plan,
+                       v1::Report& report) {
+  const Target& target = network.target();
+  if (!target.falls_back) return;
+  const auto floats =
+      std::ranges::count_if(network.layers, [&](const Layer& layer) {
+        return plan[layer].precision == v1::PRECISION_FLOAT &&
+               !layer.node->Is("Cast") &&
+               target.falls_back(network.index, *layer.node).empty();
+      });
+  if (floats == 0) return;
+  report.add_warnings(
+      absl::StrCat(floats,
+                   " layer(s) stay float. The NPU computes them in float16, "
+                   "which the figures "
+                   "leave out, and one without float16 may refuse the model."));
+}
+
 // One that SettleAveragePools has to leave as it is.
 bool IsDisputedPool(const Node& node) {
   if (!node.Is("AveragePool") || node.Get<int64_t>("ceil_mode", 0) == 0 ||
@@ -123,6 +141,7 @@ void DescribePlan(const Network& network, const Plan& plan,
   }
   if (!plan.HasFloat16()) WarnOfUnreachedWeights(network, report);
   ListCpuFallbacks(network, report);
+  WarnOfFloatsOnNpu(network, plan, report);
   if (std::ranges::any_of(std::views::values(plan.activations),
                           &Grid::IsFloat8)) {
     report.add_warnings(

@@ -21,12 +21,14 @@ const std::map<Role, OperatorSet>& RoundedOnNpu() {
   static const auto& operators = *new std::map<Role, OperatorSet>{
       {Role::kProduct, OperatorSet("Conv ConvTranspose Gemm MatMul")},
       {Role::kArithmetic,
-       OperatorSet("Abs Add AveragePool Clip Concat Cos Div Elu Exp Gelu "
-                   "GlobalAveragePool HardSigmoid HardSwish "
-                   "InstanceNormalization LayerNormalization LeakyRelu Log "
-                   "LogSoftmax Max Min Mul Neg PRelu Pad Pow ReduceMean "
-                   "ReduceSum Relu Resize Sigmoid Sin Softmax Sqrt Sub Tanh "
-                   "Where")},
+       OperatorSet(
+           "Abs Add Atan AveragePool Clip Concat Cos Div Elu Exp Gelu "
+           "GlobalAveragePool HardSigmoid HardSwish InstanceNormalization "
+           "LayerNormalization LeakyRelu LogSoftmax LpNormalization Max Min "
+           "Mish Mul "
+           "Neg PRelu Pad Pow Reciprocal ReduceL2 ReduceMean ReduceSum Relu "
+           "Resize "
+           "Selu Sigmoid Sin Softmax Softplus Sqrt Sub Tanh Where")},
       {Role::kMovement,
        OperatorSet("DepthToSpace Expand Flatten Gather GlobalMaxPool MaxPool "
                    "ReduceMax ReduceMin Reshape Slice SpaceToDepth Split "
@@ -35,21 +37,21 @@ const std::map<Role, OperatorSet>& RoundedOnNpu() {
 }
 
 std::string_view FallsBackFromNpu(const GraphIndex& index, const Node& node) {
-  // The rest of the provider's list. It computes their floats in float16.
+  // The rest of the provider's list. It computes their floats in float16. Its
+  // Log of 16 bits is wrong for some grids.
   static const auto& others = *new OperatorSet(
-      "And ArgMax ArgMin Asin Atan BatchNormalization Cast Ceil CumSum "
+      "And ArgMax ArgMin Asin BatchNormalization Cast Ceil CumSum "
       "DequantizeLinear Einsum Equal Floor GatherElements GatherND Greater "
       "GreaterOrEqual GridSample GroupNormalization Identity IsNaN LRN LSTM "
-      "Less LessOrEqual LpNormalization Mean Mod Not Or QuantizeLinear "
-      "RMSNormalization Reciprocal ReduceL2 ReduceProd RoiAlign "
-      "RotaryEmbedding Round ScatterElements ScatterND Sign Softplus Tan "
+      "Less LessOrEqual Log Mean Not Or QuantizeLinear RMSNormalization "
+      "RoiAlign RotaryEmbedding Round ScatterElements ScatterND Sign Tan "
       "ThresholdedRelu TopK");
   if (!node.subgraphs.empty()) return "the NPU has no control flow";
   if (!others.Has(node) &&
       std::ranges::none_of(RoundedOnNpu(), [&](const auto& role) {
         return role.second.Has(node);
       })) {
-    return "the provider does not list this operator";
+    return "the provider is not known to run this operator";
   }
   for (const auto* values : {&node.inputs, &node.outputs}) {
     for (const std::string& value : *values) {

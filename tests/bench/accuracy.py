@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import runpy
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,12 +15,25 @@ from tasks import TASKS
 from workspace import Workspace, argument_parser, print_header, print_row
 
 
-def run(task, model, batches):
+def session_for(tool, model):
+    if tool.startswith("qnn"):
+        return runpy.run_path(Path(__file__).parents[1] / "e2e/htp.py")["htp_session"](model)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if tool == "float8":
+        # Higher levels fuse float8 wrongly.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(task, session, batches):
+    def output(batch):
+        values = task.output(session.run(None, batch))
+        # Padded tokens do not count.
+        return values[batch["attention_mask"] > 0][None] if values.ndim == 3 and "attention_mask" in batch else values
+
     with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(lambda batch: task.output(session.run(None, batch)), batches))
+        return list(pool.map(output, batches))
 
 
 def measure(task, expected, actual):
@@ -45,14 +59,14 @@ def results_for(name, arguments):
     batches = task.evaluation[: arguments.limit]
     kept = workspace.folder / f"float-{len(batches)}.pickle"
     if not kept.exists():
-        kept.write_bytes(pickle.dumps(run(task, workspace.float_model, batches)))
+        kept.write_bytes(pickle.dumps(run(task, session_for("float", workspace.float_model), batches)))
     for tool in arguments.tools:
         program = Path(rivals.__file__) if tool in rivals.RIVALS else workspace.quantctl.with_name("quantd")
         version = hashlib.sha256(program.read_bytes()).hexdigest()[:8]
         result = workspace.folder / f"{tool}-{version}-{len(batches)}.json"
         if not result.exists():
             subprocess.run(workspace.command(tool), check=True, capture_output=True)
-            actual = run(task, workspace.output(tool), batches)
+            actual = run(task, session_for(tool, workspace.output(tool)), batches)
             result.write_text(json.dumps(measure(task, pickle.loads(kept.read_bytes()), actual)))
         yield tool, json.loads(result.read_text())
 

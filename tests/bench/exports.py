@@ -12,17 +12,22 @@ DETR_SIDE = 480
 VIT = "google/vit-base-patch16-224"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "Xenova/all-MiniLM-L6-v2"
-TRANSFORMERS = ("vit", "distilbert", "minilm", "detr")
+FIXED_TOKENS = 32
+TRANSFORMERS = ("vit", "distilbert", "minilm", "minilm-fixed", "detr")
 
 
 def export(name, path):
-    if name == "minilm":
+    if name.startswith("minilm"):
         import onnx
         from huggingface_hub import hf_hub_download
 
         # The rivals need opset 13 for scales by channel.
         model = onnx.version_converter.convert_version(onnx.load(hf_hub_download(MINILM, "onnx/model.onnx")), 13)
         model.ir_version = max(model.ir_version, 7)
+        if name == "minilm-fixed":
+            for port in (*model.graph.input, *model.graph.output):
+                for axis, size in zip(port.type.tensor_type.shape.dim, (1, FIXED_TOKENS), strict=False):
+                    axis.dim_value = size
         onnx.save(model, path)
         return
     import timm

@@ -24,7 +24,7 @@ def floor(model, files, output, is_transformer):
         session.run(None, load(file))
 
 
-def onnxruntime_quantize(method, model, files, output, is_transformer):
+def reader(files):
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -32,16 +32,39 @@ def onnxruntime_quantize(method, model, files, output, is_transformer):
             return next(batches, None)
 
     batches = map(load, files)
+    return Reader()
+
+
+def onnxruntime_quantize(method, model, files, output, is_transformer):
+    from onnxruntime import quantization
+
     quantization.quantize_static(
         model,
         output,
-        Reader(),
+        reader(files),
         op_types_to_quantize=["Conv", "Gemm", "MatMul"] if is_transformer else None,
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
         calibrate_method=quantization.CalibrationMethod[method],
     )
+
+
+def qnn_recipe(bits, per_channel, model, files, output, is_transformer):
+    from onnxruntime import quantization
+    from onnxruntime.quantization.execution_providers import qnn
+
+    kinds = quantization.QuantType
+    if qnn.qnn_preprocess_model(model, output, fuse_layernorm=True):
+        model = output
+    settings = qnn.get_qnn_qdq_config(
+        model,
+        reader(files),
+        activation_type=kinds[f"QUInt{bits}"],
+        weight_type=kinds.QInt8 if per_channel else kinds.QUInt8,
+        per_channel=per_channel,
+    )
+    quantization.quantize(model, output, settings)
 
 
 def nncf_quantize(model, files, output, is_transformer):
@@ -60,6 +83,8 @@ RIVALS = {
     "onnxruntime-entropy": functools.partial(onnxruntime_quantize, "Entropy"),
     "onnxruntime-percentile": functools.partial(onnxruntime_quantize, "Percentile"),
     "nncf": nncf_quantize,
+    **{f"qnn-recipe-{bits}": functools.partial(qnn_recipe, bits, False) for bits in (8, 16)},
+    **{f"qnn-recipe-{bits}-by-channel": functools.partial(qnn_recipe, bits, True) for bits in (8, 16)},
 }
 
 if __name__ == "__main__":

@@ -99,9 +99,9 @@ def detections(folder):
     )
 
 
-def encoder(name):
+def encoder(name, **padding):
     tokenizer = AutoTokenizer.from_pretrained(exports.MINILM if name == "minilm" else exports.DISTILBERT)
-    return lambda text: dict(tokenizer([text], return_tensors="np", return_token_type_ids=name == "minilm"))
+    return lambda text: dict(tokenizer([text], return_tensors="np", return_token_type_ids=name == "minilm", **padding))
 
 
 def sentences(folder):
@@ -117,8 +117,8 @@ def sentiment(folder):
     return classification(calibration, evaluation, [int(row["label"]) for row in unseen])
 
 
-def similarity(folder):
-    encode = encoder("minilm")
+def similarity(folder, **padding):
+    encode = encoder("minilm", **padding)
     seen, unseen = sentences(folder)
     gold = np.array([float(row["score"]) for row in unseen])
 
@@ -148,4 +148,7 @@ TASKS = {
     "vit": lambda data: photos(data / "photos", 0.5, 0.5),
     "distilbert": lambda data: sentiment(data / "sst2"),
     "minilm": lambda data: similarity(data / "stsb"),
+    "minilm-fixed": lambda data: similarity(
+        data / "stsb", padding="max_length", truncation=True, max_length=exports.FIXED_TOKENS
+    ),
 }

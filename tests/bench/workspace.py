@@ -20,6 +20,11 @@ SETTINGS = {
     "kl": "--preset fast --calibrate-mode kl_divergence",
     "percentile": "--preset fast --calibrate-mode percentile",
     "tuned": "--tune-latency",
+    "float16": "--precision float16",
+    "float8": "--target tensorrt --dtype-input float8e4m3fn",
+    "qnn": "--target qnn",
+    "qnn-8": "--target qnn --no-fallback",
+    "qnn-16": "--target qnn --no-fallback --nbit-input 16",
     **{f"no-{switch}": f"--no-{switch}" for switch in SWITCHES},
 }
 
@@ -69,5 +74,5 @@ class Workspace:
             return [sys.executable, script, tool, self.float_model, self.samples, self.output(tool), *kind]
         files = ["--calib", self.samples, "-o", self.output(tool), "--report", self.folder / f"{tool}.report.json"]
         # The other settings are measured however they turn out.
-        requirement = [] if tool == "default" else ["--min-sqnr", "off"]
+        requirement = [] if tool in ("default", "qnn", "float8") else ["--min-sqnr", "off"]
         return [self.quantctl, "quantize", self.float_model, *files, *requirement, *SETTINGS[tool].split()]

@@ -16,7 +16,7 @@ def htp_session(path, falls_back=False):
     options.log_severity_level = 3
     options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not falls_back)))
     backend = {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
-    options.add_provider_for_devices(devices(), backend)
+    options.add_provider_for_devices(devices(), backend | {"soc_model": "57", "htp_arch": "75"})  # Snapdragon 8 Gen 3.
     session = onnxruntime.InferenceSession(path, options)
     session.disable_fallback()
     return session

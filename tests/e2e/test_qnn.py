@@ -88,15 +88,16 @@ def fixed(model):
 
 @pytest.mark.parametrize(("bits", "least_db"), [(8, 24), (16, 36)])
 def test_each_rounded_operator_is_right_on_the_npu(quantctl, bits, least_db):
-    unary = "Abs Cos Elu Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish LeakyRelu LogSoftmax Neg Relu Sigmoid Sin Softmax Tanh Flatten Transpose"
+    unary = """Abs Atan Cos Elu Flatten Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish LeakyRelu LogSoftmax
+               LpNormalization Mish Neg Relu Selu Sigmoid Sin Softmax Softplus Tanh Transpose"""
     model = with_outputs(
         [
             *(f"{op}(x)" for op in unary.split()),
             *(f"{op}(x, z)" for op in ("Add", "Sub", "Mul", "Max", "Min", "MatMul")),
-            *("Exp(p)", "Log(p)", "Sqrt(p)", "Div(x, p)", "Pow(p, two)", "Div(x, two)", "Add(x, channels)", "Sub(two, x)"),
+            *("Exp(p)", "Reciprocal(p)", "Sqrt(p)", "Div(x, p)", "Pow(p, two)", "Div(x, two)", "Add(x, channels)", "Sub(two, x)"),
             *("PRelu(x, channels)", "Clip(x, low, two)", "Where(even, x, z)", "Concat <axis = 1> (x, z)", "Pad(x, pads)"),
             *("AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)", "MaxPool <kernel_shape = [2, 2]> (x)"),
-            *(f"Reduce{kind}(x, last)" for kind in ("Mean", "Sum", "Max", "Min")),
+            *(f"Reduce{kind}(x, last)" for kind in ("Mean", "Sum", "Max", "Min", "L2")),
             *("LayerNormalization(x, row, row)", "InstanceNormalization(x, gains, gains)", "LayerNormalization(x, row)"),
             *("Resize(x, , scales)", 'Resize <mode = "linear"> (x, , scales)', "Gather <axis = 1> (x, some)"),
             *("DepthToSpace <blocksize = 2> (x)", "SpaceToDepth <blocksize = 2> (x)", "Tile(x, times)"),
@@ -118,21 +119,26 @@ def test_each_rounded_operator_is_right_on_the_npu(quantctl, bits, least_db):
 
 
 def test_other_operators_of_the_provider_stay_on_the_npu_as_floats(quantctl):
-    expressions = [f"{op}(p)" for op in ("Atan", "Ceil", "Floor", "Reciprocal", "Round", "Sign", "Softplus")]
-    expressions += ["LRN <size = 3> (x)", "ReduceL2(x, last)", "Mean(x, z)", "CumSum(x, axis)", "LpNormalization(x)"]
-    model = with_outputs(expressions, last=ints([-1]), axis=ints(1))
+    expressions = [f"{op}(p)" for op in ("Ceil", "Floor", "Log", "Round", "Sign", "ThresholdedRelu")]
+    expressions += [
+        "LRN <size = 3> (x)",
+        "Mean(x, z)",
+        "CumSum(x, axis)",
+        "BatchNormalization(x, gains, gains, gains, gains)",
+    ]
+    model = with_outputs(expressions, gains=np.abs(weights(8)), axis=ints(1))
     report, figures, _ = for_npu(quantctl, model, "--min-sqnr", "off", p=positive)
     assert {row["precision"] for row in report["layers"]} == {FLOAT}
     assert min(figures.values()) > 20, figures
+    assert any("stay float" in warning for warning in report["warnings"])
 
 
 @pytest.mark.parametrize(
     ("body", "nodes"),
     [
-        ("odd = Sinh(a) y = MatMul(odd, w)", {"odd": "does not list"}),
+        ("odd = Sinh(a) y = MatMul(odd, w)", {"odd": "not known to run"}),
         (
-            """total = ReduceSum <keepdims = 0> (a) up = Greater(total, zero)
-               y = Loop(two, , a) <body = g (int64 i, bool go, float[4,8] h) => (bool more, float[4,8] next) {
+            """y = Loop(two, , a) <body = g (int64 i, bool go, float[4,8] h) => (bool more, float[4,8] next) {
                    more = Identity(go) next = MatMul(h, w) }>""",
             {"y": "control flow"},
         ),
@@ -144,7 +150,7 @@ def test_other_operators_of_the_provider_stay_on_the_npu_as_floats(quantctl):
     ids=["operator", "loop", "axes"],
 )
 def test_the_report_names_the_nodes_that_fall_back_to_the_cpu(quantctl, body, nodes):
-    constants = {"w": (8, 8), "zero": 0.0, "two": ints(2), "six": ints([2, 2, 2, 2, 2, 1]), "flat": ints([4, 8])}
+    constants = {"w": (8, 8), "two": ints(2), "six": ints([2, 2, 2, 2, 2, 1]), "flat": ints([4, 8])}
     model = build("(float[4,8] x) => (float[4,8] y)", f"a = MatMul(x, w) {body}", **constants)
     report, figures, _ = for_npu(quantctl, model, falls_back=True)
     named = {entry["node"]: entry["reason"] for entry in report["cpu_fallbacks"]}

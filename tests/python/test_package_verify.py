@@ -33,9 +33,10 @@ def test_a_result_runs_in_its_targets_runtime(server, monkeypatch, target, words
     monkeypatch.setenv("CI", "true")  # Turns OpenVINO's telemetry off.
     result = quantized(server, target=target, require=["kl<=0.1", "size_ratio<=0.9"])
     assert "was not run" in result.report.exact_evaluation
-    for report in result.verify(), result.verify(eval=normal(5, 3, 8, 8, seed=1)):
+    held_out, given = result.verify(), result.verify(eval=X[:8])
+    assert held_out.sqnr_db == pytest.approx(result.report.sqnr_db, abs=3) and given.sqnr_db > 20
+    for report in held_out, given:
         assert words in report.runtime and words in repr(report) and not report.exact_evaluation
-        assert report.sqnr_db == pytest.approx(result.report.sqnr_db, abs=5)
         assert ["kl<=0.1"] in [metric.requirements for metric in report.metrics]
 
 

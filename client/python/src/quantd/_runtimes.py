@@ -1,6 +1,7 @@
 """The runtimes that the server lacks, as functions from a model's inputs to its outputs."""
 
 import importlib
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from quantd._report import Report
 
 Run = Callable[[dict[str, Array]], Mapping[str, Any] | Sequence[Any]]
 """Gives the outputs by name, or in the model's order."""
+
+# A Snapdragon 8 Gen 3. Unless told, the emulator is a chip without float16.
+_EMULATED_CHIP = {"soc_model": "57", "htp_arch": "75"}
 
 
 def load_in_openvino(path: Path, report: Report) -> tuple[str, Run]:
@@ -33,6 +37,8 @@ def load_in_qnn(path: Path, report: Report) -> tuple[str, Run]:
     if not report.cpu_fallbacks:
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options = {"backend_path": provider.get_qnn_htp_path(), "offload_graph_io_quantization": "0"}
+    if platform.machine() == "x86_64":
+        options |= _EMULATED_CHIP
     settings.add_provider_for_devices(devices(), options)
     session = onnxruntime.InferenceSession(path, settings)
     session.disable_fallback()  # Or a run that fails would be tried again on the CPU.
