@@ -92,6 +92,8 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
   ASSIGN_OR_RETURN(const Steps* steps, evaluator.InSteps());
   ASSIGN_OR_RETURN(Evaluator::Reference probe,
                    RecordProbe(evaluator, plan, report));
+  // Wider activations keep a layer in integers, so the goal may ask for more.
+  const bool widens = network.target().Has(Rung::kWideActivations);
   std::optional<Ladder> ladder;
   for (int round = 0; round < kMaxRounds; ++round) {
     job.clock.BeginStep("check the aims");
@@ -108,7 +110,8 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
              MostTime(network, steps->work()),
              false,
              "it was moved toward float because the model was under goal_sqnr"};
-      if (goal == 0 || aim.gain_db <= 0 || round >= kMaxGoalRounds ||
+      if (goal == 0 || aim.gain_db <= 0 ||
+          (round >= kMaxGoalRounds && !widens) ||
           CountProducts(network, plan) <= aim.min_products) {
         break;
       }
