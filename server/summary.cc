@@ -410,8 +410,9 @@ Lines Samples(const v1::Report& report) {
                          : "",
                      samples.evaluation_tokens(), " tokens"));
   }
-  if (!report.runtime().empty())
+  if (!report.runtime().empty()) {
     lines.push_back(absl::StrCat("The model ran in ", report.runtime(), "."));
+  }
   if (!report.exact_evaluation().empty()) {
     lines.push_back(report.exact_evaluation());
   }

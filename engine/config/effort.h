@@ -35,8 +35,9 @@ struct Effort {
 };
 
 inline Effort EffortFor(const v1::Options& options) {
-  if (options.preset() == v1::PRESET_FAST && !options.equalize())
+  if (options.preset() == v1::PRESET_FAST && !options.equalize()) {
     return {.channel_samples = 32};
+  }
   if (options.preset() != v1::PRESET_BEST) return {};
   return {.channel_samples = 512,
           .walk_samples = 256,

@@ -385,8 +385,9 @@ int64_t OpsetFor(const v1::Options& options) {
         scheme.HasFourBitWeights()) {
       return kWideIntegerOpset;
     }
-    if (scheme.in_half || scheme.input_type == DType::kFloat8)
+    if (scheme.in_half || scheme.input_type == DType::kFloat8) {
       opset = kGeluOpset;
+    }
   }
   return opset;
 }

@@ -74,6 +74,11 @@ absl::Status ReadInputs(const v1::Options& options, const Target& target,
     return Invalid("nbit_input is ", bits, ", but ", target.name,
                    " takes 8 or 16");
   }
+  if (target.rounds_everything && scheme.symmetric) {
+    return Invalid(
+        "symmetric is true, but ", target.name,
+        " needs zero points, with which a grid stands in for a ReLU");
+  }
   if (target.symmetric_only && !scheme.symmetric) {
     return Invalid("symmetric is false, but ", target.name,
                    " has no zero points");

@@ -215,17 +215,20 @@ absl::StatusOr<std::vector<std::vector<Tensor>>> SampleSet::LoadOutputs(
   std::vector<std::vector<Tensor>> tensors;
   for (const Port& output : outputs) {
     const auto found = given.find(output.name);
-    if (found == given.end())
+    if (found == given.end()) {
       return Invalid("output '", output.name, "' is missing");
+    }
     ASSIGN_OR_RETURN(const Tensor tensor,
                      ReadTensor(found->second, *open_blob_),
                      _.SetPrepend() << "output '" << output.name << "' ");
     const DType type = output.type.element;
     const std::optional<Tensor> converted =
         Converts(tensor.type(), type) ? Cast(tensor, type) : std::nullopt;
-    if (!converted) {
+    if (!converted || !Fits(tensor.shape(), output.type.shape)) {
       return Invalid("output '", output.name, "' should be ", DTypeName(type),
-                     ", but is ", DTypeName(tensor.type()));
+                     output.type.shape ? ShapeText(*output.type.shape) : "",
+                     ", but is ", DTypeName(tensor.type()),
+                     ShapeText(tensor.shape()));
     }
     tensors.push_back({*converted});
   }

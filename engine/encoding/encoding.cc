@@ -398,7 +398,7 @@ Tensor QuantizeBias(const Tensor& bias, std::span<const float> scales) {
     integers.push_back(static_cast<int32_t>(
         std::nearbyint(std::clamp(steps, -kLimit, kLimit))));
   }
-  return Tensor::Vector(integers);
+  return Tensor::Of(bias.shape(), integers);
 }
 
 }  // namespace quantd

@@ -13,6 +13,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -119,6 +120,8 @@ struct Model {
   absl::node_hash_map<std::string, Tensor> constants;
   absl::flat_hash_map<std::string, ValueType> types;
   std::map<std::string, int64_t> opsets;  // By domain.
+  // Once a float16 model has been widened: the values that it had in float32.
+  std::set<std::string> float32_by_design;
   // The serialized ModelProto with only its metadata: producer, properties...
   std::string metadata;
 };

@@ -1,6 +1,7 @@
 #include "engine/lower/half_precision.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -30,6 +31,14 @@ Node CastNode(DType type, std::vector<std::string> inputs = {},
 
 bool IsRounding(const Node& node) {
   return node.Is("QuantizeLinear") || node.Is("DequantizeLinear");
+}
+
+// As a threshold may be.
+bool IsLostInHalf(const Tensor& constant) {
+  if (constant.size() != 1) return false;
+  const float value = constant.values<float>()[0];
+  const auto half = static_cast<float>(static_cast<_Float16>(value));
+  return std::abs(half - value) > std::abs(value) / 256;
 }
 
 class HalfNarrower {
@@ -73,10 +82,14 @@ class HalfNarrower {
     bool follows = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const std::string& input = node.inputs[i];
-      if (!signature.inputs[i] || !IsFloat32(input) || editor_.Constant(input))
+      if (!signature.inputs[i] || !IsFloat32(input)) continue;
+      if (const Tensor* constant = editor_.Constant(input)) {
+        if (IsLostInHalf(*constant)) return false;
         continue;
-      if (editor_.TypeOf(AsMade(input)).element != DType::kFloat16)
+      }
+      if (editor_.TypeOf(AsMade(input)).element != DType::kFloat16) {
         return false;
+      }
       follows = true;
     }
     return follows;
@@ -100,8 +113,9 @@ class HalfNarrower {
   }
 
   std::string AsHalf(const Node& reader, const std::string& value) {
-    if (narrowed_.contains(value) || twins_.contains(value))
+    if (narrowed_.contains(value) || twins_.contains(value)) {
       return AsMade(value);
+    }
     const Tensor* constant = editor_.Constant(value);
     if (!constant) return Converted(reader, value, DType::kFloat16);
     std::string& half = converted_[{nullptr, value}];
@@ -133,8 +147,9 @@ class HalfNarrower {
 
   void NarrowOutputs(const Node& node, const HalfSignature& signature) {
     if (node.Is("Cast")) {
-      if (node.Get<int64_t>("to", 0) != static_cast<int64_t>(DType::kFloat32))
+      if (node.Get<int64_t>("to", 0) != static_cast<int64_t>(DType::kFloat32)) {
         return;
+      }
       editor_.Update(node, [](Node& cast) {
         cast.attributes["to"] = static_cast<int64_t>(DType::kFloat16);
       });

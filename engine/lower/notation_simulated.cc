@@ -64,7 +64,7 @@ class SimulatedNotation : public Notation {
       bias[i] = static_cast<float>(std::nearbyint(bias[i] / scale) * scale);
     }
     return editor_.AddConstant(absl::StrCat(name, "_rounded"),
-                               Tensor::Vector(bias));
+                               Tensor::Of(floats.shape(), bias));
   }
 
   void Dynamic(const Node& product, const Grid& weights) override {

@@ -124,8 +124,7 @@ class Realizer {
         const float least = std::ldexp(std::max(-ends.low, ends.high), -30);
         editor_.SetInput(
             node, position,
-            notation_->Bias(node, name, floats.Reshaped({floats.size()}),
-                            {std::max(step, least)}));
+            notation_->Bias(node, name, floats, {std::max(step, least)}));
         continue;
       }
       if (Has(node, Trait::kMovesElements)) {
@@ -186,16 +185,18 @@ class Realizer {
       if (is_qdq_) GuardOwnQuantizers(editor_, output);
       std::string value = editor_.RenameOutput(*last, output, "_exact");
       const Node* end = last;
-      const auto round = [&](const Grid& grid, const std::string& to) {
+      const auto round = [&](const Grid& grid, Bounds limits,
+                             const std::string& to) {
         for (Node& node :
-             notation_->Round(std::exchange(value, to), grid, clamp, to)) {
+             notation_->Round(std::exchange(value, to), grid, limits, to)) {
           end = &editor_.InsertAfter(*end, std::move(node));
         }
       };
       if (Converts(choice, output)) {
-        round(Widened(output), editor_.NewName(absl::StrCat(output, "_wide")));
+        round(Widened(output), kUnlimited,
+              editor_.NewName(absl::StrCat(output, "_wide")));
       }
-      round(plan_.activations.at(output), output);
+      round(plan_.activations.at(output), clamp, output);
       if (choice.output_channel_factors.empty()) {
         rounded_[{editor_.GraphOf(*last), output}] = output;
         continue;

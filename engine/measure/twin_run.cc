@@ -32,8 +32,9 @@ absl::StatusOr<TwinDifferences> RunTwins(const Executor& first,
     const auto slot =
         twin == twins.end() ? expected.end() : expected.find(twin->second);
     if (slot == expected.end()) return absl::OkStatus();
-    while (slot->second.empty() && has_more.value_or(false))
+    while (slot->second.empty() && has_more.value_or(false)) {
       has_more = advance();
+    }
     if (slot->second.tensor.type() == DType::kFloat32 &&
         value.tensor.type() == DType::kFloat32) {
       differences[name] = Compare(slot->second, value);

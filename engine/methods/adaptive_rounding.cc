@@ -195,8 +195,9 @@ class Rounder {
         }
         const int64_t input = factor.order[k];
         if (k == size - 1 || grid_.block_size > 0 || !multipliers_.empty()) {
-          for (int64_t o = 0; o < outputs_; ++o)
+          for (int64_t o = 0; o < outputs_; ++o) {
             scales[o] = Scale(first_input + input, o);
+          }
         }
         float* const row = weights.row(input);
         float* const change = y.row(k);
@@ -249,8 +250,9 @@ absl::StatusOr<std::optional<Tensor>> RoundAdaptively(
     const int64_t size = std::min(block, depth - first);
     columns.push_back(inputs.Columns((i / blocks * depth) + first, size));
     grams.push_back(Tensor::Zeros({size, size}));
-    for (int64_t end = size; end > 0; end -= kGramPanel)
+    for (int64_t end = size; end > 0; end -= kGramPanel) {
       panels.emplace_back(i, end);
+    }
   }
   RETURN_IF_ERROR(runner.ForEachIndex(panels.size(), [&](size_t task) {
     const auto [i, end] = panels[task];

@@ -92,8 +92,9 @@ class Tracer {
 
   void Fix(const std::string& value) {
     if (const ChannelMap* map = MapOf(value)) {
-      for (const int factor : map->factors)
+      for (const int factor : map->factors) {
         factors_.Join(ChannelMap::kFixed, factor);
+      }
     } else if (const auto found = scattered_.find(value);
                found != scattered_.end()) {
       for (const float factor : found->second.values<float>()) {

@@ -59,8 +59,9 @@ absl::StatusOr<StatisticsByChannel> Observe(
   for (const auto& [tensor, axis] : axes) tensors.insert(tensor);
   ASSIGN_OR_RETURN(std::unique_ptr<Executor> executor,
                    evaluator.Rough(tensors));
-  if (!executor)
+  if (!executor) {
     executor = std::make_unique<Executor>(evaluator.network().model(), tensors);
+  }
   return GatherChannelStatistics(*executor, axes, samples, evaluator.runner());
 }
 

@@ -116,6 +116,13 @@ void DescribeOperands(const GraphIndex& index, Layer& layer) {
       layer.activations.push_back(position);
     }
   }
+  // The NPU would round such a value to its input's grid.
+  if (const Tensor* filler = index.Constant(node.Input(2), DType::kFloat32);
+      node.Is("Pad") && !node.Input(2).empty() &&
+      (!filler ||
+       std::ranges::any_of(filler->values<float>(), std::identity()))) {
+    layer.obstacle = "it pads with another value than zero";
+  }
   if (layer.activations.empty()) layer.role = kArithmetic;  // As a lookup is.
   if (index.TypeOf(node.outputs[0]).element != DType::kFloat32 ||
       (node.Is("MaxPool") && node.outputs.size() > 1) ||
@@ -262,7 +269,9 @@ Layer MakeLayer(const GraphIndex& index, const Node& node,
       break;
     }
   }
-  if (role == kProduct || role == kArithmetic) {
+  // A fixed grid cannot stand in for a clamp.
+  const bool has_fixed_range = target.fixed_range && target.fixed_range(node);
+  if (role == kProduct || (role == kArithmetic && !has_fixed_range)) {
     AddActivation(index, layer);
   }
   return layer;

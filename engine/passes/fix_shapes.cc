@@ -98,7 +98,8 @@ absl::Status FixShapes(const std::vector<Value>& sample, Model& model) {
     RemoveNoOps(editor);
   }
   RemoveDeadCode(model);
-  return absl::OkStatus();
+  // A branch that the shapes have decided on may read more of them.
+  return InlineConstantIfs(model) ? FixShapes(sample, model) : absl::OkStatus();
 }
 
 }  // namespace quantd

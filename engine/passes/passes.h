@@ -50,6 +50,7 @@ void FoldBatchNormForward(Editor& editor);
 // Gives the inputs the sample's shapes, and folds all that follows from them.
 absl::Status FixShapes(const std::vector<Value>& sample, Model& model);
 void LimitMasks(Editor& editor);
+void SpellOutForNpu(Editor& editor);
 
 // These run before export, and not in Prepare.
 

@@ -105,7 +105,14 @@ void WidenHalfPrecision(Model& model, DType half, int64_t most_elements) {
   for (auto& [name, constant] : model.constants) {
     if (constant.size() <= most_elements) Widen(half, constant);
   }
-  for (auto& [name, type] : model.types) Widen(half, type.element);
+  std::set<std::string> singles;
+  size_t halves = 0;
+  for (auto& [name, type] : model.types) {
+    if (type.element == DType::kFloat32) singles.insert(name);
+    halves += type.element == half ? 1 : 0;
+    Widen(half, type.element);
+  }
+  if (halves > singles.size() / 2) model.float32_by_design = std::move(singles);
   WidenNodes(half, model.graph);
   CastAtEdges(half, model);
   CastForEachReader(half, model);

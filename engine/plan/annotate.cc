@@ -131,8 +131,9 @@ void AgreeOnGrids(const Tie& tie, std::span<const Layer> layers, Plan& plan) {
 Plan Outline(const Network& network, const Vetoes& vetoes) {
   Plan plan = Partition(network, vetoes);
   Annotate(network, vetoes, plan);
-  if (network.target().Has(Rung::kWideActivations))
+  if (network.target().Has(Rung::kWideActivations)) {
     ChooseWidths(network, vetoes, plan);
+  }
   for (const Tie& tie : network.ties) AgreeOnGrids(tie, network.layers, plan);
   return plan;
 }

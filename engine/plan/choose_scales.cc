@@ -127,7 +127,6 @@ class Chooser {
         plan_.activations.at(output) = {*input, output};
       } else if (const auto range = FixedRange(layer)) {
         Grid& grid = plan_.activations.at(output);
-        grid.SpanBits(grid.type, BitWidth(grid.type));
         grid.scales = {
             std::ldexp(range->high - range->low, -BitWidth(grid.type))};
         grid.zero_point = static_cast<int>(-range->low / grid.scales[0]);
@@ -137,7 +136,6 @@ class Chooser {
         const Extremes table = FindExtremes(
             network_.index.Constant(layer.node->inputs[0])->values<float>());
         Grid& grid = plan_.activations.at(output);
-        grid.SpanBits(grid.type, BitWidth(grid.type));
         grid.Fit({table.low, table.high}, kUnlimited);
       } else if (!CanLevel(layer) || !Level(layer, choice)) {
         Fit(output, layer.activation

@@ -25,8 +25,9 @@ void ChooseWidths(const Network& network, const Vetoes& vetoes, Plan& plan) {
     if (!choice.IsInteger()) continue;
     if (layer.role == Role::kMovement) {
       const std::string founder = founder_of(choice.inputs[0]);
-      for (const std::string& output : choice.outputs)
+      for (const std::string& output : choice.outputs) {
         founders[output] = founder;
+      }
       continue;
     }
     const auto veto = vetoes.find(layer.id());
@@ -48,13 +49,7 @@ void ChooseWidths(const Network& network, const Vetoes& vetoes, Plan& plan) {
     const auto [all_wide, must_be_narrow] = found->second;
     if (!all_wide && !must_be_narrow) continue;
     const int bits = must_be_narrow ? 8 : 16;
-    const DType type = SmallestType(bits, /*is_signed=*/false);
-    // Only a symmetric grid has its zero point yet.
-    if (grid.zero_point == 0) {
-      grid.SpanBits(type, bits);
-    } else {
-      grid.SpanSymmetric(type, (1 << (bits - 1)) - 1);
-    }
+    grid.SpanBits(SmallestType(bits, /*is_signed=*/false), bits);
   }
 }
 

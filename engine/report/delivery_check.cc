@@ -21,9 +21,7 @@ using Mode = OrtSession::Mode;
 std::string StandIn(const v1::Options& options, const Delivery& delivery) {
   const Target& target = TargetFor(options);
   const std::string_view halves =
-      delivery.rounded_as_half
-          ? ", with every float16 tensor rounded as on a GPU"
-          : "";
+      delivery.rounded_as_half ? ", with every float16 tensor rounded" : "";
   if (options.format() == v1::FORMAT_QDQ && !target.in_onnx_runtime) {
     return absl::StrCat(
         target.runtime,

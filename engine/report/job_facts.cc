@@ -23,8 +23,9 @@ void WarnOfUnreachedWeights(const Network& network, v1::Report& report) {
   std::map<std::string, std::string> readers;  // By constant.
   for (const Layer& layer : network.layers) {
     if (!layer.weights.empty() || !layer.constants.empty() ||
-        layer.prequantized)
+        layer.prequantized) {
       continue;
+    }
     for (const std::string& input : layer.node->inputs) {
       if (network.index.Constant(input, DType::kFloat32)) {
         readers[input] = layer.node->op;
@@ -73,11 +74,10 @@ void WarnOfFloatsOnNpu(const Network& network, const Plan& plan,
                target.falls_back(network.index, *layer.node).empty();
       });
   if (floats == 0) return;
-  report.add_warnings(
-      absl::StrCat(floats,
-                   " layer(s) stay float. The NPU computes them in float16, "
-                   "which the figures "
-                   "leave out, and one without float16 may refuse the model."));
+  report.add_warnings(absl::StrCat(
+      floats,
+      " layer(s) stay float. The NPU computes them in float16, and one without "
+      "float16 may refuse the model."));
 }
 
 // One that SettleAveragePools has to leave as it is.

@@ -18,8 +18,9 @@ v1::Report Prefixed(v1::Report report) {
   for (auto& output : *report.mutable_outputs()) prefix(output.mutable_name());
   for (auto& range : *report.mutable_ranges()) prefix(range.mutable_tensor());
   for (auto& warning : *report.mutable_warnings()) prefix(&warning);
-  for (auto& fallback : *report.mutable_cpu_fallbacks())
+  for (auto& fallback : *report.mutable_cpu_fallbacks()) {
     prefix(fallback.mutable_node());
+  }
   for (auto& layer : *report.mutable_layers()) {
     prefix(layer.mutable_name());
     for (auto& tensor : *layer.mutable_rounded_tensors()) prefix(&tensor);

@@ -114,8 +114,9 @@ class ConvKernel : public DnnlLayer {
 
 std::unique_ptr<Kernel> MakeConvKernel(FusedLayer layer, Packing packing) {
   // With few inputs to a sum, rounding them takes longer than it saves.
-  if (layer.weights->shape()[1] < kLeastRoundedChannels)
+  if (layer.weights->shape()[1] < kLeastRoundedChannels) {
     layer.arithmetic = Arithmetic::kFloat32;
+  }
   return std::make_unique<ConvKernel>(std::move(layer), packing);
 }
 

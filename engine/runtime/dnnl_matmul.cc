@@ -132,8 +132,9 @@ class MatMulKernel : public DnnlLayer {
 
 std::unique_ptr<Kernel> MakeMatMulKernel(FusedLayer layer, Packing packing) {
   // Only packed weights are rounded once for all runs.
-  if (!layer.weights || packing != Packing::kKeep)
+  if (!layer.weights || packing != Packing::kKeep) {
     layer.arithmetic = Arithmetic::kFloat32;
+  }
   return std::make_unique<MatMulKernel>(std::move(layer), packing);
 }
 

@@ -42,8 +42,9 @@ absl::StatusOr<Executor::Stepper> Executor::Begin(
 }
 
 void Executor::DropPackedWeights() const {
-  for (const auto& [node, kernel] : kernels_by_node_)
+  for (const auto& [node, kernel] : kernels_by_node_) {
     kernel->DropPackedWeights();
+  }
 }
 
 std::string Executor::KernelName(const std::string& node) const {

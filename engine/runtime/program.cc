@@ -95,8 +95,9 @@ void Program::AddSteps(const Graph& graph, const BuildContext& context) {
       step.inputs = SlotsOf(between->inputs, context);
       step.outputs = SlotsOf(between->quantizer->outputs, context);
       step.kernel = MakeKernel(node, context);
-      if (node.Is("Add"))
+      if (node.Is("Add")) {
         step.kernel = MakeIntegerAddKernel(*between, std::move(step.kernel));
+      }
       continue;
     }
     step.inputs = SlotsOf(node.inputs, context);

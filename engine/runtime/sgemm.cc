@@ -56,8 +56,9 @@ bool TryInBfloat16(bool transpose, const Matrix& left, const Matrix& right,
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   const dnnl::matmul::primitive_desc description(
       engine, first.get_desc(), second.get_desc(), sums.get_desc(), attributes);
-  if (!std::string_view(description.impl_info_str()).starts_with("brg"))
+  if (!std::string_view(description.impl_info_str()).starts_with("brg")) {
     return false;
+  }
   dnnl::stream stream(engine);
   dnnl::matmul(description)
       .execute(stream, {{DNNL_ARG_SRC, first},
@@ -90,14 +91,16 @@ void AddTransposedProduct(float factor, const Matrix& left, const Matrix& right,
 
 void AddRoughProduct(const Matrix& left, const Matrix& right,
                      const Matrix& result) {
-  if (!TryInBfloat16(/*transpose=*/false, left, right, result))
+  if (!TryInBfloat16(/*transpose=*/false, left, right, result)) {
     AddProduct(1, left, right, result);
+  }
 }
 
 void AddRoughTransposedProduct(const Matrix& left, const Matrix& right,
                                const Matrix& result) {
-  if (!TryInBfloat16(/*transpose=*/true, left, right, result))
+  if (!TryInBfloat16(/*transpose=*/true, left, right, result)) {
     AddTransposedProduct(1, left, right, result);
+  }
 }
 
 }  // namespace quantd

@@ -41,11 +41,13 @@ class Neighbours {
  public:
   Neighbours(const Network& network, const Plan& plan) {
     for (const Layer& layer : network.layers) {
-      for (const std::string& output : plan[layer].outputs)
+      for (const std::string& output : plan[layer].outputs) {
         makers_[output] = &layer;
+      }
       if (layer.role == Role::kMovement) continue;
-      for (const std::string& input : plan[layer].inputs)
+      for (const std::string& input : plan[layer].inputs) {
         readers_[input].push_back(&layer);
+      }
     }
   }
 
@@ -243,8 +245,9 @@ Ladder::Source Ladder::TakeAlike(std::list<size_t>& loudest,
 }
 
 bool Ladder::Raise(const Aim& aim, Vetoes& vetoes) const {
-  if (!network_->target().Has(Rung::kWideActivations))
+  if (!network_->target().Has(Rung::kWideActivations)) {
     return Climb(aim, vetoes);
+  }
   // Not every NPU has floats, so they are the last resort.
   Aim wider = aim;
   wider.only_widens = true;

@@ -11,8 +11,9 @@ constexpr size_t kMostAxes = 5;
 
 std::optional<Bounds> FixedRangeOnNpu(const Node& node) {
   // The provider leaves a HardSigmoid's clamp to its output's grid.
-  if (node.Is("Sigmoid") || node.Is("Softmax") || node.Is("HardSigmoid"))
+  if (node.Is("Sigmoid") || node.Is("Softmax") || node.Is("HardSigmoid")) {
     return Bounds{0, 1};
+  }
   if (node.Is("Tanh")) return Bounds{-1, 1};
   return std::nullopt;
 }
@@ -42,7 +43,8 @@ std::string_view FallsBackFromNpu(const GraphIndex& index, const Node& node) {
   static const auto& others = *new OperatorSet(
       "And ArgMax ArgMin Asin BatchNormalization Cast Ceil CumSum "
       "DequantizeLinear Einsum Equal Floor GatherElements GatherND Greater "
-      "GreaterOrEqual GridSample GroupNormalization Identity IsNaN LRN LSTM "
+      "GreaterOrEqual GRU Shape Size GridSample GroupNormalization Identity "
+      "IsNaN LRN LSTM "
       "Less LessOrEqual Log Mean Not Or QuantizeLinear RMSNormalization "
       "RoiAlign RotaryEmbedding Round ScatterElements ScatterND Sign Tan "
       "ThresholdedRelu TopK");
@@ -52,6 +54,16 @@ std::string_view FallsBackFromNpu(const GraphIndex& index, const Node& node) {
         return role.second.Has(node);
       })) {
     return "the provider is not known to run this operator";
+  }
+  const Shape dilations = node.Get("dilations", Shape());
+  if (node.op.ends_with("Pool") &&
+      std::ranges::any_of(dilations, [](int64_t gap) { return gap != 1; })) {
+    return "the NPU has no dilated pool";
+  }
+  if (const Tensor* gains = index.Constant(node.Input(1));
+      node.Is("LayerNormalization") && gains &&
+      (gains->rank() != 1 || gains->size() == 1)) {
+    return "the NPU needs a normalization's scale as a vector";
   }
   for (const auto* values : {&node.inputs, &node.outputs}) {
     for (const std::string& value : *values) {

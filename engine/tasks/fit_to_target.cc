@@ -6,8 +6,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "engine/base/invalid.h"
+#include "engine/onnx/export.h"
 #include "engine/onnx/ports.h"
 #include "engine/passes/passes.h"
+#include "engine/runtime/ort_session.h"
 
 namespace quantd {
 namespace {
@@ -26,6 +28,17 @@ absl::Status CheckSameShapes(const Sample& first, const SampleSet& samples,
     }
   }
   return absl::OkStatus();
+}
+
+// The runtime infers shapes also in branches that are meant for other sizes.
+absl::Status CheckBranchesLoad(const Model& model) {
+  if (std::ranges::all_of(model.graph.nodes, [](const Node& node) {
+        return node.subgraphs.empty();
+      })) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const ModelFiles files, ExportInPlace(model));
+  return OrtSession::Load(files, OrtSession::Mode::kStock).status();
 }
 
 }  // namespace
@@ -67,10 +80,16 @@ absl::StatusOr<InputShapes> FitToTarget(const Target& target,
           ", since ", target.name, " needs fixed shapes."));
     }
     RETURN_IF_ERROR(FixShapes(first.inputs, prepared));
+    RETURN_IF_ERROR(CheckBranchesLoad(prepared)).SetPrepend()
+        << target.name
+        << " needs fixed shapes, but with those of the samples a "
+           "branch of the model does not load. Export only the branch that you "
+           "use: ";
   }
   if (target.rounds_everything) {
     Editor editor(prepared);
     LimitMasks(editor);
+    SpellOutForNpu(editor);
   }
   return fixed;
 }

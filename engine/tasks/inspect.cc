@@ -97,8 +97,11 @@ absl::StatusOr<v1::InspectModelResponse> InspectModel(
   ASSIGN_OR_RETURN(const Network network,
                    Network::Of(source.model, selection, options));
   // The precisions that hold unless calibration speaks against them.
-  for (LayerRow& row :
-       DescribeLayers(network, Outline(network, network.requested))) {
+  Plan outline = Outline(network, network.requested);
+  for (const Layer& layer : network.layers) {
+    outline[layer].float16 = layer.scheme.in_half && !layer.prequantized;
+  }
+  for (LayerRow& row : DescribeLayers(network, outline)) {
     *response.add_layers() = std::move(row.report);
   }
   DescribeComposites(source.model, positions, response);

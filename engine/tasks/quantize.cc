@@ -140,6 +140,21 @@ absl::StatusOr<Realized> QuantizeLayers(Model& prepared,
                   std::move(delivery)};
 }
 
+// An NPU computes in float16 whatever the model leaves in float32.
+Plan WithFloatsAsOnNpu(const Realized& realized, const v1::Report& report) {
+  if (!realized.plan.target().falls_back) return {};
+  Plan plan = realized.plan;
+  for (const Node& node : realized.model.graph.nodes) {
+    const auto layer = plan.layers.find(node.name);
+    if (layer == plan.layers.end()) continue;
+    layer->second.float16 =
+        layer->second.precision == v1::PRECISION_FLOAT && !node.Is("Cast") &&
+        std::ranges::count(report.cpu_fallbacks(), node.name,
+                           &v1::CpuFallback::node) == 0;
+  }
+  return plan;
+}
+
 // Leaves the model without its weights, to make room for a runtime session.
 absl::Status Deliver(Realized& realized, const Job& job,
                      QuantizeResult& result) {
@@ -148,6 +163,12 @@ absl::Status Deliver(Realized& realized, const Job& job,
     NarrowToHalf(realized.plan, realized.model);
     ASSIGN_OR_RETURN(realized.delivery.rounded_as_half,
                      ExportInPlace(RoundedAsHalf(realized.model)));
+  } else if (const Plan as_run = WithFloatsAsOnNpu(realized, job.report);
+             as_run.HasFloat16()) {
+    Model twin = realized.model;
+    NarrowToHalf(as_run, twin);
+    ASSIGN_OR_RETURN(realized.delivery.rounded_as_half,
+                     ExportInPlace(RoundedAsHalf(std::move(twin))));
   }
   RETURN_IF_ERROR(job.dumps.Add(v1::STAGE_REALIZE, realized.model));
   ASSIGN_OR_RETURN(result.model, ExportModel(realized.model));

@@ -143,3 +143,58 @@ def test_a_float16_model_stays_one_for_a_gpu(quantctl, flags, has_float32):
 )
 def test_float16_is_refused_where_it_means_nothing(quantctl, flags, words):
     assert words in refusal(quantctl, small_resnet(), *flags.split())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "least = Clip(norm, tiny) sizes = Shape(a) divisor = Expand(least, sizes)",
+        "is_zero = Less(norm, tiny) divisor = Where(is_zero, one, norm)",
+    ],
+    ids=["clip", "where"],
+)
+def test_a_row_of_zeros_is_still_normalized_to_zeros(quantctl, body):
+    body = f"a = MatMul(x, w) norm = ReduceL2 <axes = [1]> (a) {body} y = Div(a, divisor)"
+    result = quantize(quantctl, build(ROWS, body, w=(64, 64), tiny=1e-12, one=1.0), *TO_HALF, floor=50)
+    assert not ReferenceEvaluator(result.model).run(None, {"x": np.zeros((1, 64), np.float32)})[0].any()
+
+
+def test_positions_hold_past_the_lengths_of_the_samples(quantctl):
+    model = build(
+        "(float[1,L,64] x) => (float[1,L,64] y)",
+        """sizes = Shape(x) length = Gather(sizes, one) counts = Range(zero, length, one) places = Cast <to = 1> (counts)
+           column = Unsqueeze(places, last) angles = Mul(column, rates) turns = Cos(angles)
+           a = MatMul(x, w) y = Mul(a, turns)""",
+        zero=np.int64(0), one=np.int64(1), last=np.int64([-1]), rates=np.float32(0.9 ** np.arange(64)), w=(64, 64),
+    )  # fmt: skip
+    result = quantize(quantctl, model, *TO_HALF, floor=50)
+    assert result.precisions("angles", "turns", "a", "y") == [FLOAT, FLOAT, HALF, HALF]
+    batch = {"x": weights(1, 4096, 64) * 300}
+    assert sqnr_db(*(ReferenceEvaluator(each).run(None, batch)[0] for each in (model, result.model))) > 50
+
+
+def test_a_mask_stays_float32_though_no_sample_has_padding(quantctl):
+    model = build(
+        "(float[N,64] x, int64[N,64] keep) => (float[N,64] y)",
+        """kept = Cast <to = 1> (keep) hidden = Sub(one, kept) bias = Mul(hidden, lowest)
+           a = MatMul(x, w) masked = Add(a, bias) shares = Softmax(masked) y = MatMul(shares, w)""",
+        one=1.0, lowest=-3.4e38, w=(64, 64),
+    )  # fmt: skip
+    result = quantize(quantctl, model, *TO_HALF, floor=50, keep=lambda random, shape: np.ones(shape))
+    assert result.precisions("hidden", "a", "masked", "shares", "y") == [HALF, HALF, FLOAT, FLOAT, HALF]
+
+
+def test_what_a_float16_model_has_in_float32_stays_so(quantctl):
+    model = build(
+        "(float16[N,64] x) => (float16[N,64] y)",
+        """a = MatMul(x, w) wide = Cast <to = 1> (a) exact = Sin(wide) again = Cos(exact) narrow = Cast <to = 10> (again)
+           b = Erf(narrow) c = Neg(b) y = MatMul(c, w)""",
+        w=np.float16(weights(64, 64)),
+    )  # fmt: skip
+    result = quantize(quantctl, model, "--target", "tensorrt", floor=20)
+    assert result.precisions("exact", "again", "b") == [FLOAT, FLOAT, HALF]
+
+
+def test_inspect_shows_float16(quantctl):
+    onnx.save(small_resnet(), "model.onnx")
+    assert "6 float16" in quantctl.command("inspect", "model.onnx", *TO_HALF).stdout

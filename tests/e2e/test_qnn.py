@@ -240,5 +240,51 @@ def test_samples_of_several_sizes_and_widths_that_the_npu_lacks_are_refused(quan
     assert "Pad all samples to one size" in refusal(
         quantctl, encoder(), *QNN, calibration=draw(encoder(), 8, 1, **makers)
     )
+    assert "needs zero points" in refusal(quantctl, small_resnet(), *QNN, "--symmetric")
     assert "takes 8 or 16" in refusal(quantctl, small_resnet(), *QNN, "--nbit-input", "6")
     assert "takes uint8 or uint16" in refusal(quantctl, small_resnet(), *QNN, "--dtype-input", "int8")
+
+
+@pytest.mark.parametrize("bits", ["8", "16"])
+@pytest.mark.parametrize(
+    ("tail", "side", "operators"),
+    [
+        ("Clip(a, small, six)", 7, ["Max", "Min"]),
+        ("Max(low, small)", 7, ["Max", "Min"]),
+        ("Clip(a, , negative)", 7, ["Min"]),
+        ("Clip(a, negative, six)", 7, []),
+        ("AveragePool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (a)", 4, ["AveragePool"]),
+        ("Pad(a, pads, six)", 9, ["Pad"]),
+    ],
+)
+def test_forms_that_the_npu_gets_wrong_are_avoided(quantctl, bits, tail, side, operators):
+    constants = {"w": (8, 8, 1, 1), "small": 0.6, "negative": -0.6, "six": 6.0, "pads": ints([0, 0, 1, 1] * 2)}
+    model = build(f"(float[1,8,7,7] x) => (float[1,8,{side},{side}] y)", f"a = Conv(x, w) low = Min(a, six) y = {tail}", **constants)
+    _, figures, delivered = for_npu(quantctl, model, "--nbit-input", bits)
+    assert figures["y"] > 20
+    assert [node.op_type for node in nodes_in(delivered) if node.op_type not in ROUNDING] == ["Conv", *operators]
+
+
+def test_a_wide_layer_with_a_narrow_output_needs_no_clip(quantctl):
+    body = "a = Conv(x, w) r = Clip(a, zero, six) y = Conv(r, w)"
+    model = build("(float[1,8,4,4] x) => (float[1,8,4,4] y)", body, w=4 * weights(8, 8, 1, 1), zero=0.0, six=6.0)
+    report, figures, delivered = for_npu(quantctl, model, "--override", "a", "nbit_input=16")
+    assert [row["input_bits"] for row in report["layers"]] == [16, 8]
+    assert figures["y"] > 28 and bare_operators(delivered) == []
+
+
+def test_a_float_layer_that_float16_ruins_fails_the_check(quantctl):
+    onnx.save(build("(float[4,8] p) => (float[4,8] y)", "large = Mul(p, gain) y = Log(large)", gain=1e6), "model.onnx")
+    calibration = save_batches("calibration", draw(onnx.load("model.onnx"), 16, 1, p=positive))
+    quantctl.run(calibration, *QNN, expect=3)
+
+
+def test_a_branch_that_the_shapes_decide_is_taken(quantctl):
+    model = build(
+        "(float[1,L,8] x) => (float[1,L,8] y)",
+        """length = Shape <start = 1, end = 2> (x) is_long = Greater(length, four)
+           y = If(is_long) <then_branch = long () => (float[1,L,8] a) { a = MatMul(x, w) },
+                            else_branch = short () => (float[1,L,8] b) { b = Neg(x) }>""",
+        w=(8, 8), four=ints([4]),
+    )  # fmt: skip
+    assert for_npu(quantctl, model, x=lambda random, shape: random.standard_normal((1, 6, 8)))[1]["y"] > 28

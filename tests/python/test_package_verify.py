@@ -77,9 +77,7 @@ def test_text_and_shared_inputs_reach_the_runtime_as_they_were_given(server):
     assert result.verify(in_onnxruntime(result)).sqnr_db == pytest.approx(result.report.sqnr_db, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "spoil", [np.negative, lambda y: y * np.nan, lambda y: y[:, :5]], ids=["wrong", "nan", "short"]
-)
+@pytest.mark.parametrize("spoil", [np.negative, lambda y: y * np.nan], ids=["wrong", "nan"])
 def test_a_runtime_that_spoils_the_outputs_fails(server, spoil):
     result = quantized(server)
     with pytest.raises(quantd.AccuracyError) as failure:
@@ -94,6 +92,7 @@ def test_a_runtime_that_spoils_the_outputs_fails(server, spoil):
         ("openvino", "pip install openvino"),
         (lambda inputs: {"z": X}, "no output 'y'"),
         (lambda inputs: [X, X], "1 output"),
+        (lambda inputs: np.zeros((2, 5), np.float32), r"but is float32\[2, 5\]"),
         (lambda inputs: np.zeros((1, 10), int), "output 'y' should be float32"),
     ],
 )
@@ -101,3 +100,12 @@ def test_mistakes_are_named(server, monkeypatch, runtime, words):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(quantd.InvalidInputError, match=words):
         quantized(server).verify(runtime)
+
+
+def test_a_runtime_that_refuses_the_model_is_named(server):
+    model = make_model("(float[4,8] x) => (float[4,8] y)", "a = MatMul(x, w) y = Sinh(a)", w=normal(8, 8) / 4)
+    result = quantd.quantize(model, normal(64, 8), server=server, target="qnn")
+    assert "partly" in result.verify().runtime
+    result.report.message.ClearField("cpu_fallbacks")
+    with pytest.raises(quantd.QuantdError, match="does not run in qnn"):
+        result.verify()

@@ -15,7 +15,7 @@ from quantd._data.cut import Batch
 from quantd._data.onnx_outline import Outline
 from quantd._data.samples import Samples
 from quantd._data.sent_batches import samples_at
-from quantd._errors import InvalidInputError
+from quantd._errors import InvalidInputError, QuantdError
 from quantd._model import Model, model_message, model_outline
 from quantd._options import CompareOptions
 from quantd._report import Report
@@ -96,7 +96,19 @@ def _loaded(model: Model, report: Report, runtime: str | Run | None) -> Iterator
         )
     with tempfile.TemporaryDirectory(prefix="quantd-") as folder:
         model.save(path := Path(folder, "model.onnx"))
-        yield RUNTIMES[name](path, report)
+        with _refusal_by(name):
+            words, run = RUNTIMES[name](path, report)
+        yield words, _refusal_by(name)(run)
+
+
+@contextlib.contextmanager
+def _refusal_by(runtime: str) -> Iterator[None]:
+    try:
+        yield
+    except QuantdError:
+        raise
+    except Exception as error:  # The runtimes' errors have no base of their own.
+        raise QuantdError(f"the model does not run in {runtime}: {error}") from error
 
 
 def _inputs(batch: Batch, outline: Outline) -> dict[str, Array]:
