@@ -89,7 +89,9 @@ const std::string& OtherInput(const Node& node, std::string_view input) {
 std::optional<ScalarOperation> MatchScalarOperation(const GraphIndex& index,
                                                     const Node& node) {
   if (node.inputs.size() != 2) return std::nullopt;
-  const int sides = node.Is("Add") || node.Is("Mul") ? 2 : 1;
+  const int sides =
+      node.Is("Add") || node.Is("Mul") || node.Is("Max") || node.Is("Min") ? 2
+                                                                           : 1;
   for (int side = 0; side < sides; ++side) {
     const std::string& operand = node.inputs[side];
     if (const auto scalar =

@@ -43,26 +43,14 @@ void SpellOutClip(const Node& clip, Editor& editor) {
   }
 }
 
-// For a Max or a Min with a scalar: its other operand, and that scalar.
-std::optional<std::pair<std::string, float>> MatchBound(const GraphIndex& index,
-                                                        const Node& node) {
-  for (const std::string& input : node.inputs) {
-    const Tensor* bound = index.Constant(input, DType::kFloat32);
-    if (node.inputs.size() == 2 && bound && bound->size() == 1 &&
-        bound->rank() <= 1) {
-      return std::pair(OtherInput(node, input), bound->values<float>()[0]);
-    }
-  }
-  return std::nullopt;
-}
-
 // It takes a Max after a Min for a Clip, though not the other order.
 void PutMaxBeforeMin(const Node& max, Editor& editor) {
-  const auto low = MatchBound(editor, max);
-  const Node* min = low ? PrivateProducer(editor, low->first, "Min") : nullptr;
-  const auto high = min ? MatchBound(editor, *min) : std::nullopt;
-  if (!high || low->second > high->second) return;
-  BoundBy(max, high->first, {low->second, high->second}, editor);
+  const auto low = MatchScalarOperation(editor, max);
+  const Node* min =
+      low ? PrivateProducer(editor, low->operand, "Min") : nullptr;
+  const auto high = min ? MatchScalarOperation(editor, *min) : std::nullopt;
+  if (!high || low->scalar > high->scalar) return;
+  BoundBy(max, high->operand, {low->scalar, high->scalar}, editor);
   editor.Remove(*min);
 }
 

@@ -1,5 +1,7 @@
 """The target qnn, on the provider's own HTP backend with its fallback to the CPU turned off."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +24,9 @@ from graphs import (
     small_resnet,
     weights,
 )
-from harness import sqnr_db
+from harness import REPOSITORY, sqnr_db
 from htp import htp_session
 from onnx import numpy_helper
-from onnxruntime import quantization
-from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 
 QNN = ("--target", "qnn")
 ROUNDING = ("QuantizeLinear", "DequantizeLinear")
@@ -167,12 +167,8 @@ def test_a_network_has_less_error_than_by_the_providers_own_recipe(quantctl):
     assert bare_operators(delivered) == []
     assert "The QNN provider was not run" in report["exact_evaluation"]
 
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self):
-            return next(batches, None)
-
-    batches = iter(draw(model, 32, 1))
-    quantization.quantize("model.onnx", "recipe.onnx", get_qnn_qdq_config("model.onnx", Reader()))
+    recipe = [REPOSITORY / "tests/bench/rivals.py", "qnn-recipe-8", "model.onnx", "calibration", "recipe.onnx"]
+    subprocess.run([sys.executable, *recipe], check=True)
     assert figures["y"] > npu_db("recipe.onnx", draw(model, 3, 2))["y"]
 
 
@@ -259,7 +255,11 @@ def test_samples_of_several_sizes_and_widths_that_the_npu_lacks_are_refused(quan
 )
 def test_forms_that_the_npu_gets_wrong_are_avoided(quantctl, bits, tail, side, operators):
     constants = {"w": (8, 8, 1, 1), "small": 0.6, "negative": -0.6, "six": 6.0, "pads": ints([0, 0, 1, 1] * 2)}
-    model = build(f"(float[1,8,7,7] x) => (float[1,8,{side},{side}] y)", f"a = Conv(x, w) low = Min(a, six) y = {tail}", **constants)
+    model = build(
+        f"(float[1,8,7,7] x) => (float[1,8,{side},{side}] y)",
+        f"a = Conv(x, w) low = Min(a, six) y = {tail}",
+        **constants,
+    )
     _, figures, delivered = for_npu(quantctl, model, "--nbit-input", bits)
     assert figures["y"] > 20
     assert [node.op_type for node in nodes_in(delivered) if node.op_type not in ROUNDING] == ["Conv", *operators]
