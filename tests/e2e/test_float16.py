@@ -162,9 +162,9 @@ def test_a_row_of_zeros_is_still_normalized_to_zeros(quantctl, body):
 def test_positions_hold_past_the_lengths_of_the_samples(quantctl):
     model = build(
         "(float[1,L,64] x) => (float[1,L,64] y)",
-        """sizes = Shape(x) length = Gather(sizes, one) counts = Range(zero, length, one) places = Cast <to = 1> (counts)
-           column = Unsqueeze(places, last) angles = Mul(column, rates) turns = Cos(angles)
-           a = MatMul(x, w) y = Mul(a, turns)""",
+        """sizes = Shape(x) length = Gather(sizes, one) counts = Range(zero, length, one)
+           places = Cast <to = 1> (counts) column = Unsqueeze(places, last) angles = Mul(column, rates)
+           turns = Cos(angles) a = MatMul(x, w) y = Mul(a, turns)""",
         zero=np.int64(0), one=np.int64(1), last=np.int64([-1]), rates=np.float32(0.9 ** np.arange(64)), w=(64, 64),
     )  # fmt: skip
     result = quantize(quantctl, model, *TO_HALF, floor=50)
@@ -187,8 +187,8 @@ def test_a_mask_stays_float32_though_no_sample_has_padding(quantctl):
 def test_what_a_float16_model_has_in_float32_stays_so(quantctl):
     model = build(
         "(float16[N,64] x) => (float16[N,64] y)",
-        """a = MatMul(x, w) wide = Cast <to = 1> (a) exact = Sin(wide) again = Cos(exact) narrow = Cast <to = 10> (again)
-           b = Erf(narrow) c = Neg(b) y = MatMul(c, w)""",
+        """a = MatMul(x, w) wide = Cast <to = 1> (a) exact = Sin(wide) again = Cos(exact)
+           narrow = Cast <to = 10> (again) b = Erf(narrow) c = Neg(b) y = MatMul(c, w)""",
         w=np.float16(weights(64, 64)),
     )  # fmt: skip
     result = quantize(quantctl, model, "--target", "tensorrt", floor=20)

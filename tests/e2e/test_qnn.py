@@ -94,11 +94,12 @@ def test_each_rounded_operator_is_right_on_the_npu(quantctl, bits, least_db):
         [
             *(f"{op}(x)" for op in unary.split()),
             *(f"{op}(x, z)" for op in ("Add", "Sub", "Mul", "Max", "Min", "MatMul")),
-            *("Exp(p)", "Reciprocal(p)", "Sqrt(p)", "Div(x, p)", "Pow(p, two)", "Div(x, two)", "Add(x, channels)", "Sub(two, x)"),
-            *("PRelu(x, channels)", "Clip(x, low, two)", "Where(even, x, z)", "Concat <axis = 1> (x, z)", "Pad(x, pads)"),
+            *("Exp(p)", "Reciprocal(p)", "Sqrt(p)", "Div(x, p)", "Pow(p, two)", "Div(x, two)"),
+            *("Add(x, channels)", "Sub(two, x)", "Pad(x, pads)", "LayerNormalization(x, row)"),
+            *("PRelu(x, channels)", "Clip(x, low, two)", "Where(even, x, z)", "Concat <axis = 1> (x, z)"),
             *("AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)", "MaxPool <kernel_shape = [2, 2]> (x)"),
             *(f"Reduce{kind}(x, last)" for kind in ("Mean", "Sum", "Max", "Min", "L2")),
-            *("LayerNormalization(x, row, row)", "InstanceNormalization(x, gains, gains)", "LayerNormalization(x, row)"),
+            *("LayerNormalization(x, row, row)", "InstanceNormalization(x, gains, gains)"),
             *("Resize(x, , scales)", 'Resize <mode = "linear"> (x, , scales)', "Gather <axis = 1> (x, some)"),
             *("DepthToSpace <blocksize = 2> (x)", "SpaceToDepth <blocksize = 2> (x)", "Tile(x, times)"),
             *("Slice(x, one, last, one)", "Unsqueeze(x, one)", "Reshape(x, last)", "Expand(x, twice)"),
@@ -172,7 +173,7 @@ def test_a_network_has_less_error_than_by_the_providers_own_recipe(quantctl):
     assert figures["y"] > npu_db("recipe.onnx", draw(model, 3, 2))["y"]
 
 
-def encoder(mask=-3.4e38):
+def encoder():
     return build(
         "(int64[N,L] ids, int64[N,L] keep) => (float[N,L,32] y)",
         """
@@ -180,10 +181,11 @@ def encoder(mask=-3.4e38):
         kept = Cast <to = 1> (keep)  hidden = Sub(one, kept)  row = Unsqueeze(hidden, middle)  bias = Mul(row, mask)
         q = MatMul(h, wq)  biased = Add(q, shifts)  k = MatMul(h, wk)  turned = Transpose <perm = [0, 2, 1]> (k)
         scores = MatMul(biased, turned)  masked = Add(scores, bias)  shares = Softmax(masked)  mixed = MatMul(shares, h)
-        sizes = Shape(words)  same = Reshape(mixed, sizes)  out = MatMul(same, wy)  shifted = Add(out, shifts)  y = Relu(shifted)
+        sizes = Shape(words)  same = Reshape(mixed, sizes)  out = MatMul(same, wy)
+        shifted = Add(out, shifts)  y = Relu(shifted)
         """,
-        table=(200, 32), gains=np.ones(32, np.float32), shifts=weights(32) / 8, one=1.0, middle=ints([1]), mask=mask,
-        wq=weights(32, 32) / 4, wk=(32, 32), wy=(32, 32),
+        table=(200, 32), gains=np.ones(32, np.float32), shifts=weights(32) / 8, one=1.0, middle=ints([1]),
+        mask=-3.4e38, wq=weights(32, 32) / 4, wk=(32, 32), wy=(32, 32),
     )  # fmt: skip
 
 

@@ -138,7 +138,7 @@ def _requirements(job: options_pb2.Options) -> options_pb2.Options:
     options.CopyFrom(job)
     for field, _ in job.ListFields():
         if field.name not in CompareOptions.__annotations__ or field.name in ("repeat", "warm_up", "random_batches"):
-            options.ClearField(field.name)  # type: ignore[arg-type]
+            options.ClearField(field.name)
     if options.HasField("require"):
         options.require.values[:] = [
             bound for bound in job.require.values if not re.match(r"\s*(size|latency)_ratio", bound)
