@@ -23,8 +23,9 @@ void BoundBy(const Node& node, std::string input, Bounds bounds,
                 {input, editor.AddConstant(absl::StrCat(node.name, "_bound"),
                                            Tensor::Scalar(bound))}};
   };
-  if (bounds.high >= kNoBound)
+  if (bounds.high >= kNoBound) {
     return editor.Fuse({}, node, bounded("Max", bounds.low));
+  }
   if (bounds.low > -kNoBound) {
     Node first = bounded("Max", bounds.low);
     first.origins = node.origins;
