@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "engine/graph/cast_node.h"
 #include "engine/graph/editor.h"
 #include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
@@ -27,10 +28,6 @@ namespace {
 constexpr int64_t kLeastHalved = 1 << 14;
 // Rounding to float16 leaves about 4e-8, unless the values are out of range.
 constexpr double kMostHalvingNoise = 1e-6;
-
-Node CastTo(DType type, const std::string& value) {
-  return {"Cast", {value}, {}, {{"to", static_cast<int64_t>(type)}}};
-}
 
 class Writer {
  public:
@@ -89,7 +86,7 @@ class Writer {
   std::string Widened(const Node& anchor, const Reader& reader,
                       std::string_view role, const Tensor& halves) {
     return Compute(anchor,
-                   CastTo(DType::kFloat32, Constant(reader, role, halves)));
+                   CastNode(DType::kFloat32, {Constant(reader, role, halves)}));
   }
 
   // Makes the product's input float32 and multiplies it by its factors, once
@@ -114,7 +111,7 @@ class Writer {
     const bool multiplies = reader.weights->has_factors() &&
                             (has_others || !FoldIntoGains(input, reader));
     std::string prepared =
-        reader.is_half ? Compute(product, CastTo(DType::kFloat32, input))
+        reader.is_half ? Compute(product, CastNode(DType::kFloat32, {input}))
                        : input;
     if (multiplies) {
       prepared = Compute(
@@ -191,9 +188,7 @@ class Writer {
     }
     // Each of these goes right after the node, and so before the one above.
     if (reader.is_half) {
-      editor_.Append(
-          node, "_float32",
-          {"Cast", {}, {}, {{"to", static_cast<int64_t>(DType::kFloat16)}}});
+      editor_.Append(node, "_float32", CastNode(DType::kFloat16));
     }
     if (!factors.empty()) editor_.Append(node, "_rows", {"Mul", {factors}});
   }
@@ -253,11 +248,11 @@ void HalveConstants(Model& model, std::span<const WeightMatrix> matrices) {
   Editor editor(model);
   for (const auto& [name, half] : halves) {
     editor.ReplaceUses(
-        name,
-        editor.ComputeBefore(
-            model.graph.nodes.front(), absl::StrCat(name, "_float32"),
-            CastTo(DType::kFloat32,
-                   editor.AddConstant(absl::StrCat(name, "_float16"), half))));
+        name, editor.ComputeBefore(
+                  model.graph.nodes.front(), absl::StrCat(name, "_float32"),
+                  CastNode(DType::kFloat32,
+                           {editor.AddConstant(absl::StrCat(name, "_float16"),
+                                               half)})));
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "engine/graph/cast_node.h"
 #include "engine/graph/editor.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/onnx/half_signature.h"
@@ -20,14 +21,6 @@ namespace quantd {
 namespace {
 
 constexpr float kLeastHalf = 0x1p-24F;
-
-Node CastNode(DType type, std::vector<std::string> inputs = {},
-              std::vector<std::string> outputs = {}) {
-  return {"Cast",
-          std::move(inputs),
-          std::move(outputs),
-          {{"to", static_cast<int64_t>(type)}}};
-}
 
 bool IsRounding(const Node& node) {
   return node.Is("QuantizeLinear") || node.Is("DequantizeLinear");

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "engine/encoding/encoding.h"
+#include "engine/graph/cast_node.h"
 #include "engine/lower/notation.h"
 
 namespace quantd {
@@ -28,12 +29,9 @@ class SimulatedNotation : public Notation {
     const std::string rounded = value("_rounded");
     const std::string clipped = value("_clipped");
     if (grid.IsFloat8()) {
-      const auto cast = [](DType type) {
-        return Attributes{{"to", static_cast<int64_t>(type)}};
-      };
       return {{"Div", {from, scale}, {steps}},
-              {"Cast", {steps}, {rounded}, cast(DType::kFloat8)},
-              {"Cast", {rounded}, {clipped}, cast(DType::kFloat32)},
+              CastNode(DType::kFloat8, {steps}, {rounded}),
+              CastNode(DType::kFloat32, {rounded}, {clipped}),
               {"Mul", {clipped, scale}, {to}}};
     }
     return {{"Div", {from, scale}, {steps}},

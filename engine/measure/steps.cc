@@ -110,18 +110,6 @@ absl::Status Steps::Finish(size_t first, Frontier& frontier,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Outputs> Steps::OutputsFrom(size_t first,
-                                           Frontier frontier) const {
-  RETURN_IF_ERROR(Finish(first, frontier));
-  Outputs outputs;
-  for (const Port& port : network_.model().graph.outputs) {
-    outputs.emplace_back();
-    if (!frontier.contains(port.name)) continue;
-    ASSIGN_OR_RETURN(outputs.back(), TensorsIn(frontier.at(port.name)));
-  }
-  return outputs;
-}
-
 absl::Status Steps::MeasureWork(const Sample& sample) {
   work_.multiplications.resize(network_.layers.size());
   Frontier frontier = Start(sample);

@@ -86,9 +86,6 @@ class Steps {
   absl::Status Finish(size_t first, Frontier& frontier,
                       const Visitor& after = {}) const;
 
-  // The same, for the model's outputs. One that is a constant has no tensor.
-  absl::StatusOr<Outputs> OutputsFrom(size_t first, Frontier frontier) const;
-
   absl::Status MeasureWork(const Sample& sample);
   const Workload& work() const { return work_; }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "engine/graph/cast_node.h"
 #include "engine/graph/tensor_cast.h"
 #include "engine/passes/passes.h"
 
@@ -23,10 +24,6 @@ constexpr int64_t kMinElements = 256;
 constexpr int64_t kBlock = 32;
 
 bool FitsInt4(int value) { return value >= -8 && value <= 7; }
-
-Node CastTo(DType type, const std::string& value) {
-  return {"Cast", {value}, {}, {{"to", static_cast<int64_t>(type)}}};
-}
 
 // The weights as int4, or as floats that are computed before the reader. Empty
 // if 4 bits do not hold them.
@@ -57,7 +54,8 @@ std::string Pack(Editor& editor, const Node& reader, const std::string& name) {
   const auto unpacked = [&](const char* hint, Tensor tensor) {
     return editor.ComputeBefore(
         reader, "floats",
-        CastTo(DType::kFloat32, editor.AddConstant(hint, std::move(tensor))));
+        CastNode(DType::kFloat32,
+                 {editor.AddConstant(hint, std::move(tensor))}));
   };
   const int64_t blocks = std::ssize(multipliers);
   const std::string products = editor.ComputeBefore(
@@ -90,7 +88,7 @@ void PackFourBits(Editor& editor) {
     if (value.empty()) value = Pack(editor, node, name);
     if (value.empty()) return;
     if (node.Is("Cast")) return editor.SetInput(node, position, value);
-    Node cast = CastTo(DType::kInt8, value);
+    Node cast = CastNode(DType::kInt8, {value});
     cast.outputs = {editor.NewName(absl::StrCat(name, "_unpacked"))};
     editor.SetInput(node, position,
                     editor.InsertBefore(node, std::move(cast)).outputs[0]);

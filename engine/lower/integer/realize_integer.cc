@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "engine/base/invalid.h"
 #include "engine/encoding/encoding.h"
+#include "engine/graph/cast_node.h"
 #include "engine/lower/integer/integer_format.h"
 #include "engine/lower/integer/operators.h"
 
@@ -96,10 +97,6 @@ class IntegerRealizer {
     return emitter_.Emit(std::move(node)).outputs[0];
   }
 
-  static Node CastTo(DType type, const std::string& value) {
-    return {"Cast", {value}, {}, {{"to", static_cast<int64_t>(type)}}};
-  }
-
   Integers Quantize(std::string value, const Grid& grid) {
     const DType type = grid.type;
     const auto limit = static_cast<float>(grid.max);
@@ -107,7 +104,7 @@ class IntegerRealizer {
     value = Convert(kQuantizeNote, {"Round", {value}});
     value =
         Convert(kQuantizeNote, {"Clip", {value, Float(-limit), Float(limit)}});
-    return {Convert(kQuantizeNote, CastTo(type, value)),
+    return {Convert(kQuantizeNote, CastNode(type, {value})),
             type,
             Interval::Within(grid.max),
             {grid.scales[0]}};
@@ -115,7 +112,7 @@ class IntegerRealizer {
 
   void Dequantize(const Integers& x, const std::string& value) {
     const std::string floats =
-        Convert(kDequantizeNote, CastTo(DType::kFloat32, x.name));
+        Convert(kDequantizeNote, CastNode(DType::kFloat32, {x.name}));
     const std::string scales =
         emitter_.Constant(Tensor::Of(x.channels, x.scales), value + "_scale");
     emitter_
