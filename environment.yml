@@ -22,6 +22,9 @@ dependencies:
   - nlohmann_json=3.*
   - cli11=2.*
   - libsqlite=3.*
+  - aws-sdk-cpp=1.11.*
+  - cpp-httplib=0.43.*
+  - libseccomp=2.*
   - libhwy=1.*
   - eigen=5.*
   - gtest=1.18.*
@@ -33,6 +36,7 @@ dependencies:
   - cmake=4.*
   - ninja=1.*
   - ccache=4.*
+  - patchelf=0.*
   # Python, for the demo, the benchmarks and the end-to-end tests
   - python=3.12.*
   - pip

@@ -27,7 +27,14 @@ add_subdirectory(html)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(quantd_cli ${cli_sources})
-target_link_libraries(quantd_cli PUBLIC quantd_client PRIVATE quantd_page)
+# cpp-httplib is one header. Its CMake package would add TLS and compression.
+find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+target_include_directories(quantd_cli SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+target_link_libraries(quantd_cli PUBLIC quantd_client
+                      PRIVATE quantd_page nlohmann_json::nlohmann_json OpenSSL::Crypto)
+# That header is slow to optimize.
+set_source_files_properties(cli/console.cc PROPERTIES COMPILE_OPTIONS -O0
+                                                      SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(quantctl cli/main.cc)
 target_link_libraries(quantctl PRIVATE quantd_cli absl::log_initialize CLI11::CLI11

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Compiled into the programs, so that no library file stands for them.
-HEADER_ONLY = ("cli11", "eigen", "nlohmann_json")
+HEADER_ONLY = ("cli11", "cpp-httplib", "eigen", "nlohmann_json")
 # Code inside another package, whose notice comes only as the first comment of its header.
 VENDORED = {
     "prometheus-cpp/LICENSE.civetweb": "prometheus/civetweb.h",

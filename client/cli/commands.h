@@ -12,6 +12,7 @@ absl::StatusOr<ExitCode> RunQuantize(const QuantizeFlags& flags);
 absl::StatusOr<ExitCode> RunInspect(const InspectFlags& flags);
 absl::StatusOr<ExitCode> RunCompare(const CompareFlags& flags);
 absl::StatusOr<ExitCode> RunSplit(const SplitFlags& flags);
+absl::StatusOr<ExitCode> RunConsole(const ConsoleFlags& flags);
 
 absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags);
 absl::StatusOr<ExitCode> RunJobsGet(const JobFlags& flags);

@@ -106,6 +106,11 @@ struct SplitFlags {
   ServerFlags server;
 };
 
+struct ConsoleFlags {
+  int port = 0;
+  ServerFlags server;
+};
+
 struct JobListFlags {
   std::string state;
   int limit = 50;

@@ -26,15 +26,6 @@ namespace {
 
 constexpr uint32_t kLargestPage = 1000;
 
-absl::StatusOr<Session> Connect(const ServerFlags& flags,
-                                ProgressDisplay& progress) {
-  if (flags.address.empty()) {
-    return BadInput(
-        "jobs are kept by a server: give --server or QUANTD_SERVER");
-  }
-  return Session::Open(flags, progress);
-}
-
 std::string StateWord(const v1::Job& job) {
   return absl::AsciiStrToLower(
       absl::StripPrefix(v1::JobState_Name(job.state()), "JOB_STATE_"));
@@ -142,7 +133,7 @@ absl::StatusOr<v1::ListJobsResponse> ListPages(const Client& client,
 absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags) {
   RETURN_IF_ERROR(CheckJsonPath(flags.json, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(const v1::ListJobsResponse list,
                    ListPages(session.client(), flags));
   RETURN_IF_ERROR(PrintAnswer(list, Table(list), flags.json));
@@ -156,7 +147,7 @@ absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags) {
 absl::StatusOr<ExitCode> RunJobsGet(const JobFlags& flags) {
   RETURN_IF_ERROR(CheckJsonPath(flags.json, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(v1::Job job, session.client().Get(Printable(flags.id)));
   if (job.has_result()) {  // Models are for `fetch`.
     v1::Report report = std::move(*job.mutable_result()->mutable_report());
@@ -177,7 +168,7 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
           : ResultKind::kModel;
   RETURN_IF_ERROR(CheckResultPaths(flags.results, kind, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(v1::Job job, session.Wait(Printable(flags.id)));
   ASSIGN_OR_RETURN(const v1::QuantizeModelResponse result,
                    ResultOf(std::move(job)));
@@ -199,7 +190,7 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
 
 absl::StatusOr<ExitCode> RunJobsCancel(const JobFlags& flags) {
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(const v1::Job job,
                    session.client().Cancel(Printable(flags.id)));
   std::cout << Printable(job.id()) << ' ' << StateWord(job) << '\n'
@@ -209,7 +200,7 @@ absl::StatusOr<ExitCode> RunJobsCancel(const JobFlags& flags) {
 
 absl::StatusOr<ExitCode> RunJobsDelete(const JobFlags& flags) {
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Connect(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
   RETURN_IF_ERROR(session.client().Delete(Printable(flags.id)));
   return kExitDone;
 }

@@ -299,6 +299,16 @@ void AddJobs(CLI::App& parent, Command& chosen) {
   add("delete", "Forget a job that has ended", RunJobsDelete);
 }
 
+void AddConsole(CLI::App& parent, Command& chosen) {
+  CLI::App& app = *parent.add_subcommand(
+      "console", "Show a server's jobs on a page, for a browser on this machine");
+  ConsoleFlags& flags = Bind(app, RunConsole, chosen);
+  app.add_option("--port", flags.port, "The page's port (default: a free one)")
+      ->type_name("PORT")
+      ->check(CLI::Range(0, 65535).description(""));
+  AddServerFlags(app, flags.server);
+}
+
 absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
   CLI::App app("The client of quantd, which quantizes ONNX models.",
                "quantctl");
@@ -310,6 +320,7 @@ absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
   AddCompare(app, chosen);
   AddSplit(app, chosen);
   AddJobs(app, chosen);
+  AddConsole(app, chosen);
   std::vector<std::string> words = SpellOut({argv + 1, argv + argc});
   std::ranges::reverse(words);  // As CLI11 takes them.
   try {

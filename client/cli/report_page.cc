@@ -8,12 +8,16 @@
 
 namespace quantd {
 
+std::string EscapeHtml(std::string_view text) {
+  return absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}});
+}
+
 absl::StatusOr<std::string> ReportPage(const v1::Report& report) {
   ASSIGN_OR_RETURN(const std::string json, ToJson(report, /*indented=*/false));
   // Without a "<", neither text can end its element. The slots are filled in
   // one pass, so a name cannot pose as one.
   const std::string summary =
-      absl::StrReplaceAll(Summary(report), {{"&", "&amp;"}, {"<", "&lt;"}});
+      EscapeHtml(Summary(report));
   const std::string data = absl::StrReplaceAll(json, {{"<", "\\u003c"}});
   return absl::StrReplaceAll(kReportPage,
                              {{"{{summary}}", summary}, {"{{report}}", data}});

@@ -95,6 +95,15 @@ absl::StatusOr<Session> Session::Open(const ServerFlags& flags,
   return session;
 }
 
+absl::StatusOr<Session> Session::OpenShared(const ServerFlags& flags,
+                                            ProgressDisplay& progress) {
+  if (flags.address.empty()) {
+    return BadInput(
+        "jobs are kept by a server: give --server or QUANTD_SERVER");
+  }
+  return Open(flags, progress);
+}
+
 absl::StatusOr<v1::Job> Session::Wait(const std::string& job_id) const {
   return client_.Wait(job_id, [&](const v1::Job& job) {
     const v1::Progress& now = job.progress();

@@ -25,6 +25,11 @@ class Session {
                                       const LocalBlobs& blobs,
                                       ProgressDisplay& progress);
 
+  // For the commands about jobs, of which a private server would have none.
+  static absl::StatusOr<Session> OpenShared(const ServerFlags& flags,
+                                            ProgressDisplay& progress);
+
+  const std::stop_token& stop() const { return stop_; }
   const Client& client() const { return client_; }
   bool interrupted() const { return stop_.stop_requested(); }
 

@@ -32,9 +32,13 @@ function svg(selector, attributes = {}, ...children) {
 }
 
 const note = (...children) => html("p.note", {}, children);
-const shortName = (name) => html("span.name.cut", { title: printable(name) }, name);
-const wrappedName = (name) => html("span.name.wrapped", { title: printable(name) },
-  name.split(/(?<=[/.])/).map((part) => [part, html("wbr")]));
+
+// Layers often differ only in the middle or at the end of a long path, so a name wraps instead of being cut.
+function wrappedName(name) {
+  const shown = name.length > 200 ? `${name.slice(0, 100)}…${name.slice(-100)}` : name;
+  return html("span.name.wrapped", { title: printable(name) }, shown.split(/(?<=[/.])/).map((part) => [part, html("wbr")]));
+}
+
 const section = (id, title, explanation, ...children) =>
   html("section", { id }, html("h2", {}, title), note(explanation), children);
 const definitions = (pairs) =>

@@ -7,7 +7,7 @@ function decibelColumn(title, key, help, meter) {
 
 const LAYER_COLUMNS = [
   { title: "#", help: "Running order", numeric: true, value: (layer) => layer.number },
-  { title: "Layer", value: (layer) => layer.name, cell: shortName },
+  { title: "Layer", value: (layer) => layer.name, cell: wrappedName },
   { title: "Operator", value: (layer) => layer.op_type, cell: (name) => html("span.cut", {}, name) },
   {
     title: "Precision",

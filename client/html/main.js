@@ -6,7 +6,7 @@ function outputsSection(report) {
   const number = (title, key, cell, worstIsLargest) => ({ title, numeric: true, value: (row) => row[key], cell, worstIsLargest });
   const table = sortableTable([
     number("#", "number"),
-    { title: "Output", value: (output) => output.name, cell: shortName },
+    { title: "Output", value: (output) => output.name, cell: wrappedName },
     number("SQNR", "sqnr_db", decibels),
     number("Cosine", "cosine", (value) => fixed(value, 5)),
     number("Largest error", "max_abs_error", rounded, true),
@@ -30,13 +30,6 @@ function timeSection({ stages }) {
     html("span.bar", { style: { width: `${(100 * stage.seconds) / longest}%` } }),
     html("span.number", {}, `${fixed(stage.seconds, 2)} s`),
   ])));
-}
-
-// As --config takes them.
-function optionText(key, value) {
-  if (key === "max_size") return value;
-  if (typeof value === "string") return enumWord(value, key.startsWith("dtype") ? "data_type" : key);
-  return JSON.stringify(value.values ?? value);
 }
 
 function optionsSection({ options = {} }) {

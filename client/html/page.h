@@ -9,6 +9,9 @@ namespace quantd {
 // the slots {{summary}} and {{report}}.
 extern const std::string_view kReportPage;
 
+// The same for console/page.html, which has the slot {{server}}.
+extern const std::string_view kConsolePage;
+
 }  // namespace quantd
 
 #endif  // QUANTD_CLIENT_HTML_PAGE_H_

@@ -41,7 +41,7 @@ function metricsSection(report) {
   const table = sortableTable([
     { title: "#", numeric: true, value: (metric) => metric.number },
     { title: "Metric", value: (metric) => metric.name },
-    { title: "Output", value: ({ output, part }) => (part ? `${output} [${part}]` : output || null), cell: shortName },
+    { title: "Output", value: ({ output, part }) => (part ? `${output} [${part}]` : output || null), cell: wrappedName },
     {
       title: "Value",
       numeric: true,
@@ -141,6 +141,6 @@ function worstSamplesSection({ worst_samples: samples }) {
   return section("worst", "The samples that changed the most",
     hasMasks ? "Each class has a colour, and class 0 is blank." : "Each box has its class and its score. All are drawn to one scale.",
     html("div.samples", {}, samples.map((sample) => html("figure", {},
-      html("figcaption", {}, shortName(sample.name), note(`${hasMasks ? "mask_iou" : "box_map"} ${rounded(sample.value)}`)),
+      html("figcaption", {}, wrappedName(sample.name), note(`${hasMasks ? "mask_iou" : "box_map"} ${rounded(sample.value)}`)),
       html("div.pair", {}, side("Original", sample.original), side("Quantized", sample.quantized))))));
 }

@@ -38,3 +38,10 @@ function precisionWords({ precision, input_bits: inputs, weight_bits: weights, f
   if (inputs && weights && inputs !== weights) return `int${inputs}, ${weights}-bit weights`;
   return inputs || weights ? `int${inputs || weights}` : "integer";
 }
+
+// As --config takes them.
+function optionText(key, value) {
+  if (key === "max_size") return value;
+  if (typeof value === "string") return enumWord(value, key.startsWith("dtype") ? "data_type" : key);
+  return JSON.stringify(value.values ?? value);
+}

@@ -195,3 +195,14 @@ def test_continuations_are_text_and_are_marked_from_where_they_part(quantctl, re
     prompts, marked, passages = in_browser(f"{selectors}.map((all) => $(all).map((node) => node.innerText))")
     assert (prompts, marked) == ([HOSTILE, "1 2"], ["cat", "dog"])
     assert passages == ["a\nbig cat", "a\nbig dog", "3 4", "3 4"]
+
+
+@needs_chromium
+def test_long_names_that_begin_alike_can_be_told_apart(quantctl, recorder):
+    onnx.save(classifier(), "model.onnx")
+    names = [f"/model/distilbert/transformer/encoder/blocks/layer.{n}/attention/self/query/MatMul" for n in (10, 11)]
+    for name in names:
+        recorder.result.report.layers.add(name=name, precision="PRECISION_INTEGER")
+    quantctl.run("random", "--html", "report.html")
+    cells = "$('#layers td .name').map((n) => [n.innerText, n.scrollWidth > n.clientWidth || n.scrollHeight > n.clientHeight])"
+    assert in_browser(cells) == [[name, False] for name in names]
