@@ -2,7 +2,7 @@ FROM mambaorg/micromamba:2 AS build
 USER root
 WORKDIR /src/quantd
 COPY . .
-RUN ./dev package \
+RUN ./dev archive \
     && mkdir /opt/quantd \
     && tar -xf build/dist/quantd-*-linux-*.tar.gz --strip-components=1 -C /opt/quantd
 

@@ -1,8 +1,10 @@
 """Runs things as a user would who has no checkout and no environment."""
 
 import contextlib
+import os
 import re
 import subprocess
+import sys
 
 import onnx
 from harness import BIN, REPOSITORY, infer, normal, sqnr_db
@@ -24,6 +26,12 @@ def run(*command, expect=0, **variables):
     )
     assert result.returncode == expect, result.stdout
     return result.stdout
+
+
+def pip(python, *arguments):
+    """Keeps the variables, which may say how to reach the index, but for those that would add packages."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    return run(sys.executable, "-m", "pip", "--python", python, "--quiet", *arguments, **variables)
 
 
 @contextlib.contextmanager

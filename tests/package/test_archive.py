@@ -78,7 +78,7 @@ def test_it_has_the_licence_of_every_library(unpacked):
 
 def test_the_dockerfile_unpacks_it_where_its_path_points(tmp_path, monkeypatch):
     dockerfile = (REPOSITORY / "Dockerfile").read_text().replace("/opt/quantd", str(tmp_path / "quantd"))
-    steps = re.search(r"^RUN \./dev package &&(.*)", dockerfile.replace("\\\n    ", ""), re.M)[1]
+    steps = re.search(r"^RUN \./dev archive &&(.*)", dockerfile.replace("\\\n    ", ""), re.M)[1]
     monkeypatch.chdir(tmp_path)
     Path("build").symlink_to(BIN.parent)
     run("sh", "-c", steps)

@@ -1,13 +1,12 @@
 """The Python package, installed in fresh environments with only what it declares."""
 
 import json
-import os
 import sys
 import zipfile
 
 import pytest
 from harness import REPOSITORY
-from outside import DIST, SYSTEM_PATH, VERSION, assert_quantized, run
+from outside import DIST, SYSTEM_PATH, VERSION, assert_quantized, pip, run
 
 THREE_LINES = """
 import numpy, quantd
@@ -19,12 +18,6 @@ print(result.report._repr_html_(), file=open("report.html", "w"))
 
 def wheel():
     return DIST / f"quantd-{VERSION}-py3-none-any.whl"
-
-
-def pip(python, *arguments):
-    """Keeps the variables, which may say how to reach the index, but for those that would add packages."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    return run(sys.executable, "-m", "pip", "--python", python, "--quiet", *arguments, **variables)
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
@@ -43,7 +36,7 @@ def test_it_quantizes_with_the_quantd_on_the_path(python, unpacked, workplace, t
 
 
 def test_without_a_quantd_it_says_how_to_get_one(python, workplace, tmp_path):
-    assert "docs/install.md" in run(python, "-c", THREE_LINES, PATH=str(tmp_path), expect=1).splitlines()[-1]
+    assert "quantd[server]" in run(python, "-c", THREE_LINES, PATH=str(tmp_path), expect=1).splitlines()[-1]
 
 
 def test_it_brings_only_a_few_packages(python):

@@ -75,7 +75,7 @@ sys.stderr = OutStream()
 
 def test_without_the_program_the_error_says_how_to_get_one(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(quantd.UnavailableError, match="set QUANTD_SERVER, or put the program quantd on PATH"):
+    with pytest.raises(quantd.UnavailableError, match="put the program quantd on PATH"):
         quantd.quantize(classifier(), "random")
     Path("quantd").write_text("#!/bin/sh\necho out of luck >&2\nexit 1\n")
     Path("quantd").chmod(0o755)

@@ -33,6 +33,30 @@ def test_the_heading_is_the_servers_or_else_follows_from_the_samples(verdict, sa
     assert repr(report(verdict=verdict, samples=samples)).split() == [heading]
 
 
+def test_metrics_are_flat_with_the_worst_output_under_the_bare_name():
+    metrics = [
+        {"name": "kl", "output": "a", "value": 0.25},
+        {"name": "kl", "output": "/head/b:0", "value": 0.5},
+        {"name": "sqnr_db", "output": "a", "value": 30},
+        {"name": "sqnr_db", "output": "a", "part": "0:4 of axis 1", "value": 20},
+        {"name": "sqnr_db", "output": "cache", "value": 3},
+        {"name": "size_ratio", "value": 0.25},
+    ]
+    outputs = [{"name": "a", "sqnr_db": 20}, {"name": "cache", "sqnr_db": 3, "is_state": True}]
+    flat = report(metrics=metrics, outputs=outputs, sizes={"float_bytes": 8, "quantized_bytes": 2}).to_metrics()
+    assert flat == {
+        "passed": 0,
+        "kl": 0.5,
+        "kl/a": 0.25,
+        "kl/_head_b_0": 0.5,
+        "sqnr_db": 20,
+        "size_ratio": 0.25,
+        "float_bytes": 8,
+        "quantized_bytes": 2,
+    }
+    assert {type(value) for value in flat.values()} == {float}
+
+
 def test_state_is_not_the_worst_output():
     assert report(outputs=[{"sqnr_db": 30}, {"sqnr_db": 3, "is_state": True}]).sqnr_db == 30
 

@@ -255,7 +255,7 @@ def quantize(
         calib: Samples to calibrate on: an iterable of arrays, tensors, dicts, tuples or (inputs, labels) pairs, or one
             such batch, or "random". For a folder also text, a text file, or what `quantd.record` wrote.
         eval: Samples to measure the result on. Without them, an eighth of `calib` is held out.
-        server: HOST:PORT, or a Client. If None, QUANTD_SERVER, or else a private quantd from PATH.
+        server: HOST:PORT, or a Client. If None, QUANTD_SERVER, or else a private quantd on this machine.
         plan: An earlier result's plan, or its file, to apply without calibrating.
         max_samples: Reads no more than this from each of `calib` and `eval`.
         request_id: Names the job, so that it outlasts Ctrl-C and the same call picks it up again.

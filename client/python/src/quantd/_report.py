@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from google.protobuf.message import Message
 
@@ -17,6 +17,13 @@ from quantd._errors import InvalidInputError
 from quantd._support.output import StrPath, write_files
 from quantd._support.summary import summary
 from quantd.v1 import options_pb2, report_pb2
+
+_LOWER_IS_BETTER = {"top1_drop", "kl", "score_error", "perplexity_ratio", "mel_distance", "duration_error"}
+_PLAIN_FIGURES: dict[Literal["sizes", "latency", "accuracy"], tuple[str, str]] = {
+    "sizes": ("float_bytes", "quantized_bytes"),
+    "latency": ("float_ms", "quantized_ms"),
+    "accuracy": ("float_top1", "quantized_top1"),
+}
 
 
 class Report:
@@ -69,6 +76,31 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """What `quantctl --report` writes."""
         return _to_dict(self.message)
+
+    def to_metrics(self) -> dict[str, float]:
+        """The figures under flat names that MLflow and TensorBoard take.
+
+        A metric that several outputs have is there as "NAME/OUTPUT" for each, and as "NAME" for the worst.
+        """
+        state = {output.name for output in self.outputs if output.is_state}
+        by_name: dict[str, list[report_pb2.MetricReport]] = {}
+        for metric in self.metrics:
+            if metric.output not in state:
+                by_name.setdefault(metric.name, []).append(metric)
+        flat = {"passed": float(self.verdict.passed)}
+        for name, metrics in by_name.items():
+            worst = max if name in _LOWER_IS_BETTER else min
+            flat[name] = worst(metric.value for metric in metrics)
+            if len({metric.output for metric in metrics}) > 1:
+                for metric in metrics:
+                    key = name + "/" + re.sub(r"[^A-Za-z0-9_-]", "_", metric.output)[:200]
+                    flat[key] = worst(metric.value, flat.get(key, metric.value))
+        if self.outputs:  # An older release's report has no metrics.
+            flat["sqnr_db"] = self.sqnr_db
+        for part, names in _PLAIN_FIGURES.items():
+            if self.message.HasField(part):
+                flat |= {name: float(getattr(getattr(self, part), name)) for name in names}
+        return flat
 
     def to_html(self) -> str:
         """The page that `quantctl --html` writes."""

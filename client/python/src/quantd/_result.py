@@ -35,6 +35,11 @@ class Result:
     job_id: str
     _origin: Origin | None = None
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The report's figures as a flat dict, such as for `mlflow.log_metrics`."""
+        return self.report.to_metrics()
+
     def save(self, path: StrPath) -> None:
         """Writes the model, with its side file and its parts beside it if it has any. Or writes the folder."""
         if isinstance(self.model, Folder):

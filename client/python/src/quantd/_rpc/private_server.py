@@ -1,5 +1,7 @@
 """A quantd of this process's own."""
 
+import contextlib
+import importlib
 import os
 import shutil
 import subprocess
@@ -11,11 +13,14 @@ from quantd._support.processes import cleanup_in_this_process
 
 
 def find_program() -> str:
+    """The one that pip installed, also where its environment is not active, or else the one on PATH."""
+    with contextlib.suppress(ModuleNotFoundError):
+        return str(importlib.import_module("quantd_server").PROGRAMS / "quantd")
     program = shutil.which("quantd")
     if program is None:
         raise UnavailableError(
-            "there is no server: give server='HOST:PORT', set QUANTD_SERVER, or put the program quantd on PATH. "
-            "In a checkout of quantd, `./dev build` makes build/bin/quantd; docs/install.md has the other ways"
+            "there is no server: install quantd[server] with pip, put the program quantd on PATH, "
+            "or name a running one with server='HOST:PORT' or QUANTD_SERVER"
         )
     return str(Path(program).absolute())
 
