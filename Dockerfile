@@ -10,6 +10,8 @@ FROM debian:12-slim
 RUN useradd --uid 10001 --no-create-home quantd \
     && install -d -o quantd -g quantd -m 700 /var/lib/quantd
 COPY --from=build /opt/quantd /opt/quantd
+# The base image has no certificate authorities, which a bucket or a hosted Temporal needs.
+COPY --from=build /src/quantd/.env/ssl/cacert.pem /etc/ssl/certs/ca-certificates.crt
 ENV PATH=/opt/quantd/bin:$PATH
 USER 10001
 VOLUME /var/lib/quantd

@@ -1,11 +1,21 @@
-# A cluster on one host: two API servers, two workers and Temporal's development
-# server. TENANT_TOKENS holds the tokens file.
+# A cluster on one host: two API servers, two workers, Temporal's development
+# server, and SeaweedFS as the bucket. TENANT_TOKENS holds the tokens file, and
+# STORE_SECRET the bucket's secret key.
 name: quantd-cluster
 
 include:
   - monitoring.yml
 
+x-store-keys: &store-keys
+  AWS_ACCESS_KEY_ID: quantd
+  AWS_SECRET_ACCESS_KEY: ${STORE_SECRET:?set it to a random word}
+
 x-settings: &settings
+  <<: *store-keys
+  AWS_ENDPOINT_URL: http://store:8333
+  AWS_REGION: us-east-1
+  AWS_EC2_METADATA_DISABLED: "true"
+  QUANTD_STORE: s3://quantd/cluster
   QUANTD_TEMPORAL: temporal:7233
   # The API servers need these too, since they estimate each job's memory.
   QUANTD_THREADS_PER_WORKER: "2"
@@ -13,15 +23,18 @@ x-settings: &settings
 
 x-node: &node
   build: ..
+  # Each node has a cache of its own.
   volumes:
-    - quantd-data:/var/lib/quantd
+    - /var/lib/quantd
   networks:
     default:
       # Prometheus finds every node by this name.
       aliases: [quantd]
-    queue: {}
+    backend: {}
   depends_on:
     temporal:
+      condition: service_healthy
+    store:
       condition: service_healthy
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -61,19 +74,36 @@ services:
 
   temporal:
     image: temporalio/temporal:1.7.0
-    command: [server, start-dev, --headless, --ip, 0.0.0.0, --db-filename, /home/temporal/temporal.db]
+    command: [server, start-dev, --headless, --ip, 0.0.0.0, --db-filename, /home/temporal/temporal.db,
+              --dynamic-config-value, matching.enableFairness=true]
     volumes:
       - temporal-data:/home/temporal
     # It has no authentication, so only quantd may reach it.
-    networks: [queue]
+    networks: [backend]
     healthcheck:
       test: [CMD, temporal, operator, namespace, describe, --namespace, default]
       interval: 5s
       retries: 12
     restart: unless-stopped
 
+  store:
+    image: chrislusf/seaweedfs:4.18
+    command: [server, -s3, -ip=store, -ip.bind=0.0.0.0, -master.telemetry=false, -volume.max=200,
+              -master.volumeSizeLimitMB=1024]
+    environment: *store-keys
+    volumes:
+      - store-data:/data
+    # Only its S3 port asks for the key.
+    networks: [backend]
+    healthcheck:
+      # It also makes the bucket.
+      test: [CMD-SHELL, "printf 's3.bucket.create -name quantd\\n' | weed shell; echo s3.bucket.list | weed shell | grep -q quantd"]
+      interval: 10s
+      retries: 12
+    restart: unless-stopped
+
 networks:
-  queue:
+  backend:
     internal: true
 
 secrets:
@@ -81,5 +111,5 @@ secrets:
     environment: TENANT_TOKENS
 
 volumes:
-  quantd-data:
+  store-data:
   temporal-data:

@@ -1,11 +1,14 @@
+find_package(aws-cpp-sdk-core CONFIG REQUIRED)
+find_package(aws-cpp-sdk-s3 CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
+find_library(SECCOMP_LIBRARY seccomp REQUIRED)
 
 add_library(quantd_server_proto
-  jobs/record.proto log_line.proto temporal/temporal.proto work.proto
-  worker/worker.proto)
+  jobs/record.proto log_line.proto store/manifest.proto
+  temporal/temporal.proto work.proto worker/worker.proto)
 target_link_libraries(quantd_server_proto PUBLIC quantd_proto)
 set_target_properties(quantd_server_proto PROPERTIES UNITY_BUILD OFF)
 target_compile_options(quantd_server_proto PRIVATE -w)
@@ -25,10 +28,11 @@ target_link_libraries(
   PUBLIC quantd_common quantd_server_proto quantd_grpc gRPC::grpc++_reflection
          prometheus-cpp::pull
   PRIVATE absl::log_initialize CLI11::CLI11 OpenSSL::SSL SQLite3::SQLite3
-          utf8_range::utf8_validity)
-# The flag parser is slow to optimize, and runs once.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0
-                                                SKIP_PRECOMPILE_HEADERS ON)
+          utf8_range::utf8_validity aws-cpp-sdk-core aws-cpp-sdk-s3
+          ${SECCOMP_LIBRARY})
+# Their libraries' headers are slow to optimize, and nothing would be gained.
+set_source_files_properties(flags.cc store/s3_objects.cc
+                            PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(quantd main.cc)
 target_link_libraries(quantd PRIVATE quantd_server quantd_engine)

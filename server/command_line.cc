@@ -17,12 +17,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/strip.h"
 #include "common/version.h"
+#include "server/copy_to_bucket.h"
 #include "server/flags.h"
 #include "server/logging.h"
 #include "server/server.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+
 #endif
 
 namespace quantd {
@@ -38,6 +40,20 @@ namespace {
   __lsan_do_leak_check();
 #endif
   std::_Exit(EXIT_SUCCESS);
+}
+
+int Complain(const absl::Status& error) {
+  std::cerr << "quantd: " << error.message() << "\n";
+  return absl::IsInvalidArgument(error) ? kExitBadUsage : EXIT_FAILURE;
+}
+
+int Copy(const ServerOptions& options) {
+  std::signal(SIGPIPE, SIG_IGN);
+  StartLogging(LogFormat::kText);
+  const absl::StatusOr<std::string> summary = CopyToBucket(options);
+  if (!summary.ok()) return Complain(summary.status());
+  std::cout << *summary << "\n";
+  return EXIT_SUCCESS;
 }
 
 int Serve(const ServerOptions& options) {
@@ -56,11 +72,7 @@ int Serve(const ServerOptions& options) {
 
   const absl::StatusOr<std::unique_ptr<Server>> started =
       Server::Start(options);
-  if (!started.ok()) {
-    std::cerr << "quantd: " << started.status().message() << "\n";
-    return absl::IsInvalidArgument(started.status()) ? kExitBadUsage
-                                                     : EXIT_FAILURE;
-  }
+  if (!started.ok()) return Complain(started.status());
   Server& server = **started;
   LOG(INFO) << "quantd " << Version() << " started";
   std::cout << server.announcement() << std::flush;
@@ -90,7 +102,8 @@ int QuantdMain(int argc, char** argv, const Engine& engine) {
   }
   const std::variant<ServerOptions, int> parsed = ParseFlags(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
-  return Serve(std::get<ServerOptions>(parsed));
+  const auto& options = std::get<ServerOptions>(parsed);
+  return options.copy_to.empty() ? Serve(options) : Copy(options);
 }
 
 }  // namespace quantd

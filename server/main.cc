@@ -13,5 +13,6 @@ int main(int argc, char** argv) {
                                 .admit_quantize = quantd::AdmitQuantize,
                                 .admit_compare = quantd::AdmitCompare,
                                 .admit_split = quantd::AdmitSplit,
+                                .warm_up = quantd::WarmUp,
                             });
 }

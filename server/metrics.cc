@@ -60,6 +60,8 @@ class Page final : public prometheus::Collectable {
 
 Metrics::Metrics()
     : queue_depth(AddGauge("quantd_queue_depth", "Jobs waiting for a worker.")),
+      unfinished_jobs(AddGauge("quantd_unfinished_jobs",
+                               "Jobs that are queued or running.")),
       workers(AddGauge("quantd_workers", "Workers in the pool.")),
       busy_workers(AddGauge("quantd_busy_workers", "Workers running a job.")),
       open_calls(AddGauge("quantd_open_calls", "Calls in progress.")),
@@ -96,6 +98,16 @@ Metrics::Metrics()
       damaged_blobs_(AddCounters("quantd_damaged_blobs_total",
                                  "Blobs that no longer matched their hash.")
                          .Add({})),
+      store_errors_(
+          AddCounters("quantd_store_errors_total",
+                      "Requests to the bucket that failed after their retries.")
+              .Add({})),
+      store_requests_(AddCounters("quantd_store_requests_total",
+                                  "Requests to the bucket, by method.")),
+      confinement_(prometheus::BuildGauge()
+                       .Name("quantd_worker_confinement")
+                       .Help("1 if the mechanism confines workers.")
+                       .Register(registry_)),
       jobs_(AddCounters("quantd_jobs_total",
                         "Jobs that have ended, by outcome.")),
       rpcs_(AddCounters("quantd_rpcs_total",
@@ -118,6 +130,9 @@ Metrics::Metrics()
   for (const char* outcome :
        {kSucceeded, kRequirementMissed, kInvalid, kFailed, kCancelled}) {
     jobs_.Add({{"outcome", outcome}});
+  }
+  for (const char* method : {"GET", "PUT", "LIST", "DELETE"}) {
+    store_requests_.Add({{"method", method}});
   }
   for (const char* reason : kRefusals) refusals_.Add({{"reason", reason}});
   for (int stage = v1::Stage_MIN + 1; stage <= v1::Stage_MAX; ++stage) {
@@ -172,6 +187,15 @@ void Metrics::RpcEnded(std::string_view method, const absl::Status& status) {
   if (std::ranges::count(kRefusals, reason) > 0) {
     refusals_.Add({{"reason", reason}}).Increment();
   }
+}
+
+void Metrics::StoreRequested(std::string_view method, bool failed) {
+  store_requests_.Add({{"method", std::string(method)}}).Increment();
+  if (failed) store_errors_.Increment();
+}
+
+void Metrics::SetConfined(std::string_view mechanism, bool works) {
+  confinement_.Add({{"mechanism", std::string(mechanism)}}).Set(works ? 1 : 0);
 }
 
 void Metrics::BlobDamaged(std::string_view path) {

@@ -39,10 +39,13 @@ class Metrics {
   void RefusedAsInvalid();
   void StagesRan(const v1::Report& report);
   void RpcEnded(std::string_view method, const absl::Status& status);
+  void StoreRequested(std::string_view method, bool failed);
+  void SetConfined(std::string_view mechanism, bool works);
   // Logs it too.
   void BlobDamaged(std::string_view path);
 
   prometheus::Gauge& queue_depth;
+  prometheus::Gauge& unfinished_jobs;
   prometheus::Gauge& workers;
   prometheus::Gauge& busy_workers;
   prometheus::Gauge& open_calls;
@@ -68,6 +71,9 @@ class Metrics {
   prometheus::Histogram& StageDuration(v1::Stage stage);
 
   prometheus::Counter& damaged_blobs_;
+  prometheus::Counter& store_errors_;
+  prometheus::Family<prometheus::Counter>& store_requests_;
+  prometheus::Family<prometheus::Gauge>& confinement_;
   prometheus::Family<prometheus::Counter>& jobs_;
   prometheus::Family<prometheus::Counter>& rpcs_;
   prometheus::Family<prometheus::Counter>& refusals_;

@@ -1,4 +1,4 @@
-// The server's settings. flags.cc and docs/operations.md describe each.
+// The server's settings. flags.cc describes each.
 #ifndef QUANTD_SERVER_OPTIONS_H_
 #define QUANTD_SERVER_OPTIONS_H_
 
@@ -47,6 +47,12 @@ struct TemporalOptions {
   std::string name_space = "default";
   std::string task_queue = "quantd";
   absl::Duration lease_timeout = absl::Seconds(30);
+  bool tls = false;  // Each of the others below implies it.
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_server_name;
+  std::string api_key_file;
 };
 
 struct ServerOptions {
@@ -56,6 +62,12 @@ struct ServerOptions {
   std::string metrics_listen = "127.0.0.1:9464";
   std::string health_listen;
   std::filesystem::path data_folder = "quantd-data";
+  // A bucket's URL. The data folder is then only a cache.
+  std::string store;
+  uint64_t cache_bytes = 20 * kGiB;
+  // If set, the program copies the data folder into that bucket, and ends.
+  std::string copy_to;
+  bool require_confinement = false;
   size_t max_queued_jobs = 128;
   bool no_cache = false;
   absl::Duration drain_timeout = absl::Seconds(25);

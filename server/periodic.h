@@ -10,17 +10,18 @@
 
 namespace quantd {
 
-// Runs a function on a thread of its own: now, and then after each pause.
+// Runs a function on a thread of its own, after each pause.
 class Periodic {
  public:
   // `stop` is notified when the destructor starts to wait for the function.
   using Function = std::function<void(const absl::Notification& stop)>;
 
-  Periodic(absl::Duration pause, Function function)
-      : thread_([this, pause, function = std::move(function)] {
-          do {
+  Periodic(absl::Duration first_pause, absl::Duration pause, Function function)
+      : thread_([=, this, function = std::move(function)] {
+          for (absl::Duration next = first_pause;
+               !stop_.WaitForNotificationWithTimeout(next); next = pause) {
             function(stop_);
-          } while (!stop_.WaitForNotificationWithTimeout(pause));
+          }
         }) {}
 
   ~Periodic() { stop_.Notify(); }

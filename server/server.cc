@@ -10,15 +10,23 @@
 #include "absl/time/clock.h"
 #include "common/address.h"
 #include "server/jobs/collector.h"
+#include "server/jobs/local_dispatcher.h"
 #include "server/jobs/sqlite_job_queue.h"
+#include "server/jobs/stored_job_queue.h"
+#include "server/store/bucket.h"
+#include "server/store/bucket_blobs.h"
 #include "server/store/data_folder.h"
-#include "server/temporal/temporal_job_queue.h"
+#include "server/store/folder_objects.h"
+#include "server/store/scratch_folders.h"
+#include "server/temporal/temporal_dispatcher.h"
 
 namespace quantd {
 namespace {
 
 // Work that would take longer than this is no light work.
 constexpr absl::Duration kLightWorkLimit = absl::Minutes(2);
+// By how much a blob in a bucket may outlast its grace, to spare writes.
+constexpr absl::Duration kLongestUse = absl::Minutes(5);
 // Time for the caller of a job that has just ended to start its downloads.
 constexpr absl::Duration kLinger = absl::Seconds(1);
 // Time for calls to notice that the server stops.
@@ -51,34 +59,28 @@ absl::Status CheckAddresses(const ServerOptions& options) {
   return absl::OkStatus();
 }
 
+FolderUse UseOfFolder(const ServerOptions& options) {
+  if (!options.store.empty()) return FolderUse::kCache;
+  return options.temporal.address.empty() ? FolderUse::kOneServer
+                                          : FolderUse::kCluster;
+}
+
 }  // namespace
 
 Server::Server(const ServerOptions& options, UniqueFd folder_lock)
     : options_(options),
       folder_lock_(std::move(folder_lock)),
-      store_(options.data_folder,
-             options.is_private ? Durability::kTemporary : Durability::kFlushed,
-             [this](const std::string& path) { metrics_.BlobDamaged(path); }),
       gate_(options.rpc, metrics_),
-      memory_guard_(options.pool.memory_ceiling) {
-  light_worker_.emplace(
-      WorkerOptions{.data_folder = options.data_folder,
-                    .threads = options.pool.threads_per_worker,
-                    .memory_limit = options.pool.worker_memory_limit,
-                    .time_limit = options.is_private ? absl::InfiniteDuration()
-                                                     : kLightWorkLimit},
-      memory_guard_, metrics_);
-}
+      memory_guard_(options.pool.memory_ceiling) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServerOptions& options) {
   RETURN_IF_ERROR(CheckAddresses(options));
-  ASSIGN_OR_RETURN(
-      UniqueFd lock,
-      OpenDataFolder(options.data_folder, options.temporal.address.empty()
-                                              ? FolderUse::kOneServer
-                                              : FolderUse::kCluster));
+  ASSIGN_OR_RETURN(UniqueFd lock,
+                   OpenDataFolder(options.data_folder, UseOfFolder(options)));
   auto server = absl::WrapUnique(new Server(options, std::move(lock)));
+  RETURN_IF_ERROR(server->CheckConfinement());
+  RETURN_IF_ERROR(server->OpenStore());
   RETURN_IF_ERROR(server->OpenQueue());
   // A start that fails on a port must not have taken any job.
   RETURN_IF_ERROR(server->StartServing());
@@ -88,15 +90,76 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   return server;
 }
 
+absl::Status Server::CheckConfinement() {
+  confinement_ = ProbeConfinement(options_.data_folder / "format-version");
+  const auto note = [&](const char* mechanism, const absl::Status& works,
+                        const char* exposed) {
+    metrics_.SetConfined(mechanism, works.ok());
+    if (works.ok()) return works;
+    const std::string message = absl::StrCat("workers can reach ", exposed,
+                                             ", since ", works.message());
+    if (options_.require_confinement) {
+      return absl::FailedPreconditionError("--require-confinement: " + message);
+    }
+    LOG(WARNING) << message;
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(note("landlock", confinement_.files, "the server's files"));
+  return note("seccomp", confinement_.system_calls,
+              "the network and other processes");
+}
+
+absl::Status Server::OpenStore() {
+  const auto on_damage = [this](const std::string& name) {
+    metrics_.BlobDamaged(name);
+  };
+  const std::filesystem::path& folder = options_.data_folder;
+  if (options_.store.empty()) {
+    objects_ = OpenFolderObjects(folder);
+    store_ = std::make_unique<FolderBlobs>(
+        folder,
+        options_.is_private ? Durability::kTemporary : Durability::kFlushed,
+        on_damage);
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(
+      objects_,
+      OpenBucket(options_.store, [this](std::string_view method, bool failed) {
+        metrics_.StoreRequested(method, failed);
+      }));
+  const PieceStore::Options pieces = {
+      .use_lasts = std::min(options_.gc.grace / 4, kLongestUse)};
+  store_ = std::make_unique<BucketBlobs>(*objects_, pieces, folder,
+                                         options_.cache_bytes, on_damage);
+  // What a crash left. The bucket has all that is worth keeping.
+  ASSIGN_OR_RETURN(const auto scratch_folders, ListScratchFolders(folder));
+  std::ranges::for_each(scratch_folders, RemoveScratchFolder);
+  return absl::OkStatus();
+}
+
 absl::Status Server::OpenQueue() {
-  if (options_.temporal.address.empty()) {
+  if (UseOfFolder(options_) == FolderUse::kOneServer) {
     ASSIGN_OR_RETURN(queue_, OpenSqliteJobQueue(options_, metrics_));
   } else {
-    queue_ = ConnectTemporalJobQueue(options_, metrics_);
+    ASSIGN_OR_RETURN(std::unique_ptr<Dispatcher> dispatcher,
+                     options_.temporal.address.empty()
+                         ? MakeLocalDispatcher()
+                         : ConnectTemporal(options_.temporal, metrics_));
+    ASSIGN_OR_RETURN(
+        queue_, OpenStoredJobQueue(options_, *objects_, std::move(dispatcher),
+                                   metrics_));
   }
+  light_worker_.emplace(
+      WorkerOptions{.data_folder = options_.data_folder,
+                    .threads = options_.pool.threads_per_worker,
+                    .memory_limit = options_.pool.worker_memory_limit,
+                    .time_limit = options_.is_private ? absl::InfiniteDuration()
+                                                      : kLightWorkLimit,
+                    .confinement = confinement_},
+      memory_guard_, metrics_);
   lifecycle_.emplace(*queue_, metrics_);
-  cache_.emplace(options_, *queue_, store_);
-  intake_.emplace(options_, *queue_, *lifecycle_, *cache_, store_,
+  cache_.emplace(options_, *queue_, *objects_, *store_);
+  intake_.emplace(options_, *queue_, *lifecycle_, *cache_, *store_,
                   *light_worker_, metrics_);
   return absl::OkStatus();
 }
@@ -111,7 +174,7 @@ absl::Status Server::StartServing() {
     RETURN_IF_ERROR(gate_.LoadTokens());
     ASSIGN_OR_RETURN(
         rpc_, RpcServer::Start(options_.rpc, {gate_, *intake_, *lifecycle_,
-                                              *queue_, store_, metrics_}));
+                                              *queue_, *store_, metrics_}));
     announce("listening", options_.rpc.listen, rpc_->port());
   }
   if (!options_.metrics_listen.empty()) {
@@ -130,32 +193,40 @@ absl::Status Server::StartServing() {
 
 absl::Status Server::StartWorking() {
   ASSIGN_OR_RETURN(
-      pool_, WorkerPool::Start(options_, {*queue_, *lifecycle_, *cache_, store_,
-                                          memory_guard_, metrics_}));
+      pool_,
+      WorkerPool::Start(options_, {*queue_, *lifecycle_, *cache_, *store_,
+                                   memory_guard_, metrics_, confinement_}));
   if (options_.is_private) return absl::OkStatus();
-  collector_.emplace(
-      options_.gc.interval, [this](const absl::Notification& stop) {
-        queue_->RunAlone([&] {
-          const absl::StatusOr<uint64_t> removed =
-              CollectGarbage(options_, *queue_, *cache_, store_, stop);
-          if (removed.ok()) {
-            metrics_.gc_removed_bytes.Increment(*removed);
-          } else if (!stop.HasBeenNotified()) {
-            LOG(ERROR) << "garbage collection failed: "
-                       << removed.status().message();
-          }
-        });
-      });
+  collector_.emplace(absl::ZeroDuration(), options_.gc.interval,
+                     [this](const absl::Notification& stop) {
+                       queue_->RunAlone([&] {
+                         const absl::StatusOr<uint64_t> removed =
+                             CollectGarbage(options_, *queue_, *cache_,
+                                            *objects_, *store_, stop);
+                         if (removed.ok()) {
+                           metrics_.gc_removed_bytes.Increment(*removed);
+                         } else if (!stop.HasBeenNotified()) {
+                           LOG(ERROR) << "garbage collection failed: "
+                                      << removed.status().message();
+                         }
+                       });
+                     });
   return absl::OkStatus();
 }
 
 void Server::RefreshGauges() {
-  metrics_.queue_depth.Set(queue_->Depth());
-  const Collection last = LastCollection(options_.data_folder);
-  metrics_.store_bytes.Set(last.kept_bytes);
-  metrics_.gc_last_success.Set(last.unix_seconds);
+  // While the store is away they stay as they were. At zero, an autoscaler
+  // would take the workers away.
+  if (const absl::StatusOr<Backlog> backlog = queue_->Count(); backlog.ok()) {
+    metrics_.queue_depth.Set(backlog->queued);
+    metrics_.unfinished_jobs.Set(backlog->unfinished);
+    if (const auto last = LastCollection(*objects_); last.ok()) {
+      metrics_.store_bytes.Set(last->kept_bytes);
+      metrics_.gc_last_success.Set(last->unix_seconds);
+    }
+  }
   metrics_.store_budget_bytes.Set(options_.gc.disk_budget);
-  metrics_.disk_free_bytes.Set(store_.FreeBytes());
+  metrics_.disk_free_bytes.Set(store_->local().FreeBytes());
 }
 
 void Server::ReloadTokens() {

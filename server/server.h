@@ -17,6 +17,7 @@
 #include "server/rpc/gate.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/blob_store.h"
+#include "server/store/object_store.h"
 #include "server/unique_fd.h"
 #include "server/worker/light_worker.h"
 #include "server/worker/worker_pool.h"
@@ -48,6 +49,8 @@ class Server {
  private:
   Server(const ServerOptions& options, UniqueFd folder_lock);
 
+  absl::Status CheckConfinement();
+  absl::Status OpenStore();
   absl::Status OpenQueue();
   absl::Status StartServing();
   absl::Status StartWorking();
@@ -56,7 +59,9 @@ class Server {
   const ServerOptions options_;
   const UniqueFd folder_lock_;
   Metrics metrics_;
-  BlobStore store_;
+  Confinement confinement_;
+  std::unique_ptr<ObjectStore> objects_;
+  std::unique_ptr<BlobStore> store_;
   Gate gate_;
   MemoryGuard memory_guard_;
   std::optional<LightWorker> light_worker_;

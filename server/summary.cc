@@ -46,7 +46,7 @@ struct Meaning {
 constexpr Meaning kMeanings[] = {
     {"top1_agreement", true, "the share of answers that stayed the same"},
     {"top1_drop", false, "the points of accuracy lost"},
-    {"kl", false, "how far the probabilities moved; 0 is best"},
+    {"kl", false, "KL divergence: how far the probabilities moved; 0 is best"},
     {"box_map", true, "how well the detections match the original's; 1 is best"},
     {"score_error", false, "how far a detection's score moved; 0 is best"},
     {"mask_iou", true, "how well the masks overlap the original's; 1 is best"},
@@ -57,7 +57,7 @@ constexpr Meaning kMeanings[] = {
     {"perplexity_ratio", false, "perplexity over the original's; 1 is no loss"},
     {"mel_distance", false, "how far the sound's spectrum moved; 0 is best"},
     {"duration_error", false, "by what share the sound's length changed"},
-    {"sqnr_db", true, "signal over noise; each 6 dB more halves the error"},
+    {"sqnr_db", true, "signal-to-quantization-noise ratio; 6 dB more halves the error"},
     {"size_ratio", false, "size over the original's"},
     {"latency_ratio", false, "time over the original's"},
 };

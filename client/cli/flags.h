@@ -15,7 +15,7 @@ struct OptionFlag {
   std::string name;  // Such as "--nbit-input".
   std::string_view group;
   std::string value_name;
-  std::string_view help;
+  std::string help;
   bool is_switch = false;  // It needs no value, and has a "--no-" form.
   bool applies_to_compare = false;
 };

@@ -56,10 +56,11 @@ CLI::Option* AddRepeatable(
 void AddOptionFlags(CLI::App& app, OptionFlags& flags, bool all) {
   app.option_defaults()->group("Sets of options");
   AddText(app, "--config", "FILE.json", flags.config,
-          "Options as JSON; flags win over it");
+          "Read options from a JSON file; flags win over it");
   if (all) {
     AddRepeatable(app, "--override", "NODES OPTION=VALUE,...",
-                  "Other options for a node, or a glob of them; repeatable",
+                  "Set options marked [per layer] for a node, or a glob of "
+                  "nodes; may be repeated",
                   [&flags](const CLI::results_t& words) {
                     flags.overrides.emplace_back(words.at(0), words.at(1));
                   })
@@ -111,14 +112,15 @@ std::vector<std::string> SpellOut(std::span<char*> arguments) {
 void AddServerFlags(CLI::App& app, ServerFlags& flags) {
   app.option_defaults()->group("Server");
   AddText(app, "--server", "ADDR", flags.address,
-          "HOST:PORT or unix:PATH; all but `jobs` can start a private quantd "
-          "instead")
+          "HOST:PORT or unix:PATH of a quantd. Without it, a private one runs "
+          "for this command, except for `jobs` and `console`")
       ->envname("QUANTD_SERVER");
   AddText(app, "--retry-for", "TIME", flags.retry_for,
           "How long to wait for a server that is away or busy (default: 60s)")
       ->envname("QUANTCTL_RETRY_FOR");
   AddText(app, "--token-file", "FILE", flags.token_file,
-          "A bearer token; QUANTCTL_TOKEN may hold it instead")
+          "A file that holds your token; the variable QUANTCTL_TOKEN may hold "
+          "it instead")
       ->envname("QUANTCTL_TOKEN_FILE");
   // As an unknown flag, it would be repeated in the error with its value.
   app.add_option("--token")->group("")->check([](const std::string&) {
@@ -128,18 +130,21 @@ void AddServerFlags(CLI::App& app, ServerFlags& flags) {
   app.add_flag("--insecure", flags.insecure,
                "Send the token to another machine without TLS")
       ->envname("QUANTCTL_INSECURE");
-  app.add_flag("--tls", flags.tls, "Use TLS, as each flag below does too")
+  app.add_flag("--tls", flags.tls,
+               "Connect with TLS. Each flag below implies it")
       ->envname("QUANTCTL_TLS");
   AddText(app, "--tls-ca", "FILE", flags.tls_ca,
-          "Trust these authorities, and not the system's")
+          "Trust these certificate authorities, and not the system's (PEM)")
       ->envname("QUANTCTL_TLS_CA");
   AddText(app, "--tls-cert", "FILE", flags.tls_cert,
           "This client's certificate, for mutual TLS")
       ->envname("QUANTCTL_TLS_CERT");
-  AddText(app, "--tls-key", "FILE", flags.tls_key, "Its key")
+  AddText(app, "--tls-key", "FILE", flags.tls_key,
+          "That certificate's private key (PEM, with no password)")
       ->envname("QUANTCTL_TLS_KEY");
-  AddText(app, "--tls-server-name", "NAME", flags.tls_server_name,
-          "What the server's certificate names, if not its address")
+  AddText(
+      app, "--tls-server-name", "NAME", flags.tls_server_name,
+      "The name in the server's certificate, if it is not the address's host")
       ->envname("QUANTCTL_TLS_SERVER_NAME");
 }
 
@@ -149,17 +154,18 @@ void AddJsonFlag(CLI::App& app, std::string& json) {
 }
 
 void AddReportFlags(CLI::App& app, ReportFlags& flags) {
-  AddText(app, "--report", "FILE.json", flags.json, "Write the full report");
+  AddText(app, "--report", "FILE.json", flags.json,
+          "Write the full report as JSON");
   AddText(app, "--html", "FILE.html", flags.html,
-          "Write it as a page, with charts");
+          "Write the report as a web page, with charts");
 }
 
 void AddResultFlags(CLI::App& app, ResultFlags& flags) {
   AddText(app, "-o,--output", "OUT.onnx", flags.model,
-          "The quantized model; for a folder, the new folder");
+          "Where to write the quantized model, or the new folder");
   AddReportFlags(app, flags.report);
   AddText(app, "--save-plan", "FILE", flags.plan,
-          "Write every decision, to edit or to apply again");
+          "Write each layer's precision and scales, to edit or to apply again");
   AddText(app, "--dump-stages", "DIR", flags.stages,
           "Write the graph after each stage");
 }
@@ -167,13 +173,16 @@ void AddResultFlags(CLI::App& app, ResultFlags& flags) {
 void AddImageFlags(CLI::App& app, ImageFlags& flags) {
   app.option_defaults()->group("Images");
   AddText(app, "--resize", "N|HxW", flags.resize,
-          "The shorter side, or both (default: the model's size)");
-  AddText(app, "--crop", "N|HxW", flags.crop, "Keep this much of the centre");
-  AddText(app, "--mean", "M[,M,M]", flags.mean, "Subtract from each channel");
+          "Resize the shorter side, or both sides (default: the model's size)");
+  AddText(app, "--crop", "N|HxW", flags.crop, "Crop the centre to this size");
+  AddText(app, "--mean", "M[,M,M]", flags.mean,
+          "Subtract this from each channel");
   AddText(app, "--std", "S[,S,S]", flags.deviation, "Then divide by this");
   AddText(app, "--pixel-max", "1|255", flags.pixel_max,
-          "White before --mean (default: 1; 255 if a mean or std is above 1)");
-  app.add_flag("--bgr", flags.bgr, "Blue first, as in OpenCV");
+          "The value of white, before --mean (default: 1, or 255 if a mean or "
+          "std is above 1)");
+  app.add_flag("--bgr", flags.bgr,
+               "Put the blue channel first, as OpenCV does");
 }
 
 // Has `app` choose `run`, and returns the flags that it will be given.
@@ -193,19 +202,22 @@ void AddQuantize(CLI::App& parent, Command& chosen) {
           "The float ONNX model, or an exporter's folder")
       ->required();
   AddText(app, "--calib", "DATA|random", flags.data.calibration,
-          "Typical inputs: .npz, .npy, .safetensors, or a folder of those, of "
+          "Calibration samples, which are typical inputs: .npz, .npy, "
+          ".safetensors, or a folder of those, of "
           "images or of ONNX test data");
   AddText(app, "--eval", "DATA", flags.data.evaluation,
-          "Inputs to measure on (default: an eighth of --calib)");
+          "Samples to check the result on (default: an eighth of --calib, held "
+          "out)");
   AddText(app, "--labels", "FILE", flags.data.labels,
-          "Classes of --eval, or else of --calib: .npy, text or CSV");
+          "The class of each sample of --eval, or else of --calib: .npy, text "
+          "or CSV");
   AddText(app, "--plan", "FILE", flags.plan,
           "Apply a saved plan instead of calibrating");
   AddResultFlags(app, flags.results);
   app.add_flag("--detach", flags.detach,
                "Print the job's id and leave; -o is then not needed");
   AddText(app, "--request-id", "ID", flags.request_id,
-          "Names the job: the same command picks it up again");
+          "Name the job, so that the same command picks it up again");
   AddOptionFlags(app, flags.options, /*all=*/true);
   AddImageFlags(app, flags.data.images);
   AddServerFlags(app, flags.server);
@@ -225,7 +237,8 @@ void AddCompare(CLI::App& parent, Command& chosen) {
   CLI::App& app = *parent.add_subcommand(
       "compare", "Measure one model against another with the same interface");
   CompareFlags& flags = Bind(app, RunCompare, chosen);
-  AddText(app, "REFERENCE", "", flags.reference, "The model taken to be right")
+  AddText(app, "REFERENCE", "", flags.reference,
+          "The model to compare with, such as the float one")
       ->required();
   AddText(app, "CANDIDATE", "", flags.candidate, "The model to measure")
       ->required();
@@ -261,12 +274,12 @@ void AddJobsList(CLI::App& jobs, Command& chosen) {
   CLI::App& app = *jobs.add_subcommand("list", "List jobs, the newest first");
   JobListFlags& flags = Bind(app, RunJobsList, chosen);
   AddText(app, "--state", "STATE", flags.state,
-          "Only queued, running, completed, failed or cancelled ones");
-  CLI::Option* limit =
-      app.add_option("--limit", flags.limit, "At most so many (default: 50)")
-          ->type_name("N")
-          ->check(CLI::Range(1, 1'000'000).description(""));
-  app.add_flag("--all", flags.all, "No limit")->excludes(limit);
+          "List only queued, running, completed, failed or cancelled ones");
+  CLI::Option* limit = app.add_option("--limit", flags.limit,
+                                      "List at most so many (default: 50)")
+                           ->type_name("N")
+                           ->check(CLI::Range(1, 1'000'000).description(""));
+  app.add_flag("--all", flags.all, "List them all")->excludes(limit);
   AddText(app, "--page-token", "TOKEN", flags.page_token,
           "Go on where an earlier list ended");
   AddJsonFlag(app, flags.json);
@@ -301,7 +314,8 @@ void AddJobs(CLI::App& parent, Command& chosen) {
 
 void AddConsole(CLI::App& parent, Command& chosen) {
   CLI::App& app = *parent.add_subcommand(
-      "console", "Show a server's jobs on a page, for a browser on this machine");
+      "console",
+      "Show a server's jobs on a page, for a browser on this machine");
   ConsoleFlags& flags = Bind(app, RunConsole, chosen);
   app.add_option("--port", flags.port, "The page's port (default: a free one)")
       ->type_name("PORT")
@@ -310,8 +324,10 @@ void AddConsole(CLI::App& parent, Command& chosen) {
 }
 
 absl::StatusOr<ExitCode> Run(int argc, char** argv) try {
-  CLI::App app("The client of quantd, which quantizes ONNX models.",
-               "quantctl");
+  CLI::App app(
+      "Makes ONNX models smaller and faster by quantizing them, on a quantd "
+      "server or on this machine.",
+      "quantctl");
   app.set_version_flag("--version", "quantctl " + std::string(Version()));
   app.require_subcommand(0, 1);
   Command chosen;

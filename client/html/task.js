@@ -4,7 +4,7 @@
 const MEANINGS = new Map([
   ["top1_agreement", "the share of answers that stayed the same"],
   ["top1_drop", "the points of accuracy lost"],
-  ["kl", "how far the probabilities moved; 0 is best"],
+  ["kl", "KL divergence: how far the probabilities moved; 0 is best"],
   ["box_map", "how well the detections match the original's; 1 is best"],
   ["score_error", "how far a detection's score moved; 0 is best"],
   ["mask_iou", "how well the masks overlap the original's; 1 is best"],
@@ -15,7 +15,7 @@ const MEANINGS = new Map([
   ["perplexity_ratio", "perplexity over the original's; 1 is no loss"],
   ["mel_distance", "how far the sound's spectrum moved; 0 is best"],
   ["duration_error", "by what share the sound's length changed"],
-  ["sqnr_db", "signal over noise; each 6 dB more halves the error"],
+  ["sqnr_db", "signal-to-quantization-noise ratio; 6 dB more halves the error"],
   ["size_ratio", "size over the original's"],
   ["latency_ratio", "time over the original's"],
 ]);

@@ -1,4 +1,4 @@
-# A cluster that uses a Temporal of yours. docs/deploy.md says what to provide.
+# A cluster that uses a bucket and a Temporal of yours. docs/deploy.md says what to provide.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -12,7 +12,6 @@ labels:
 resources:
   - api.yaml
   - worker.yaml
-  - storage.yaml
   - network.yaml
 
 patches:
@@ -24,9 +23,13 @@ configMapGenerator:
   - name: quantd
     literals:
       - QUANTD_TEMPORAL=temporal-frontend.temporal:7233
+      - QUANTD_STORE=s3://quantd/cluster
+      - AWS_REGION=us-east-1
       # Below the mount, so that quantd makes the folder and owns it.
       - QUANTD_DATA_DIR=/var/lib/quantd/data
       - QUANTD_DISK_BUDGET=100GiB
+      # Half of the volume in node.yaml, which also holds the files in use.
+      - QUANTD_CACHE_SIZE=20GiB
       # Keep these in step with the resources in worker.yaml. Leave a tenth of
       # the memory spare: on cgroup v2, a container that runs out is killed whole.
       - QUANTD_THREADS_PER_WORKER=4

@@ -12,7 +12,6 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -21,6 +20,10 @@ spec:
           envFrom:
             - configMapRef:
                 name: quantd
+            # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, unless the pod has a role.
+            - secretRef:
+                name: quantd-store
+                optional: true
           ports:
             - name: metrics
               containerPort: 9464
@@ -52,7 +55,7 @@ spec:
               mountPath: /tmp
       volumes:
         - name: data
-          persistentVolumeClaim:
-            claimName: quantd-data
+          emptyDir:
+            sizeLimit: 40Gi
         - name: scratch
           emptyDir: {}

@@ -46,6 +46,19 @@ groups:
         annotations:
           summary: Calls to SQLite or Temporal keep failing. The logs give the cause.
 
+      - alert: QuantdStoreErrors
+        expr: sum(rate(quantd_store_errors_total[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests to the bucket keep failing, so jobs wait. The logs give the cause.
+
+      - alert: QuantdWorkersUnconfined
+        expr: min by (mechanism) (quantd_worker_confinement) == 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A node's kernel does not offer {{ $labels.mechanism }}, so its workers are not fully confined."
+
       # Bad models and missed requirements are the callers' affair.
       - alert: QuantdJobsFailing
         expr: >-

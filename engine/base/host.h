@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -30,6 +31,9 @@ struct Host {
   // Optional. For what need not stay in memory, and what a later attempt at the
   // same request can go on from. The engine makes it, and the host removes it.
   std::filesystem::path scratch_folder;
+  // Optional. Is told of each file there that is worth taking to another
+  // machine.
+  std::function<void(std::string_view)> on_checkpoint;
 };
 
 }  // namespace quantd

@@ -217,7 +217,7 @@ class ForwardWalk {
         AddWeights(group[i], rounded[i], file);
       }
     }
-    ASSIGN_OR_RETURN(file, scratch_.Store(NameOf(name), file));
+    ASSIGN_OR_RETURN(file, scratch_.Checkpoint(NameOf(name), file));
     Adopt(places, file);
     return absl::OkStatus();
   }

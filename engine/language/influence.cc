@@ -250,7 +250,7 @@ absl::StatusOr<std::vector<Influence>> MeasureInfluence(
                   [&](const std::string& key, const Tensor& tensor) {
                     if (tensor.rank() > 0) (*file)[key] = tensor;
                   });
-    ASSIGN_OR_RETURN(file, scratch.Store(name, *file));
+    ASSIGN_OR_RETURN(file, scratch.Checkpoint(name, *file));
   }
   ForEachTensor(influences, [&](const std::string& key, Tensor& tensor) {
     tensor = (*file)[key];

@@ -195,8 +195,9 @@ void Judge(std::span<const Finding> findings, size_t samples,
     verdict.set_samples_to_settle(static_cast<uint64_t>(needed));
     absl::StrAppendFormat(
         &summary,
-        " That is not settled: on %d sample%s the 95%% interval holds the "
-        "bound, and it would take %s %.0f.",
+        " That is not settled: on only %d sample%s the bound lies within the "
+        "95%% interval, so others could change the verdict. It would take %s "
+        "%.0f samples to be sure.",
         samples, samples == 1 ? "" : "s",
         needed < kMostSamples ? "about" : "over", needed);
   }

@@ -51,6 +51,13 @@ absl::StatusOr<TensorFile> Scratch::Store(std::string_view name,
   return ReadTensorFile(file);
 }
 
+absl::StatusOr<TensorFile> Scratch::Checkpoint(
+    std::string_view name, const TensorFile& tensors) const {
+  ASSIGN_OR_RETURN(TensorFile stored, Store(name, tensors));
+  if (on_checkpoint_) on_checkpoint_(name);
+  return stored;
+}
+
 std::optional<TensorFile> Scratch::Find(std::string_view name) const {
   if (folder_.empty()) return std::nullopt;
   const absl::StatusOr<SharedBytes> file = SharedBytes::MapFile(folder_ / name);

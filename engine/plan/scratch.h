@@ -2,12 +2,13 @@
 #define QUANTD_ENGINE_PLAN_SCRATCH_H_
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include "absl/status/statusor.h"
+#include "engine/base/host.h"
 #include "engine/plan/tensor_file.h"
 
 namespace quantd {
@@ -17,7 +18,8 @@ namespace quantd {
 // be found again. Thread-safe, for different names.
 class Scratch {
  public:
-  explicit Scratch(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit Scratch(const Host& host)
+      : folder_(host.scratch_folder), on_checkpoint_(host.on_checkpoint) {}
 
   // Joins the pieces. The file is replaced whole or not at all.
   absl::StatusOr<SharedBytes> Store(std::string_view name,
@@ -25,11 +27,16 @@ class Scratch {
   absl::StatusOr<TensorFile> Store(std::string_view name,
                                    const TensorFile& tensors) const;
 
+  // The same, for what was slow to compute and will not change.
+  absl::StatusOr<TensorFile> Checkpoint(std::string_view name,
+                                        const TensorFile& tensors) const;
+
   // Nothing if the file is absent or damaged.
   std::optional<TensorFile> Find(std::string_view name) const;
 
  private:
   std::filesystem::path folder_;
+  std::function<void(std::string_view)> on_checkpoint_;
 };
 
 }  // namespace quantd

@@ -114,7 +114,7 @@ void AdviseOnAccuracy(const v1::Report& report, v1::Verdict& verdict) {
                                    " samples; a hundred is usual.")});
   }
   if (!options.per_channel()) {
-    Suggest(verdict, {"Give each channel's weights a scale, with ",
+    Suggest(verdict, {"Use per-channel weight scales, with ",
                       Setting{"per_channel", "true"}, "."});
   }
 }
@@ -140,9 +140,9 @@ void AdviseOnSpeed(const v1::Report& report, v1::Verdict& verdict) {
                                    "float one on this CPU. For ",
                                    kTimedTargets, ", "),
                       Setting{"tune_latency", "true"},
-                      " keeps only the integer layers that pay; ",
+                      " keeps only the integer layers that are faster; ",
                       Setting{"precision", "weights_only"},
-                      " keeps float's speed on any."});
+                      " keeps the float model's speed on any CPU."});
   }
 }
 
@@ -176,7 +176,8 @@ void Advise(const std::optional<Remedy>& remedy, v1::Report& report) {
     Suggest(verdict, {"Measure on real inputs, with ", Setting{"eval"}, " or ",
                       Setting{"calib"}, "."});
   } else if (verdict.has_samples_to_settle()) {
-    Suggest(verdict, {"Settle the verdict on more samples, with ",
+    Suggest(verdict, {"The verdict could change on other samples. To be sure, "
+                      "check on more of them with ",
                       Setting{"eval"}, "."});
   }
   // Under any other task, the SQNR says little.

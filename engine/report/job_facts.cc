@@ -129,9 +129,10 @@ void DescribePlan(const Network& network, const Plan& plan,
                               (layer.bias.empty() ? 0 : 1));
   }
   if (done.raised_layers() > 0) {
-    report.add_warnings(absl::StrCat(done.raised_layers(),
-                                     " product(s) were moved toward float for "
-                                     "accuracy. Their rows give the reason."));
+    report.add_warnings(absl::StrCat(
+        done.raised_layers(),
+        " Conv, Gemm or MatMul layer(s) were given more precision, for "
+        "accuracy. The report gives the reason for each."));
   }
   if (std::ranges::none_of(std::views::values(plan.layers),
                            &LayerChoice::IsQuantized) &&

@@ -102,14 +102,15 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
     Ladder::Aim aim{
         shortfall, 1,
         0,         std::numeric_limits<double>::infinity(),
-        true,      "it was moved toward float to meet the requirements"};
+        true,      "it needed more precision to meet the requirements"};
     if (aim.gain_db <= 0) {
       aim = {goal - scores.SqnrDb(),
              all - (all / 4),
              0.03,
              MostTime(network, steps->work()),
              false,
-             "it was moved toward float because the model was under goal_sqnr"};
+             "it was given more precision because the model's SQNR was under "
+             "goal_sqnr"};
       if (goal == 0 || aim.gain_db <= 0 ||
           (round >= kMaxGoalRounds && !widens) ||
           CountProducts(network, plan) <= aim.min_products) {
@@ -143,7 +144,7 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
       }));
   if (done_so_far.search_samples() < kEnoughSearchSamples) {
     report.add_warnings(
-        absl::StrCat("The search for layers to move toward float had only ",
+        absl::StrCat("The search for layers that need more precision had only ",
                      done_so_far.search_samples(),
                      " samples to try its plans on, so it may have chosen by "
                      "chance. Calibrate on more."));

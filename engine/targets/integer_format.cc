@@ -23,11 +23,11 @@ Target IntegerFormat() {
                 "Clip DepthToSpace Expand Flatten Gather MaxPool Relu Reshape "
                 "Resize Slice Split Squeeze Transpose Unsqueeze")}},
       .hazard =
-          Hazard{
-              .is_at = [](const Node& node) { return node.Is("Softmax"); },
-              .passes = CarriesMask,
-              .op = "Add",
-              .reason = "it may add an attention mask, which no grid can hold"},
+          Hazard{.is_at = [](const Node& node) { return node.Is("Softmax"); },
+                 .passes = CarriesMask,
+                 .op = "Add",
+                 .reason = "it may add an attention mask, whose range is too "
+                           "wide for integers"},
       .matmul_output = Output::kOnDemand,
       .stays_in_integers = true,
       .signed_activations = true,

@@ -211,8 +211,7 @@ absl::StatusOr<QuantizeResult> QuantizeEach(
   }
 
   *plan.mutable_options() = OptionsOfPlan(requests.asked.options);
-  ASSIGN_OR_RETURN(result.plan,
-                   SaveFolderPlan(plan, weights, Scratch(host.scratch_folder)));
+  ASSIGN_OR_RETURN(result.plan, SaveFolderPlan(plan, weights, Scratch(host)));
   if (!report.verdict().passed()) {
     result.new_files.clear();
     result.kept_files.Clear();

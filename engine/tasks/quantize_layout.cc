@@ -158,7 +158,7 @@ absl::StatusOr<QuantizeResult> QuantizeLayout(
   StageClock clock(host.on_progress, report);
   const SampleRunner runner(host.threads,
                             std::bind_front(&StageClock::Advance, &clock));
-  const Scratch scratch(host.scratch_folder);
+  const Scratch scratch(host);
   v1::StageTime& import = *report.add_stages();
   import.set_stage(v1::STAGE_IMPORT);
   import.set_seconds(absl::ToDoubleSeconds(absl::Now() - begun));

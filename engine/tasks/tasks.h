@@ -20,6 +20,10 @@ absl::StatusOr<v1::Report> CompareModels(
 absl::StatusOr<std::vector<NamedModel>> SplitModel(
     const v1::SplitModelRequest& request, const Host& host);
 
+// Has the libraries build their tables, which takes longer than a small job. It
+// starts no thread, so the process may fork afterwards.
+void WarmUp();
+
 }  // namespace quantd
 
 #endif  // QUANTD_ENGINE_TASKS_TASKS_H_

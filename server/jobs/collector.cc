@@ -1,8 +1,8 @@
 #include "server/jobs/collector.h"
 
 #include <algorithm>
-#include <fstream>
 #include <map>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -26,7 +26,8 @@ absl::Time EndTime(const JobRecord& record) {
   return ToTime(record.job().end_time());
 }
 
-// An unfinished job needs its inputs, and an ended one only its result.
+// An unfinished job needs its inputs and checkpoints, and an ended one only its
+// result.
 absl::StatusOr<std::vector<BlobKey>> BlobsOf(const JobRecord& record,
                                              const BlobStore& store) {
   if (HasEnded(record)) return ResultBlobs(record);
@@ -37,6 +38,9 @@ absl::StatusOr<std::vector<BlobKey>> BlobsOf(const JobRecord& record,
     blobs.push_back(key);
     return absl::OkStatus();
   };
+  for (const auto& [name, digest] : record.checkpoints()) {
+    RETURN_IF_ERROR(add(digest));
+  }
   server::Work work;
   const absl::Status read = ReadMessage(store, tenant, record.work(), work);
   if (IsLost(read)) return blobs;  // The job will fail, and say so.
@@ -58,9 +62,9 @@ class Collector {
     ASSIGN_OR_RETURN(jobs_, queue_.All());
     for (const JobRecord& job : jobs_) {
       ASSIGN_OR_RETURN(const std::vector<BlobKey> blobs, BlobsOf(job, store_));
-      for (const BlobKey& blob : blobs) ++references_[store_.BlobPath(blob)];
+      for (const BlobKey& blob : blobs) ++references_[store_.NameOf(blob)];
     }
-    ASSIGN_OR_RETURN(files_, store_.ListFiles());
+    ASSIGN_OR_RETURN(files_, store_.List());
     for (const StoredFile& file : files_) kept_bytes_ += file.size;
     std::ranges::sort(files_, {}, &StoredFile::last_use);
     std::ranges::sort(jobs_, {}, EndTime);
@@ -109,8 +113,8 @@ class Collector {
       }
       ASSIGN_OR_RETURN(const std::vector<BlobKey> blobs, ResultBlobs(job));
       for (const BlobKey& blob : blobs) {
-        --references_[store_.BlobPath(blob)];
-        on_release(store_.BlobPath(blob));
+        --references_[store_.NameOf(blob)];
+        on_release(store_.NameOf(blob));
       }
     }
     jobs_ = std::move(kept);
@@ -119,7 +123,7 @@ class Collector {
 
   void RemoveIfUnreferenced(const fs::path& path) {
     if (references_[path] > 0) return;
-    const uint64_t size = RemoveIfUnusedSince(path, cutoff());
+    const uint64_t size = store_.RemoveIfUnusedSince(path, cutoff());
     kept_bytes_ -= std::min(size, kept_bytes_);
     removed_bytes_ += size;
   }
@@ -151,6 +155,7 @@ absl::Status RemoveOldDrafts(const fs::path& data_folder, absl::Time cutoff) {
 absl::StatusOr<uint64_t> CollectGarbage(const ServerOptions& options,
                                         JobQueue& queue,
                                         const ResultCache& cache,
+                                        ObjectStore& objects,
                                         const BlobStore& store,
                                         const absl::Notification& stop) {
   const fs::path& folder = options.data_folder;
@@ -169,16 +174,19 @@ absl::StatusOr<uint64_t> CollectGarbage(const ServerOptions& options,
   RETURN_IF_ERROR(collector.Sweep());
   RETURN_IF_ERROR(cache.Prune(collector.jobs(), collector.cutoff()));
   RETURN_IF_ERROR(RemoveOldDrafts(folder, absl::Now() - absl::Hours(1)));
-  RETURN_IF_ERROR(ReplaceFile(folder, folder / kSummaryName,
+  RETURN_IF_ERROR(objects.Put(kSummaryName,
                               absl::StrCat(absl::ToUnixSeconds(absl::Now()),
-                                           " ", collector.kept_bytes(), "\n")));
+                                           " ", collector.kept_bytes(), "\n"),
+                              ObjectStore::kAlways));
   return collector.removed_bytes();
 }
 
-Collection LastCollection(const fs::path& data_folder) {
+absl::StatusOr<Collection> LastCollection(const ObjectStore& objects) {
+  const absl::StatusOr<ObjectStore::Object> summary = objects.Get(kSummaryName);
+  if (absl::IsNotFound(summary.status())) return Collection();
+  RETURN_IF_ERROR(summary.status());
   Collection last;
-  std::ifstream(data_folder / kSummaryName) >> last.unix_seconds >>
-      last.kept_bytes;
+  std::istringstream(summary->bytes) >> last.unix_seconds >> last.kept_bytes;
   return last;
 }
 

@@ -3,7 +3,6 @@
 #define QUANTD_SERVER_JOBS_COLLECTOR_H_
 
 #include <cstdint>
-#include <filesystem>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
@@ -23,6 +22,7 @@ namespace quantd {
 absl::StatusOr<uint64_t> CollectGarbage(const ServerOptions& options,
                                         JobQueue& queue,
                                         const ResultCache& cache,
+                                        ObjectStore& objects,
                                         const BlobStore& store,
                                         const absl::Notification& stop);
 
@@ -31,8 +31,8 @@ struct Collection {
   uint64_t kept_bytes = 0;
 };
 
-// By any server that shares the folder. Zeros before the first.
-Collection LastCollection(const std::filesystem::path& data_folder);
+// By any server that shares the store. Zeros before the first.
+absl::StatusOr<Collection> LastCollection(const ObjectStore& objects);
 
 }  // namespace quantd
 

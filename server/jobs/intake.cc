@@ -87,7 +87,9 @@ absl::StatusOr<server::Outcome> Intake::RunNow(const Tenant& tenant,
                                                server::Work work,
                                                StillWanted still_wanted) {
   RETURN_IF_ERROR(StoreBlobs(tenant, work));
-  RETURN_IF_ERROR(VerifyInputs(store_, tenant, work, still_wanted));
+  ASSIGN_OR_RETURN(const auto inputs, InputsOf(tenant, work));
+  const BlobStore::Pin pin = store_.PinLocally(inputs);
+  RETURN_IF_ERROR(VerifyInputs(store_, inputs, still_wanted));
   return light_worker_.Run(tenant, work, Worker::Mode::kPerform, still_wanted);
 }
 
@@ -129,8 +131,10 @@ absl::StatusOr<JobRecord> Intake::AddNew(JobRecord record, server::Work& work,
   RETURN_IF_ERROR(queue_.CheckRoom(tenant));
   // A private server has no queue to spare anyone.
   if (!options_.is_private) {
+    ASSIGN_OR_RETURN(const auto inputs, InputsOf(tenant, work));
+    const BlobStore::Pin pin = store_.PinLocally(inputs);
     // Now, while the client is there to send them again.
-    RETURN_IF_ERROR(VerifyInputs(store_, tenant, work, still_wanted));
+    RETURN_IF_ERROR(VerifyInputs(store_, inputs, still_wanted));
     ASSIGN_OR_RETURN(const uint64_t estimate,
                      Admit(tenant, work, still_wanted));
     RETURN_IF_ERROR(

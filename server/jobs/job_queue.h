@@ -39,13 +39,18 @@ struct JobFilter {
   size_t limit = 0;
 };
 
+struct Backlog {
+  size_t queued = 0;
+  size_t unfinished = 0;  // Queued or running.
+};
+
 // Keeps the jobs' records, and hands the unfinished ones to workers. Lifecycle
-// has the rules by which a record changes. A change is on disk when its call
+// has the rules by which a record changes. A change is stored when its call
 // returns, and a key that names no job is NotFound. A record that cannot be
 // read is given as its stand-in. Thread-safe.
 class JobQueue {
  public:
-  // Returns whether it changed the record.
+  // Returns whether it changed the record. It may be called more than once.
   using Change = absl::FunctionRef<bool(JobRecord&)>;
 
   virtual ~JobQueue() = default;
@@ -59,9 +64,8 @@ class JobQueue {
 
   virtual absl::StatusOr<JobRecord> Get(const JobKey& key) = 0;
 
-  // Like Get, but may first wait up to `timeout` for another revision.
-  virtual absl::StatusOr<JobRecord> AwaitChange(const JobKey& key,
-                                                uint64_t revision,
+  // Like Get, but may first wait about `timeout` for another revision.
+  virtual absl::StatusOr<JobRecord> AwaitChange(const JobRecord& seen,
                                                 absl::Duration timeout) = 0;
 
   // Atomic. Gives the record as it then is.
@@ -78,8 +82,8 @@ class JobQueue {
   // Of all tenants, in any order.
   virtual absl::StatusOr<std::vector<JobRecord>> All() = 0;
 
-  // The jobs that wait for a worker. Never waits for a write.
-  virtual size_t Depth() = 0;
+  // Never waits for a write.
+  virtual absl::StatusOr<Backlog> Count() = 0;
 
   // Waits for a job. Null after StopTaking.
   virtual std::unique_ptr<Lease> Take() = 0;

@@ -18,6 +18,11 @@ bool IsTime(const google::protobuf::Timestamp& time) {
          time.seconds() < 9'000'000'000;
 }
 
+bool IsCheckpoint(const std::pair<const std::string, v1::Digest>& entry) {
+  return IsCheckpointName(entry.first) &&
+         BlobKey::Parse(Tenant::Default(), entry.second).ok();
+}
+
 bool FitsItsState(const JobRecord& record) {
   const v1::Job& job = record.job();
   if (!IsTime(job.create_time()) || !IsTime(job.start_time()) ||
@@ -59,6 +64,7 @@ absl::StatusOr<JobRecord> ParseRecord(const JobKey& key,
   if (record.ParseFromString(bytes) && record.tenant() == key.tenant.name() &&
       record.job().id() == key.id && IsId(record.incarnation()) &&
       IsSha256(record.work().sha256()) && ResultBlobs(record).ok() &&
+      std::ranges::all_of(record.checkpoints(), IsCheckpoint) &&
       FitsItsState(record)) {
     return record;
   }

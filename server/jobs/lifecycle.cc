@@ -19,6 +19,7 @@ constexpr uint32_t kMaxLosses = 10;
 
 void End(JobRecord& record, v1::JobState state) {
   record.mutable_job()->set_state(state);
+  record.clear_checkpoints();
   *record.mutable_job()->mutable_end_time() = TimestampNow();
 }
 
@@ -76,19 +77,36 @@ absl::StatusOr<JobRecord> Lifecycle::Cancel(const JobKey& key,
 absl::StatusOr<JobRecord> Lifecycle::Start(const JobRecord& held) {
   bool started = false;
   const auto start = [&](JobRecord& record) {
+    started = false;
+    if (!IsStillHeld(record, held)) return false;
     NoteIfLost(record);
     if (record.losses() >= kMaxLosses) {
-      return GiveUp(record, "the server died during the job");
+      GiveUp(record, "the server died during the job");
+      return true;
     }
     v1::Job& job = *record.mutable_job();
     job.set_state(v1::JOB_STATE_RUNNING);
     job.set_attempts(job.attempts() + 1);
     *job.mutable_start_time() = TimestampNow();
     started = true;
+    return true;
   };
-  ASSIGN_OR_RETURN(JobRecord now, MoveHeld(held, start));
+  ASSIGN_OR_RETURN(JobRecord now, Move(KeyOf(held), start));
   if (!started) return absl::AbortedError("the job has moved on");
   return now;
+}
+
+absl::Status Lifecycle::AddCheckpoint(const JobRecord& held,
+                                      const std::string& name,
+                                      const BlobKey& file) {
+  return queue_
+      .Update(KeyOf(held),
+              [&](JobRecord& record) {
+                if (!IsStillHeld(record, held)) return false;
+                (*record.mutable_checkpoints())[name] = file.ToDigest();
+                return true;
+              })
+      .status();
 }
 
 absl::StatusOr<JobRecord> Lifecycle::Complete(const JobRecord& held,

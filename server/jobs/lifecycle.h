@@ -1,6 +1,8 @@
 #ifndef QUANTD_SERVER_JOBS_LIFECYCLE_H_
 #define QUANTD_SERVER_JOBS_LIFECYCLE_H_
 
+#include <string>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "server/jobs/job_queue.h"
@@ -32,6 +34,10 @@ class Lifecycle {
 
   // To RUNNING. Aborted if the job is not to run after all.
   absl::StatusOr<JobRecord> Start(const JobRecord& held);
+
+  // No move: the job stays RUNNING.
+  absl::Status AddCheckpoint(const JobRecord& held, const std::string& name,
+                             const BlobKey& file);
 
   // `result` is as for SetResult.
   absl::StatusOr<JobRecord> Complete(const JobRecord& held,

@@ -80,12 +80,13 @@ class SqliteJobQueue final : public JobQueue {
     return Find(key);
   }
 
-  absl::StatusOr<JobRecord> AwaitChange(const JobKey& key, uint64_t revision,
+  absl::StatusOr<JobRecord> AwaitChange(const JobRecord& seen,
                                         absl::Duration timeout) override {
+    const JobKey key = KeyOf(seen);
     const absl::MutexLock lock(mutex_);
     const std::shared_ptr<OpenJob> job = FindOpen(key);
     if (job == nullptr) return Find(key);
-    if (job->record.revision() == revision) {
+    if (job->record.revision() == seen.revision()) {
       job->changed.WaitWithTimeout(&mutex_, timeout);
     }
     return job->record;
@@ -102,7 +103,7 @@ class SqliteJobQueue final : public JobQueue {
       job->changed.SignalAll();
     }
     if (HasEnded(record)) {
-      open_.erase(key);
+      unfinished_ -= open_.erase(key);
       depth_ -= lanes_[key.tenant].waiting.erase(PositionOf(record));
     }
     return record;
@@ -134,7 +135,9 @@ class SqliteJobQueue final : public JobQueue {
     return Query("SELECT * FROM jobs");
   }
 
-  size_t Depth() override { return depth_; }
+  absl::StatusOr<Backlog> Count() override {
+    return Backlog{depth_, unfinished_};
+  }
 
   std::unique_ptr<Lease> Take() override {
     const auto ready = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
@@ -285,6 +288,7 @@ class SqliteJobQueue final : public JobQueue {
     open_[key] = std::make_shared<OpenJob>(record);
     lanes_[key.tenant].waiting.insert(PositionOf(record));
     ++depth_;
+    ++unfinished_;
   }
 
   const size_t max_queued_jobs_;
@@ -298,7 +302,9 @@ class SqliteJobQueue final : public JobQueue {
   std::map<Tenant, Lane> lanes_ ABSL_GUARDED_BY(mutex_);
   uint64_t turns_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
-  std::atomic<size_t> depth_ = 0;  // Changed only under the mutex.
+  // Changed only under the mutex.
+  std::atomic<size_t> depth_ = 0;
+  std::atomic<size_t> unfinished_ = 0;
 };
 
 }  // namespace

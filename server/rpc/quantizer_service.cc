@@ -12,6 +12,7 @@
 #include "server/jobs/stand_ins.h"
 #include "server/rpc/job_answers.h"
 #include "server/store/blob_key.h"
+#include "server/store/folder_blobs.h"
 #include "server/store/inline_blobs.h"
 #include "server/summary.h"
 #include "server/wire_text.h"
@@ -36,6 +37,30 @@ absl::Status CallDropped(const grpc::ServerContext& context) {
   return std::chrono::system_clock::now() + kPollInterval >= context.deadline()
              ? absl::DeadlineExceededError("the call's deadline passed")
              : absl::CancelledError("the call was dropped");
+}
+
+absl::StatusOr<v1::FindMissingBlobsResponse> FindMissing(
+    const BlobStore& store, const Tenant& tenant,
+    const v1::FindMissingBlobsRequest& request) {
+  std::vector<BlobKey> keys;
+  for (const v1::Digest& digest : request.digests()) {
+    ASSIGN_OR_RETURN(BlobKey key, BlobKey::Parse(tenant, digest));
+    keys.push_back(std::move(key));
+  }
+  ASSIGN_OR_RETURN(const std::vector<BlobKey> absent, KeepAll(store, keys));
+  v1::FindMissingBlobsResponse response;
+  for (const BlobKey& key : absent) {
+    *response.add_missing()->mutable_digest() = key.ToDigest();
+  }
+  RETURN_IF_ERROR(ForEachInParallel(
+      absent.size(), store.Concurrency(), Always,
+      [&, missing = response.mutable_missing()](size_t i,
+                                                KeepGoing) -> absl::Status {
+        ASSIGN_OR_RETURN(const uint64_t bytes, store.UploadedBytes(absent[i]));
+        missing->at(i).set_committed_bytes(bytes);
+        return absl::OkStatus();
+      }));
+  return response;
 }
 
 // gRPC hands a handler a const view of a request that is the handler's alone.
@@ -87,11 +112,10 @@ absl::StatusOr<JobRecord> QuantizerService::AwaitChange(
   while (true) {
     // Asked first, so that the end of a job wins over the end of the server.
     const absl::Status wanted = CheckWanted(context);
-    ASSIGN_OR_RETURN(
-        JobRecord now,
-        backend_.queue.AwaitChange(key, seen.revision(),
-                                   wanted.ok() ? absl::FromChrono(kPollInterval)
-                                               : absl::ZeroDuration()));
+    ASSIGN_OR_RETURN(JobRecord now,
+                     backend_.queue.AwaitChange(
+                         seen, wanted.ok() ? absl::FromChrono(kPollInterval)
+                                           : absl::ZeroDuration()));
     if (now.incarnation() != seen.incarnation() && !IsStandIn(now)) {
       return key.NotFound();
     }
@@ -273,17 +297,12 @@ grpc::Status QuantizerService::SplitModel(grpc::ServerContext* context,
 grpc::Status QuantizerService::FindMissingBlobs(
     grpc::ServerContext* context, const v1::FindMissingBlobsRequest* request,
     v1::FindMissingBlobsResponse* response) {
-  return Handle(
-      *context, "FindMissingBlobs", [&](const Tenant& tenant) -> absl::Status {
-        for (const v1::Digest& digest : request->digests()) {
-          ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, digest));
-          if (backend_.store.Keep(key)) continue;
-          v1::MissingBlob& missing = *response->add_missing();
-          *missing.mutable_digest() = digest;
-          missing.set_committed_bytes(backend_.store.UploadedBytes(key));
-        }
-        return absl::OkStatus();
-      });
+  return Handle(*context, "FindMissingBlobs",
+                [&](const Tenant& tenant) -> absl::Status {
+                  ASSIGN_OR_RETURN(
+                      *response, FindMissing(backend_.store, tenant, *request));
+                  return absl::OkStatus();
+                });
 }
 
 grpc::Status QuantizerService::UploadBlob(
@@ -303,6 +322,7 @@ grpc::Status QuantizerService::UploadBlob(
         }
         ASSIGN_OR_RETURN(const BlobKey key,
                          BlobKey::Parse(tenant, chunk.digest()));
+        const BlobStore::Pin pin = backend_.store.PinLocally({&key, 1});
         uint64_t next_offset = chunk.offset();
         do {
           if (chunk.has_digest() &&
@@ -324,6 +344,7 @@ grpc::Status QuantizerService::UploadBlob(
           if (committed == key.size()) return absl::OkStatus();
           next_offset += chunk.data().size();
         } while (read());
+        RETURN_IF_ERROR(backend_.store.Flush(key));
         return context->IsCancelled() ? CallDropped(*context)
                                       : absl::OkStatus();
       });
@@ -336,17 +357,18 @@ grpc::Status QuantizerService::DownloadBlob(
       *context, kDownloadBlob, [&](const Tenant& tenant) -> absl::Status {
         ASSIGN_OR_RETURN(const BlobKey key,
                          BlobKey::Parse(tenant, request->digest()));
-        const absl::Status sound =
-            backend_.store.Verify(key, [&] { return !context->IsCancelled(); });
+        const BlobStore::Pin pin = backend_.store.PinLocally({&key, 1});
+        const FolderBlobs& files = backend_.store.local();
+        const absl::Status sound = KeepAndVerify(
+            backend_.store, key, [&] { return !context->IsCancelled(); });
         if (absl::IsCancelled(sound)) return CallDropped(*context);
         RETURN_IF_ERROR(sound);
         v1::DownloadBlobResponse chunk;
         for (uint64_t offset = request->offset();;
              offset += chunk.data().size()) {
-          backend_.store.Keep(key);
-          ASSIGN_OR_RETURN(
-              *chunk.mutable_data(),
-              backend_.store.Read(key, offset, kDownloadChunkBytes));
+          files.Keep(key).IgnoreError();
+          ASSIGN_OR_RETURN(*chunk.mutable_data(),
+                           files.Read(key, offset, kDownloadChunkBytes));
           if (chunk.data().empty()) return absl::OkStatus();
           if (!stalls_.Watch(*context, [&] { return writer->Write(chunk); })) {
             return CallDropped(*context);

@@ -35,12 +35,15 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(
       options.tls_client_ca.empty()) {
     return grpc::InsecureServerCredentials();
   }
-  ASSIGN_OR_RETURN(const TlsFiles files, ReadTlsFiles(options));
+  ASSIGN_OR_RETURN(const TlsFiles files,
+                   ReadTlsFiles({"--tls-cert", options.tls_cert},
+                                {"--tls-key", options.tls_key},
+                                {"--tls-client-ca", options.tls_client_ca}));
   grpc::SslServerCredentialsOptions tls(
       options.tls_client_ca.empty()
           ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
           : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = files.client_authorities;
+  tls.pem_root_certs = files.authorities;
   tls.pem_key_cert_pairs.push_back(
       {files.private_key, files.certificate_chain});
   return grpc::SslServerCredentials(tls);

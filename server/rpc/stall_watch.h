@@ -19,7 +19,7 @@ class StallWatch {
  public:
   explicit StallWatch(absl::Duration timeout)
       : timeout_(timeout),
-        timer_(timeout / 4,
+        timer_(timeout / 4, timeout / 4,
                [this](const absl::Notification&) { CancelStalled(); }) {}
 
   // Returns what `transfer` returns.

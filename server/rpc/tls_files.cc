@@ -12,9 +12,10 @@
 namespace quantd {
 namespace {
 
-absl::StatusOr<std::string> ReadChecked(std::string_view flag,
-                                        const std::string& path, bool is_valid,
+absl::StatusOr<std::string> ReadChecked(const FileFlag& file, bool is_valid,
                                         std::string_view expected) {
+  const auto& [flag, path] = file;
+  if (path.empty()) return "";
   absl::StatusOr<std::string> text = ReadFile(path);
   if (text.ok() && is_valid) return text;
   return absl::InvalidArgumentError(
@@ -25,7 +26,9 @@ absl::StatusOr<std::string> ReadChecked(std::string_view flag,
 
 }  // namespace
 
-absl::StatusOr<TlsFiles> ReadTlsFiles(const RpcOptions& options) {
+absl::StatusOr<TlsFiles> ReadTlsFiles(const FileFlag& certificate,
+                                      const FileFlag& key,
+                                      const FileFlag& authorities) {
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> owner(
       SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   SSL_CTX* trial = owner.get();
@@ -35,21 +38,18 @@ absl::StatusOr<TlsFiles> ReadTlsFiles(const RpcOptions& options) {
 
   TlsFiles files;
   bool valid =
-      SSL_CTX_use_certificate_chain_file(trial, options.tls_cert.c_str()) == 1;
-  ASSIGN_OR_RETURN(
-      files.certificate_chain,
-      ReadChecked("--tls-cert", options.tls_cert, valid, "a certificate"));
-  valid = SSL_CTX_use_PrivateKey_file(trial, options.tls_key.c_str(),
+      SSL_CTX_use_certificate_chain_file(trial, certificate.path.c_str()) == 1;
+  ASSIGN_OR_RETURN(files.certificate_chain,
+                   ReadChecked(certificate, valid, "a certificate"));
+  valid = SSL_CTX_use_PrivateKey_file(trial, key.path.c_str(),
                                       SSL_FILETYPE_PEM) == 1 &&
           SSL_CTX_check_private_key(trial) == 1;
-  ASSIGN_OR_RETURN(files.private_key,
-                   ReadChecked("--tls-key", options.tls_key, valid,
-                               "the certificate's unencrypted key"));
-  if (options.tls_client_ca.empty()) return files;
-  valid = SSL_CTX_load_verify_file(trial, options.tls_client_ca.c_str()) == 1;
-  ASSIGN_OR_RETURN(files.client_authorities,
-                   ReadChecked("--tls-client-ca", options.tls_client_ca, valid,
-                               "a certificate"));
+  ASSIGN_OR_RETURN(
+      files.private_key,
+      ReadChecked(key, valid, "the certificate's unencrypted key"));
+  valid = SSL_CTX_load_verify_file(trial, authorities.path.c_str()) == 1;
+  ASSIGN_OR_RETURN(files.authorities,
+                   ReadChecked(authorities, valid, "a certificate"));
   return files;
 }
 

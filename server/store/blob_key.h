@@ -28,7 +28,7 @@ class BlobKey {
   // For messages, such as "blob 2cf2...9824 (5 bytes)".
   std::string Describe() const;
 
-  bool operator==(const BlobKey&) const = default;
+  auto operator<=>(const BlobKey&) const = default;
 
  private:
   BlobKey(Tenant tenant, std::string sha256, uint64_t size)

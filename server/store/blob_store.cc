@@ -1,90 +1,9 @@
 #include "server/store/blob_store.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cerrno>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
-
-#include "absl/cleanup/cleanup.h"
-#include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "common/sha256.h"
-#include "common/shared_bytes.h"
-#include "server/errors.h"
-#include "server/store/blob_key.h"
-#include "server/store/files.h"
-#include "server/store/names.h"
-#include "server/tenant.h"
-#include "server/unique_fd.h"
 
 namespace quantd {
-namespace {
-
-namespace fs = std::filesystem;
-
-constexpr uint64_t kHashChunkBytes = 64 << 10;
-// Blobs leave this much of the disk, or a twentieth if that is less, so that
-// jobs can still record their end.
-constexpr uint64_t kReservedBytes = 64 << 20;
-
-std::optional<uint64_t> FileSize(const fs::path& path) {
-  std::error_code error;
-  const uint64_t size = fs::file_size(path, error);
-  return error ? std::nullopt : std::optional(size);
-}
-
-bool Always() { return true; }
-
-absl::StatusOr<std::string> HashFile(int file, const fs::path& path,
-                                     BlobStore::KeepGoing keep_going) {
-  Sha256 hash;
-  for (uint64_t offset = 0; keep_going(); offset += kHashChunkBytes) {
-    ASSIGN_OR_RETURN(const std::string chunk,
-                     ReadAt(file, path, offset, kHashChunkBytes));
-    hash.Update(chunk);
-    if (chunk.size() < kHashChunkBytes) return hash.FinishHex();
-  }
-  return absl::CancelledError("the wait was given up");
-}
-
-absl::Status Absent(const BlobKey& key) {
-  return absl::NotFoundError(
-      absl::StrCat("the server does not have ", key.Describe()));
-}
-
-absl::StatusOr<UniqueFd> OpenBlob(const BlobKey& key, const fs::path& path) {
-  UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.valid()) return file;
-  return errno == ENOENT ? Absent(key) : FileError(errno, path);
-}
-
-}  // namespace
-
-bool BlobStore::Contains(const BlobKey& key) const {
-  return FileSize(BlobPath(key)) == key.size();
-}
-
-bool BlobStore::Keep(const BlobKey& key) const {
-  return Contains(key) && MarkUsed(BlobPath(key));
-}
-
-uint64_t BlobStore::UploadedBytes(const BlobKey& key) const {
-  const uint64_t size = FileSize(UploadPath(key)).value_or(0);
-  if (size > key.size()) return 0;
-  // A whole upload that is not yet published must not look like a stored blob.
-  return size == key.size() && size > 0 ? size - 1 : size;
-}
 
 absl::StatusOr<uint64_t> BlobStore::Write(const BlobKey& key, uint64_t offset,
                                           std::string_view chunk) {
@@ -93,38 +12,7 @@ absl::StatusOr<uint64_t> BlobStore::Write(const BlobKey& key, uint64_t offset,
         absl::StrCat(chunk.size(), " bytes at offset ", offset,
                      " run past the end of ", key.Describe()));
   }
-  if (Keep(key)) {
-    // Whoever has all the bytes can replace a damaged copy.
-    absl::Status stored = offset == 0 ? Verify(key, Always) : absl::OkStatus();
-    if (stored.ok()) return key.size();
-    if (!IsLost(stored)) return stored;
-  }
-  RETURN_IF_ERROR(RequireSpace(key.size() - offset));
-
-  const fs::path path = UploadPath(key);
-  RETURN_IF_ERROR(CreateFolders(path.parent_path()));
-  ASSIGN_OR_RETURN(const UniqueFd upload, OpenLocked(path, /*create=*/true));
-  absl::Cleanup discard = [&path] { unlink(path.c_str()); };
-  if (Contains(key)) return key.size();  // Another upload has just finished.
-
-  uint64_t kept = FileSize(path).value_or(0);
-  if (kept > key.size()) {  // Only damage makes an upload too long.
-    if (ftruncate(upload.get(), 0) != 0) return FileError(errno, path);
-    kept = 0;
-  }
-  if (offset > kept) {
-    if (kept > 0) std::move(discard).Cancel();
-    return absl::OutOfRangeError(
-        absl::StrCat("the upload of ", key.Describe(), " resumes at offset ",
-                     kept, " or before, got offset ", offset));
-  }
-  RETURN_IF_ERROR(WriteAt(upload.get(), path, offset, chunk));
-  kept = std::max<uint64_t>(kept, offset + chunk.size());
-  if (kept == key.size()) {
-    RETURN_IF_ERROR(VerifyAndPublish(key, upload.get()));
-  }
-  std::move(discard).Cancel();
-  return kept;
+  return WriteChunk(key, offset, chunk);
 }
 
 absl::StatusOr<BlobKey> BlobStore::Put(const Tenant& tenant,
@@ -134,140 +22,33 @@ absl::StatusOr<BlobKey> BlobStore::Put(const Tenant& tenant,
   return key;
 }
 
-absl::Status BlobStore::Verify(const BlobKey& key, KeepGoing keep_going) const {
-  if (durability_ == Durability::kFlushed) {
-    const fs::path path = BlobPath(key);
-    ASSIGN_OR_RETURN(const UniqueFd file, OpenBlob(key, path));
-    RETURN_IF_ERROR(DropUnlessSound(key, file.get(),
-                                    HashFile(file.get(), path, keep_going)));
+absl::Status BlobAbsent(const BlobKey& key) {
+  return absl::NotFoundError(
+      absl::StrCat("the server does not have ", key.Describe()));
+}
+
+absl::Status KeepAndVerify(const BlobStore& store, const BlobKey& key,
+                           KeepGoing keep_going) {
+  absl::Status kept = store.Keep(key);
+  // Only this tells a file that was cut short from one that is absent.
+  RETURN_IF_ERROR(store.Verify(key, keep_going));
+  return kept;
+}
+
+absl::StatusOr<std::vector<BlobKey>> KeepAll(const BlobStore& store,
+                                             std::span<const BlobKey> keys) {
+  std::vector<char> is_lost(keys.size());
+  RETURN_IF_ERROR(ForEachInParallel(
+      keys.size(), store.Concurrency(), Always, [&](size_t i, KeepGoing) {
+        const absl::Status status = store.Keep(keys[i]);
+        is_lost[i] = IsLost(status);
+        return is_lost[i] ? absl::OkStatus() : status;
+      }));
+  std::vector<BlobKey> absent;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (is_lost[i]) absent.push_back(keys[i]);
   }
-  return RequireStored(key);
-}
-
-absl::StatusOr<std::string> BlobStore::ReadAll(const BlobKey& key) const {
-  if (!Contains(key)) {  // It may have been cut short.
-    RETURN_IF_ERROR(Verify(key, Always));
-  }
-  const fs::path path = BlobPath(key);
-  ASSIGN_OR_RETURN(const UniqueFd file, OpenBlob(key, path));
-  absl::StatusOr<std::string> bytes = ReadAt(file.get(), path, 0, key.size());
-  RETURN_IF_ERROR(
-      DropUnlessSound(key, file.get(), bytes.ok() ? Sha256Hex(*bytes) : bytes));
-  return bytes;
-}
-
-absl::StatusOr<std::string> BlobStore::Read(const BlobKey& key, uint64_t offset,
-                                            size_t length) const {
-  RETURN_IF_ERROR(RequireStored(key));
-  if (offset > key.size()) {
-    return absl::OutOfRangeError(absl::StrCat(
-        "offset ", offset, " is past the end of ", key.Describe()));
-  }
-  const fs::path path = BlobPath(key);
-  ASSIGN_OR_RETURN(const UniqueFd file, OpenBlob(key, path));
-  return ReadAt(file.get(), path, offset,
-                std::min<uint64_t>(length, key.size() - offset));
-}
-
-absl::StatusOr<SharedBytes> BlobStore::Map(const BlobKey& key) const {
-  RETURN_IF_ERROR(RequireStored(key));
-  return SharedBytes::MapFile(BlobPath(key));
-}
-
-absl::StatusOr<std::vector<StoredFile>> BlobStore::ListFiles() const {
-  ASSIGN_OR_RETURN(
-      std::vector<fs::path> paths,
-      ListNamed(folder_ / "blobs", {IsTenantName, IsHex<2>, IsSha256}));
-  std::erase_if(paths, [](const fs::path& path) {
-    return !path.filename().native().starts_with(
-        path.parent_path().filename().native());
-  });
-  ASSIGN_OR_RETURN(
-      const std::vector<fs::path> uploads,
-      ListNamed(folder_ / "uploads", {IsTenantName, IsUploadName}));
-  paths.insert(paths.end(), uploads.begin(), uploads.end());
-  std::vector<StoredFile> files;
-  for (const fs::path& path : paths) {
-    if (const std::optional<StoredFile> file = Stat(path)) {
-      files.push_back(*file);
-    }
-  }
-  return files;
-}
-
-uint64_t BlobStore::FreeBytes() const {
-  std::error_code error;
-  const fs::space_info space = fs::space(folder_, error);
-  return error ? 0 : space.available;
-}
-
-absl::Status BlobStore::RequireSpace(uint64_t bytes) const {
-  std::error_code error;
-  const fs::space_info space = fs::space(folder_, error);
-  if (error) return FileError(error.value(), folder_);
-  const uint64_t reserved =
-      std::min<uint64_t>(kReservedBytes, space.capacity / 20);
-  // Some network file systems give no sizes.
-  if (space.capacity == 0 || bytes + reserved <= space.available) {
-    return absl::OkStatus();
-  }
-  return FileError(ENOSPC, folder_);
-}
-
-fs::path BlobStore::BlobPath(const BlobKey& key) const {
-  return folder_ / "blobs" / key.tenant().name() / key.sha256().substr(0, 2) /
-         key.sha256();
-}
-
-fs::path BlobStore::UploadPath(const BlobKey& key) const {
-  return folder_ / "uploads" / key.tenant().name() /
-         absl::StrCat(key.sha256(), "-", key.size());
-}
-
-absl::Status BlobStore::RequireStored(const BlobKey& key) const {
-  return Contains(key) ? absl::OkStatus() : Absent(key);
-}
-
-absl::Status BlobStore::DropUnlessSound(
-    const BlobKey& key, int file,
-    const absl::StatusOr<std::string>& sha256) const {
-  if (sha256.ok() ? *sha256 == key.sha256()
-                  : ErrorNumberOf(sha256.status()) != EIO) {
-    return sha256.status();
-  }
-  const fs::path path = BlobPath(key);
-  // Another reader may have dropped it, and a client stored it again.
-  if (IsFileAt(file, path)) {
-    if (unlink(path.c_str()) == 0) {
-      on_damage_(path);
-    } else if (errno != ENOENT) {
-      return FileError(errno, path);
-    }
-  }
-  return DataDamaged(absl::StrCat(
-      key.Describe(), " was damaged on the server's disk, and is dropped"));
-}
-
-absl::Status BlobStore::VerifyAndPublish(const BlobKey& key, int upload) {
-  const fs::path upload_path = UploadPath(key);
-  ASSIGN_OR_RETURN(const std::string sha256,
-                   HashFile(upload, upload_path, Always));
-  if (sha256 != key.sha256()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the bytes uploaded for ", key.Describe(),
-                     " have the sha256 ", sha256, ", and were discarded"));
-  }
-  const fs::path blob_path = BlobPath(key);
-  RETURN_IF_ERROR(CreateFolders(blob_path.parent_path()));
-  if (FileSize(blob_path).value_or(key.size()) != key.size()) {
-    on_damage_(blob_path);
-  }
-  if (durability_ == Durability::kFlushed) {
-    return Publish(upload, upload_path, blob_path);
-  }
-  std::error_code error;
-  fs::rename(upload_path, blob_path, error);
-  return error ? FileError(error.value(), blob_path) : absl::OkStatus();
+  return absent;
 }
 
 }  // namespace quantd

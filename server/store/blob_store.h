@@ -5,106 +5,97 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/shared_bytes.h"
+#include "server/parallel.h"
 #include "server/store/blob_key.h"
 #include "server/store/files.h"
 #include "server/tenant.h"
 
 namespace quantd {
 
-// Flushing, and verifying a blob again, are wasted on a folder that ends with
-// its server.
-enum class Durability { kFlushed, kTemporary };
+class FolderBlobs;
 
-// Content-addressed files under the data folder:
-//
-//   blobs/TENANT/AB/SHA256       whole and verified; never changed
-//   uploads/TENANT/SHA256-SIZE   the first bytes of an unfinished upload
-//
-// A blob that is found damaged is dropped, so that it can be stored again.
-// All state is in the files, so any threads and processes may share a folder.
+// Each tenant's blobs, named by their content. A blob that is found damaged is
+// dropped, so that it can be stored again. Thread-safe.
 class BlobStore {
  public:
-  // Is told the path of each blob that is dropped.
+  // Is told the name of each blob that is dropped.
   using OnDamage = std::function<void(const std::string&)>;
-  // Is asked often during long work. False ends that with Cancelled.
-  using KeepGoing = absl::FunctionRef<bool()>;
+  // While it lives, local() keeps its copies of some blobs.
+  using Pin = std::shared_ptr<const void>;
 
-  explicit BlobStore(
-      std::filesystem::path folder,
-      Durability durability = Durability::kFlushed,
-      OnDamage on_damage = [](const std::string&) {})
-      : folder_(std::move(folder)),
-        durability_(durability),
-        on_damage_(std::move(on_damage)) {}
+  virtual ~BlobStore() = default;
 
-  bool Contains(const BlobKey& key) const;
+  // Marks the blob as used now, which keeps garbage collection from it for the
+  // grace period. Write and Put do the same. NotFound if it is absent.
+  virtual absl::Status Keep(const BlobKey& key) const = 0;
 
-  // Like Contains, and marks the blob as used now, which keeps garbage
-  // collection from it for the grace period. Write and Put do the same.
-  bool Keep(const BlobKey& key) const;
-
-  // How much of an unfinished upload is kept.
-  uint64_t UploadedBytes(const BlobKey& key) const;
+  // Where an unfinished upload resumes, through any server.
+  virtual absl::StatusOr<uint64_t> UploadedBytes(const BlobKey& key) const = 0;
 
   // Adds a chunk to an upload, and returns how many bytes are now kept. The
   // chunk may overlap those, but not leave a gap. The last byte publishes the
-  // blob, or discards the upload if the hash is wrong. Uploads of one blob
-  // share a file and lock it for a chunk at a time, so a stalled one holds up
-  // no other.
+  // blob, or discards the upload if the hash is wrong.
   absl::StatusOr<uint64_t> Write(const BlobKey& key, uint64_t offset,
                                  std::string_view chunk);
 
+  // Lets other servers go on from all that an unfinished upload has.
+  virtual absl::Status Flush(const BlobKey& key) = 0;
+
   absl::StatusOr<BlobKey> Put(const Tenant& tenant, std::string_view bytes);
 
-  // Hashes the blob. NotFound if it is absent, and DataLoss if it was damaged.
-  absl::Status Verify(const BlobKey& key, KeepGoing keep_going) const;
+  // Sees to it that local() has a sound copy. NotFound if the blob is absent,
+  // and DataLoss if it was damaged.
+  virtual absl::Status Verify(const BlobKey& key,
+                              KeepGoing keep_going) const = 0;
 
   // The whole blob, verified.
-  absl::StatusOr<std::string> ReadAll(const BlobKey& key) const;
+  virtual absl::StatusOr<std::string> ReadAll(const BlobKey& key) const = 0;
 
-  // These two trust the bytes, so call Verify first.
+  // The files on this machine.
+  virtual const FolderBlobs& local() const = 0;
+  virtual Pin PinLocally(std::span<const BlobKey> keys) const = 0;
 
-  // Up to `length` bytes. Unlike Map, it leaves nothing else resident.
-  absl::StatusOr<std::string> Read(const BlobKey& key, uint64_t offset,
-                                   size_t length) const;
+  // How many calls are worth making at once.
+  virtual size_t Concurrency() const = 0;
 
-  // A new mapping, which lasts as long as the result.
-  absl::StatusOr<SharedBytes> Map(const BlobKey& key) const;
-
-  // For garbage collection: the blobs and uploads of all tenants.
-  absl::StatusOr<std::vector<StoredFile>> ListFiles() const;
-  std::filesystem::path BlobPath(const BlobKey& key) const;
-
-  // On the folder's disk.
-  uint64_t FreeBytes() const;
+  // For garbage collection: the blobs and uploads of all tenants, by names that
+  // only these three understand.
+  virtual absl::StatusOr<std::vector<StoredFile>> List() const = 0;
+  virtual std::filesystem::path NameOf(const BlobKey& key) const = 0;
+  // Gives the bytes removed. Once Keep has succeeded, the blob stays until a
+  // cutoff is later than that call.
+  virtual uint64_t RemoveIfUnusedSince(const std::filesystem::path& name,
+                                       absl::Time cutoff) const = 0;
 
  private:
-  absl::Status RequireSpace(uint64_t bytes) const;
-  std::filesystem::path UploadPath(const BlobKey& key) const;
-  absl::Status RequireStored(const BlobKey& key) const;
-  absl::Status VerifyAndPublish(const BlobKey& key, int upload);
-  // `sha256` is what reading `file`, the blob's, gave.
-  absl::Status DropUnlessSound(const BlobKey& key, int file,
-                               const absl::StatusOr<std::string>& sha256) const;
-
-  const std::filesystem::path folder_;
-  const Durability durability_;
-  const OnDamage on_damage_;
+  // The chunk lies within the blob.
+  virtual absl::StatusOr<uint64_t> WriteChunk(const BlobKey& key,
+                                              uint64_t offset,
+                                              std::string_view chunk) = 0;
 };
+
+absl::Status BlobAbsent(const BlobKey& key);
 
 // Whether a BlobStore's error says that the blob is not there any more.
 inline bool IsLost(const absl::Status& status) {
   return absl::IsNotFound(status) || absl::IsDataLoss(status);
 }
+
+// For a blob that is about to be given out.
+absl::Status KeepAndVerify(const BlobStore& store, const BlobKey& key,
+                           KeepGoing keep_going);
+
+// Keep, for many blobs. Gives those that are absent, in the same order.
+absl::StatusOr<std::vector<BlobKey>> KeepAll(const BlobStore& store,
+                                             std::span<const BlobKey> keys);
 
 }  // namespace quantd
 

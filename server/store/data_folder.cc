@@ -76,26 +76,44 @@ absl::Status CheckFormat(const fs::path& folder) {
                    "; upgrade quantd or use another --data-dir"));
 }
 
+// Each use would take the blobs of another's jobs for garbage.
+absl::Status CheckUse(const fs::path& folder, FolderUse use) {
+  std::error_code error;
+  const bool has_database = fs::exists(folder / kJobDatabaseName, error);
+  const bool has_records = fs::exists(folder / kJobFolderName, error);
+  if (use == FolderUse::kCache && (has_database || has_records)) {
+    return Refuse(folder,
+                  "holds jobs, so it cannot be the cache of --store; copy it "
+                  "there with --copy-to, and use another --data-dir");
+  }
+  if (use == FolderUse::kCluster && has_database) {
+    return Refuse(
+        folder,
+        "belongs to a server without --temporal; use another --data-dir");
+  }
+  if (use == FolderUse::kOneServer && has_records) {
+    return Refuse(
+        folder, "belongs to a cluster; give --temporal or another --data-dir");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<UniqueFd> OpenDataFolder(const fs::path& folder, FolderUse use) {
   std::error_code error;
+  if (use == FolderUse::kSource &&
+      !fs::exists(folder / "format-version", error)) {
+    return Refuse(folder, "does not exist, or is not quantd's");
+  }
   if (fs::create_directories(folder, error)) {
     fs::permissions(folder, fs::perms::owner_all, error);
   }
   if (error) return FileError(error.value(), folder);
   RETURN_IF_ERROR(CheckFormat(folder));
 
-  // Each queue would collect the blobs of the other's jobs as garbage.
+  RETURN_IF_ERROR(CheckUse(folder, use));
   const bool cluster = use == FolderUse::kCluster;
-  if (fs::exists(folder / (cluster ? kJobDatabaseName : kJobFolderName),
-                 error)) {
-    return Refuse(
-        folder,
-        cluster
-            ? "belongs to a server without --temporal; use another --data-dir"
-            : "belongs to a cluster; give --temporal or another --data-dir");
-  }
   const fs::path path = folder / "lock";
   UniqueFd lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock.valid()) return FileError(errno, path);

@@ -12,7 +12,12 @@ namespace quantd {
 inline constexpr char kJobDatabaseName[] = "jobs.sqlite";
 inline constexpr char kJobFolderName[] = "jobs";
 
-enum class FolderUse { kOneServer, kCluster };
+enum class FolderUse {
+  kOneServer,
+  kCluster,
+  kCache,   // Of a bucket. Its blobs are copies, and go when room is needed.
+  kSource,  // Of a copy into a bucket. It must exist, and nobody may use it.
+};
 
 // Creates the folder, for its owner only, and marks it with the version of its
 // layout. Refuses a folder that has contents but no mark, that a newer release

@@ -174,14 +174,17 @@ absl::Status SyncFolder(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-absl::Status Publish(int file, const fs::path& from, const fs::path& to) {
+absl::Status Publish(int file, const fs::path& from, const fs::path& to,
+                     IfExists if_exists) {
   if (fdatasync(file) != 0) return FileError(errno, from);
   // Opened first, since the folder may move once the file is in place.
   const UniqueFd folder(open(to.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  if (!folder.valid() || std::rename(from.c_str(), to.c_str()) != 0 ||
+  const auto place = if_exists == IfExists::kReplace ? std::rename : link;
+  if (!folder.valid() || place(from.c_str(), to.c_str()) != 0 ||
       !FlushFolder(folder)) {
     return FileError(errno, to);
   }
+  if (if_exists == IfExists::kFail) unlink(from.c_str());
   return absl::OkStatus();
 }
 
@@ -227,13 +230,13 @@ void RemoveDraft(const fs::path& draft) {
 }
 
 absl::Status ReplaceFile(const fs::path& data_folder, const fs::path& path,
-                         std::string_view bytes) {
+                         std::string_view bytes, IfExists if_exists) {
   ASSIGN_OR_RETURN(const fs::path draft, NewDraftPath(data_folder));
   const UniqueFd file(
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file.valid()) return FileError(errno, draft);
   absl::Status status = WriteAt(file.get(), draft, 0, bytes);
-  if (status.ok()) status = Publish(file.get(), draft, path);
+  if (status.ok()) status = Publish(file.get(), draft, path, if_exists);
   if (!status.ok()) unlink(draft.c_str());
   return status;
 }

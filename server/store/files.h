@@ -61,10 +61,14 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // Makes the folder's entries outlast a power cut.
 absl::Status SyncFolder(const std::filesystem::path& folder);
 
+// kFail gives the error number EEXIST.
+enum class IfExists { kReplace, kFail };
+
 // Flushes the open file at `from` and renames it, so that even after a power
 // cut `to` is whole.
 absl::Status Publish(int file, const std::filesystem::path& from,
-                     const std::filesystem::path& to);
+                     const std::filesystem::path& to,
+                     IfExists if_exists = IfExists::kReplace);
 
 struct StoredFile {
   std::filesystem::path path;
@@ -94,7 +98,8 @@ void RemoveDraft(const std::filesystem::path& draft);
 // Readers see the old content or the new one. The file's folder must exist.
 absl::Status ReplaceFile(const std::filesystem::path& data_folder,
                          const std::filesystem::path& path,
-                         std::string_view bytes);
+                         std::string_view bytes,
+                         IfExists if_exists = IfExists::kReplace);
 
 }  // namespace quantd
 

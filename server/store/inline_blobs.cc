@@ -1,6 +1,8 @@
 #include "server/store/inline_blobs.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,7 +25,9 @@ std::string TakeData(v1::Blob& blob) {
   return std::exchange(*blob.mutable_data(), {});
 }
 
-absl::Status SpillBlob(BlobStore& store, const Tenant& tenant, v1::Blob& blob) {
+// Adds a blob that comes without its data to `named`.
+absl::Status SpillBlob(BlobStore& store, const Tenant& tenant, v1::Blob& blob,
+                       std::set<BlobKey>& named) {
   const std::string data = TakeData(blob);
   if (!blob.has_digest()) {
     ASSIGN_OR_RETURN(const BlobKey key, store.Put(tenant, data));
@@ -38,11 +42,8 @@ absl::Status SpillBlob(BlobStore& store, const Tenant& tenant, v1::Blob& blob) {
         absl::StrCat("the digest names ", key.Describe(), ", but the data is ",
                      actual.Describe()));
   }
-  if (store.Keep(key)) return absl::OkStatus();
-  return WithReason(kBlobMissing,
-                    absl::FailedPreconditionError(absl::StrCat(
-                        "the server does not have ", key.Describe(),
-                        "; send it with UploadBlob first")));
+  named.insert(key);
+  return absl::OkStatus();
 }
 
 absl::Status InlineGroups(const BlobStore& store, const Tenant& tenant,
@@ -71,8 +72,21 @@ absl::Status InlineGroups(const BlobStore& store, const Tenant& tenant,
 
 absl::Status SpillBlobs(BlobStore& store, const Tenant& tenant,
                         server::Work& work) {
-  return ForEachBlob(
-      work, [&](v1::Blob& blob) { return SpillBlob(store, tenant, blob); });
+  std::set<BlobKey> named;
+  RETURN_IF_ERROR(ForEachBlob(work, [&](v1::Blob& blob) {
+    return SpillBlob(store, tenant, blob, named);
+  }));
+  ASSIGN_OR_RETURN(const std::vector<BlobKey> absent,
+                   KeepAll(store, std::vector(named.begin(), named.end())));
+  if (absent.empty()) return absl::OkStatus();
+  // To say where in the request the first of them is.
+  return ForEachBlob(work, [&](v1::Blob& blob) -> absl::Status {
+    ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, blob.digest()));
+    if (!std::ranges::binary_search(absent, key)) return absl::OkStatus();
+    return WithReason(kBlobMissing, absl::FailedPreconditionError(absl::StrCat(
+                                        BlobAbsent(key).message(),
+                                        "; send it with UploadBlob first")));
+  });
 }
 
 absl::Status InlineBlobs(const BlobStore& store, const Tenant& tenant,

@@ -11,18 +11,29 @@
 
 namespace quantd {
 
-absl::Status VerifyInputs(const BlobStore& store, const Tenant& tenant,
-                          server::Work& work, BlobStore::KeepGoing keep_going) {
-  std::set<std::string> seen;  // Many tensors may share a blob.
-  absl::Status first_loss;
+absl::StatusOr<std::vector<BlobKey>> InputsOf(const Tenant& tenant,
+                                              server::Work& work) {
+  std::set<BlobKey> keys;  // Many tensors may share a blob.
   RETURN_IF_ERROR(ForEachBlob(work, [&](v1::Blob& blob) -> absl::Status {
-    ASSIGN_OR_RETURN(const BlobKey key, BlobKey::Parse(tenant, blob.digest()));
-    if (!seen.insert(key.sha256()).second) return absl::OkStatus();
-    absl::Status status = store.Verify(key, keep_going);
-    if (!IsLost(status)) return status;
-    first_loss.Update(status);
+    ASSIGN_OR_RETURN(BlobKey key, BlobKey::Parse(tenant, blob.digest()));
+    keys.insert(std::move(key));
     return absl::OkStatus();
   }));
+  return std::vector(keys.begin(), keys.end());
+}
+
+absl::Status VerifyInputs(const BlobStore& store,
+                          std::span<const BlobKey> inputs,
+                          KeepGoing keep_going) {
+  std::vector<absl::Status> results(inputs.size());
+  RETURN_IF_ERROR(ForEachInParallel(
+      inputs.size(), store.Concurrency(), keep_going,
+      [&](size_t i, KeepGoing goes_on) {
+        results[i] = store.Verify(inputs[i], goes_on);
+        return IsLost(results[i]) ? absl::OkStatus() : results[i];
+      }));
+  absl::Status first_loss;
+  for (const absl::Status& result : results) first_loss.Update(result);
   if (first_loss.ok()) return first_loss;
   return WithReason(kBlobMissing,
                     absl::FailedPreconditionError(absl::StrCat(

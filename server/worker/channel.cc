@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -27,7 +28,44 @@ absl::Status Malformed() {
   return absl::DataLossError("a message on the channel is malformed");
 }
 
+// One byte, with room for one descriptor beside it.
+struct FileMessage {
+  char byte = 0;
+  iovec data = {&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr header = {.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control,
+                   .msg_controllen = sizeof(control)};
+};
+
 }  // namespace
+
+absl::Status Channel::SendFile(const UniqueFd& file) {
+  FileMessage message;
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  const int descriptor = file.get();
+  std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(descriptor));
+  return sendmsg(socket_.get(), &message.header, MSG_DONTWAIT | MSG_NOSIGNAL) ==
+                 1
+             ? absl::OkStatus()
+             : Closed();
+}
+
+absl::StatusOr<UniqueFd> Channel::ReceiveFile() {
+  FileMessage message;
+  if (TEMP_FAILURE_RETRY(recvmsg(socket_.get(), &message.header, 0)) != 1) {
+    return Closed();
+  }
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  if (rights == nullptr) return Malformed();
+  int descriptor = -1;
+  std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(descriptor));
+  return UniqueFd(descriptor);
+}
 
 absl::Status Channel::Send(const google::protobuf::MessageLite& message,
                            KeepWaiting keep_waiting) {

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "google/protobuf/message_lite.h"
 #include "server/unique_fd.h"
 
@@ -31,6 +32,11 @@ class Channel {
                     KeepWaiting keep_waiting);
   absl::Status Receive(google::protobuf::MessageLite& message,
                        KeepWaiting keep_waiting);
+
+  // In place of messages, a channel may carry open files. Sending one never
+  // waits, and receiving one waits until the other end is gone.
+  absl::Status SendFile(const UniqueFd& file);
+  absl::StatusOr<UniqueFd> ReceiveFile();
 
  private:
   absl::Status Await(int16_t poll_events, KeepWaiting keep_waiting);

@@ -9,7 +9,7 @@
 namespace quantd {
 
 // Workers outside the pool, for short work that a call waits for. Each mode has
-// its own, so that a slow inspection holds up no submission's check. A process
+// its own, so that a slow inspection holds up no submission's check. A launcher
 // starts with its first use. Thread-safe.
 class LightWorker {
  public:

@@ -7,7 +7,6 @@
 #include "engine/tasks/admission.h"
 #include "engine/tasks/quantize.h"
 #include "engine/tasks/tasks.h"
-#include "server/store/blob_store.h"
 #include "server/worker/worker.pb.h"
 
 namespace quantd {
@@ -21,13 +20,17 @@ struct Engine {
   decltype(&AdmitQuantize) admit_quantize;
   decltype(&AdmitCompare) admit_compare;
   decltype(&AdmitSplit) admit_split;
+  decltype(&WarmUp) warm_up = [] {};
 };
 
-// Runs a task in this process, and stores the files that it makes.
+// Confines this process, which must have one thread, to the task's files.
+absl::Status ConfineTo(const worker::Task& task);
+
+// Runs a task in this process. `send_chunk` gets the files that it makes.
 absl::StatusOr<server::Outcome> Perform(
     const Engine& engine, const worker::Task& task,
     std::function<void(const v1::Progress&)> on_progress,
-    BlobStore::OnDamage on_damage);
+    std::function<void(worker::Chunk)> send_chunk);
 
 }  // namespace quantd
 

@@ -10,7 +10,7 @@
 namespace quantd {
 namespace {
 
-constexpr absl::Duration kHandOverLimit = absl::Seconds(10);
+constexpr absl::Duration kLaunchLimit = absl::Seconds(10);
 
 absl::Status OverMemoryLimit(std::string_view verb, uint64_t bytes,
                              uint64_t limit) {
@@ -29,75 +29,82 @@ absl::Status CheckMemoryEstimate(uint64_t estimate, uint64_t limit) {
              : OverMemoryLimit("would need about", estimate, limit);
 }
 
-absl::Status Worker::EnsureProcess() {
-  if (process_ != nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(process_, WorkerProcess::Spawn());
+absl::Status Worker::EnsureLauncher() {
+  if (launcher_ != nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(launcher_, WorkerProcess::Spawn());
   return absl::OkStatus();
 }
 
-absl::StatusOr<server::Outcome> Worker::Run(
-    const Tenant& tenant, const server::Work& work, Mode mode,
-    Heartbeat heartbeat, const std::filesystem::path& scratch_folder) {
+absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
+                                            const server::Work& work, Mode mode,
+                                            Heartbeat heartbeat,
+                                            const JobFiles& files) {
   worker::Task task;
-  task.set_scratch_folder(scratch_folder.string());
+  task.set_scratch_folder(files.scratch_folder.string());
+  task.set_sends_checkpoints(files.sends_checkpoints);
   task.set_time_limit_seconds(absl::ToDoubleSeconds(options_.time_limit));
   task.set_data_folder(options_.data_folder.string());
-  task.set_folder_is_temporary(options_.folder_is_temporary);
+  task.set_use_landlock(options_.confinement.files.ok());
+  task.set_use_seccomp(options_.confinement.system_calls.ok());
   task.set_tenant(tenant.name());
   task.set_threads(options_.threads);
   task.set_check_only(mode == Mode::kCheck);
   *task.mutable_work() = work;
 
-  const absl::Time start = absl::Now();
   v1::Progress progress;
+  ASSIGN_OR_RETURN(const std::unique_ptr<WorkerProcess> process,
+                   Launch([&] { return heartbeat(progress); }));
+  const absl::Time start = absl::Now();
   absl::Status within_limits;
-  absl::StatusOr<server::Outcome> outcome = Exchange(task, progress, [&] {
-    within_limits = CheckLimits(start);
-    return within_limits.ok() && heartbeat(progress);
-  });
+  absl::StatusOr<server::Outcome> outcome =
+      Exchange(*process, task, files, progress, [&] {
+        within_limits = CheckLimits(*process, start);
+        return within_limits.ok() && heartbeat(progress);
+      });
   memory_.Forget(this);
   RETURN_IF_ERROR(within_limits);
   return outcome;
 }
 
-absl::StatusOr<server::Outcome> Worker::Exchange(
-    const worker::Task& task, v1::Progress& progress,
+absl::StatusOr<std::unique_ptr<WorkerProcess>> Worker::Launch(
     Channel::KeepWaiting still_wanted) {
-  const absl::Time deadline = absl::Now() + kHandOverLimit;
-  bool is_frozen = false;
-  absl::Status accepted = HandOver(task, [&] {
-    is_frozen = absl::Now() > deadline;
-    return !is_frozen && still_wanted();
-  });
-  // A process that died or froze while idle is not this work's fault.
-  if (is_frozen || absl::IsInternal(accepted)) {
-    accepted = HandOver(task, still_wanted);
-  }
-  RETURN_IF_ERROR(accepted);
+  // Giving up sooner could leave a worker whose id nobody knows.
+  const absl::Time deadline = absl::Now() + kLaunchLimit;
+  const auto is_in_time = [&] { return absl::Now() < deadline; };
+  const auto fork = [&](Channel::KeepWaiting keep_waiting)
+      -> absl::StatusOr<std::unique_ptr<WorkerProcess>> {
+    RETURN_IF_ERROR(EnsureLauncher());
+    auto process = launcher_->Fork(keep_waiting);
+    if (process.ok()) return process;
+    return Lose(*std::exchange(launcher_, nullptr), process.status());
+  };
+  auto process = fork(is_in_time);
+  if (process.ok()) return process;
+  // A launcher that died or froze while idle is not this work's fault.
+  return fork([&] { return is_in_time() || still_wanted(); });
+}
 
-  while (true) {
-    worker::Event event;
-    RETURN_IF_ERROR(
-        DropProcessOnError(process_->channel().Receive(event, still_wanted)));
+absl::StatusOr<server::Outcome> Worker::Exchange(
+    WorkerProcess& process, const worker::Task& task, const JobFiles& files,
+    v1::Progress& progress, Channel::KeepWaiting still_wanted) {
+  absl::Status status = process.channel().Send(task, still_wanted);
+  for (worker::Event event; status.ok();) {
+    status = process.channel().Receive(event, still_wanted);
+    if (!status.ok()) break;
     if (event.has_outcome()) return std::move(*event.mutable_outcome());
-    if (event.has_error()) return ToStatus(event.error());
-    if (event.has_damaged_blob()) metrics_.BlobDamaged(event.damaged_blob());
+    if (event.has_error() && event.error().code() != 0)
+      return ToStatus(event.error());
     if (event.has_progress()) progress = event.progress();
+    if (event.has_chunk() && files.store_chunk) {
+      RETURN_IF_ERROR(files.store_chunk(event.chunk()));
+    }
   }
+  return Lose(process, status);
 }
 
-absl::Status Worker::HandOver(const worker::Task& task,
-                              Channel::KeepWaiting still_wanted) {
-  RETURN_IF_ERROR(EnsureProcess());
-  RETURN_IF_ERROR(
-      DropProcessOnError(process_->channel().Send(task, still_wanted)));
-  worker::Event accepted;
-  return DropProcessOnError(
-      process_->channel().Receive(accepted, still_wanted));
-}
-
-absl::Status Worker::CheckLimits(absl::Time start) const {
-  const uint64_t used = process_->MemoryBytes();
+absl::Status Worker::CheckLimits(const WorkerProcess& process,
+                                 absl::Time start) const {
+  const uint64_t used = process.MemoryBytes();
   if (used > options_.memory_limit) {
     return OverMemoryLimit("reached", used, options_.memory_limit);
   }
@@ -117,16 +124,15 @@ absl::Status Worker::CheckLimits(absl::Time start) const {
                         absl::FormatDuration(options_.time_limit))));
 }
 
-absl::Status Worker::DropProcessOnError(const absl::Status& status) {
-  if (status.ok()) return status;
-  const std::string end = std::exchange(process_, nullptr)->Reap();
-  if (absl::IsCancelled(status)) return status;
+absl::Status Worker::Lose(WorkerProcess& process, const absl::Status& error) {
+  const std::string end = process.Reap();
+  if (absl::IsCancelled(error) || absl::IsInternal(error)) return error;
   metrics_.worker_crashes.Increment();
   return WithReason(
       kWorkerCrashed,
       absl::InternalError(absl::StrCat(
           "the worker process ",
-          absl::IsUnavailable(status) ? end : "sent a malformed message")));
+          absl::IsUnavailable(error) ? end : "sent a malformed message")));
 }
 
 }  // namespace quantd

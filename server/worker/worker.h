@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "absl/time/time.h"
 #include "server/metrics.h"
 #include "server/tenant.h"
+#include "server/worker/confinement.h"
 #include "server/worker/memory_guard.h"
 #include "server/worker/worker.pb.h"
 #include "server/worker/worker_process.h"
@@ -22,11 +24,19 @@ struct WorkerOptions {
   int threads = 1;
   uint64_t memory_limit = 0;
   absl::Duration time_limit;
-  bool folder_is_temporary = false;
+  Confinement confinement;
 };
 
-// Runs work in a process, which it replaces when that dies, passes a limit or
-// must be stopped. Not thread-safe.
+// What only the work of a queued job has.
+struct JobFiles {
+  std::filesystem::path scratch_folder;
+  bool sends_checkpoints = false;
+  // An error ends the work.
+  std::function<absl::Status(const worker::Chunk&)> store_chunk;
+};
+
+// Runs each piece of work in a new, confined process, and kills that when the
+// work ends, passes a limit or must be stopped. Not thread-safe.
 class Worker {
  public:
   // kCheck only looks for faults in the work, and estimates its memory.
@@ -37,28 +47,32 @@ class Worker {
   Worker(WorkerOptions options, MemoryGuard& memory, Metrics& metrics)
       : options_(std::move(options)), memory_(memory), metrics_(metrics) {}
 
-  absl::Status EnsureProcess();
+  absl::Status EnsureLauncher();
 
   // An error has the reason kWorkerCrashed if the process died, or was stopped
   // for lack of the memory that others use.
-  absl::StatusOr<server::Outcome> Run(
-      const Tenant& tenant, const server::Work& work, Mode mode,
-      Heartbeat heartbeat, const std::filesystem::path& scratch_folder = {});
+  absl::StatusOr<server::Outcome> Run(const Tenant& tenant,
+                                      const server::Work& work, Mode mode,
+                                      Heartbeat heartbeat,
+                                      const JobFiles& files = {});
 
  private:
-  absl::StatusOr<server::Outcome> Exchange(const worker::Task& task,
+  absl::StatusOr<std::unique_ptr<WorkerProcess>> Launch(
+      Channel::KeepWaiting still_wanted);
+  absl::StatusOr<server::Outcome> Exchange(WorkerProcess& process,
+                                           const worker::Task& task,
+                                           const JobFiles& files,
                                            v1::Progress& progress,
                                            Channel::KeepWaiting still_wanted);
-  absl::Status HandOver(const worker::Task& task,
-                        Channel::KeepWaiting still_wanted);
-  absl::Status CheckLimits(absl::Time start) const;
-  // Turns the status of a call on the channel into one for the work.
-  absl::Status DropProcessOnError(const absl::Status& status);
+  absl::Status CheckLimits(const WorkerProcess& process,
+                           absl::Time start) const;
+  // Ends the process, and turns the error of its channel into one for the work.
+  absl::Status Lose(WorkerProcess& process, const absl::Status& error);
 
   const WorkerOptions options_;
   MemoryGuard& memory_;
   Metrics& metrics_;
-  std::unique_ptr<WorkerProcess> process_;
+  std::unique_ptr<WorkerProcess> launcher_;
 };
 
 // Refuses work that is expected to pass a worker's memory limit.

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -17,10 +18,14 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "common/sha256.h"
 #include "quantd/v1/service.pb.h"
 #include "server/errors.h"
+#include "server/parallel.h"
 #include "server/unique_fd.h"
 #include "server/worker/channel.h"
 #include "server/worker/worker.pb.h"
@@ -28,10 +33,11 @@
 namespace quantd {
 namespace {
 
-bool Forever() { return true; }
-
+// The engine may report from any of its threads.
 void SendOrExit(Channel& channel, const worker::Event& event) {
-  if (!channel.Send(event, Forever).ok()) std::_Exit(EXIT_FAILURE);
+  ABSL_CONST_INIT static absl::Mutex mutex(absl::kConstInit);
+  const absl::MutexLock lock(mutex);
+  if (!channel.Send(event, Always).ok()) std::_Exit(EXIT_FAILURE);
 }
 
 // The kernel closes the server's socket however the server ends. The engine
@@ -83,10 +89,12 @@ class ProgressSender {
 absl::StatusOr<server::Outcome> RunTask(const Engine& engine,
                                         const worker::Task& task,
                                         Channel& channel) try {
+  RETURN_IF_ERROR(ConfineTo(task));  // Before any thread starts.
+  ExitWithServer();
   return Perform(engine, task, ProgressSender(channel),
-                 [&channel](const std::string& path) {
+                 [&channel](worker::Chunk chunk) {
                    worker::Event event;
-                   event.set_damaged_blob(path);
+                   *event.mutable_chunk() = std::move(chunk);
                    SendOrExit(channel, event);
                  });
 } catch (const std::bad_alloc&) {
@@ -99,12 +107,17 @@ absl::StatusOr<server::Outcome> RunTask(const Engine& engine,
   return absl::InternalError("the engine threw an exception of unknown type");
 }
 
-void ServeOneTask(const Engine& engine, Channel& channel) {
-  worker::Task task;
-  if (!channel.Receive(task, Forever).ok()) std::_Exit(EXIT_FAILURE);
+[[noreturn]] void ServeOneTask(const Engine& engine) {
+  prctl(PR_SET_NAME, "quantd-worker");
+  // When memory runs out, the kernel should take a worker and not the server.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  KeepFreedBuffers();
+  Channel channel{UniqueFd(kWorkerChannelFd)};
   worker::Event event;
-  event.set_accepted(true);
+  event.set_process_id(getpid());
   SendOrExit(channel, event);
+  worker::Task task;
+  if (!channel.Receive(task, Always).ok()) std::_Exit(EXIT_FAILURE);
 
   absl::StatusOr<server::Outcome> result = RunTask(engine, task, channel);
   if (result.ok()) {
@@ -113,6 +126,21 @@ void ServeOneTask(const Engine& engine, Channel& channel) {
     *event.mutable_error() = ToJobError(result.status());
   }
   SendOrExit(channel, event);
+  std::_Exit(EXIT_SUCCESS);
+}
+
+// Forks twice, so that the server adopts the worker and learns how it ends.
+void ForkWorker(const Engine& engine, const UniqueFd& socket) {
+  if (const pid_t child = fork(); child != 0) {
+    if (child > 0) waitpid(child, nullptr, 0);
+    return;
+  }
+  const pid_t parent = getpid();
+  if (fork() != 0) std::_Exit(EXIT_SUCCESS);
+  dup2(socket.get(), kWorkerChannelFd);  // It must not reach the launcher's.
+  close(socket.get());
+  while (getppid() == parent) usleep(100);
+  ServeOneTask(engine);
 }
 
 }  // namespace
@@ -123,15 +151,14 @@ int WorkerMain(const Engine& engine) {
     std::cerr << "quantd: only the server itself runs `quantd worker`\n";
     return 2;
   }
-  prctl(PR_SET_NAME, "quantd-worker");  // Otherwise `top` would show "exe".
-  // When memory runs out, the kernel should take a worker and not the server.
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
-  ExitWithServer();
-  KeepFreedBuffers();
+  prctl(PR_SET_NAME, "quantd-launcher");  // Otherwise `top` would show "exe".
+  Sha256Hex("");  // OpenSSL reads its settings, which a worker could not.
+  engine.warm_up();
   Channel channel{UniqueFd(kWorkerChannelFd)};
   while (true) {
-    ServeOneTask(engine, channel);
-    malloc_trim(0);  // An idle worker gives the kept buffers back.
+    const absl::StatusOr<UniqueFd> socket = channel.ReceiveFile();
+    if (!socket.ok()) std::_Exit(EXIT_SUCCESS);
+    ForkWorker(engine, *socket);
   }
 }
 

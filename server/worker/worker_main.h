@@ -5,9 +5,9 @@
 
 namespace quantd {
 
-// The whole life of a worker process: runs the server's tasks one by one, and
-// ends the process when the server is gone. Returns only if no server started
-// this process, with the exit status.
+// The whole life of a launcher: forks a worker for each of the server's tasks,
+// and ends the process when the server is gone. Returns only if no server
+// started this process, with the exit status.
 int WorkerMain(const Engine& engine);
 
 }  // namespace quantd

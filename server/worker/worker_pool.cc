@@ -7,75 +7,14 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "common/report_words.h"
-#include "server/errors.h"
 #include "server/logging.h"
-#include "server/store/blob_fields.h"
-#include "server/store/input_check.h"
-#include "server/store/message_blobs.h"
 #include "server/store/scratch_folders.h"
+#include "server/worker/attempt.h"
 
 namespace quantd {
 namespace {
 
 constexpr absl::Duration kPauseAfterError = absl::Seconds(1);
-constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
-constexpr absl::Duration kLogInterval = absl::Seconds(30);
-
-// What the queue and the log hear of a running job's progress. Short steps come
-// by the hundred, and each change of a record wakes all who watch it.
-class PacedProgress {
- public:
-  explicit PacedProgress(const JobRecord& job) : job_(job) {}
-
-  // It is offered again at each poll, so the last of a burst is not lost.
-  void Offer(const v1::Progress& progress) {
-    const absl::Time now = absl::Now();
-    if (progress.stage() == latest_.stage() && now < next_change_) return;
-    latest_ = progress;
-    next_change_ = now + kProgressInterval;
-    if (now < next_log_ || progress.stage() == v1::STAGE_UNSPECIFIED) return;
-    next_log_ = now + kLogInterval;
-    LogJob(absl::LogSeverity::kInfo, job_.tenant(), job_.job().id(),
-           absl::StrCat("job in ", StageName(progress.stage()),
-                        StepWords(": ", progress, /*with_percent=*/true)));
-  }
-
-  const v1::Progress& latest() const { return latest_; }
-
- private:
-  const JobRecord& job_;
-  v1::Progress latest_;
-  absl::Time next_change_;
-  absl::Time next_log_ = absl::Now() + kLogInterval;
-};
-
-// Stores the outcome, and gives the fields that SetResult takes.
-absl::StatusOr<JobRecord> StoreOutcome(BlobStore& store, const Tenant& tenant,
-                                       server::Outcome& outcome) {
-  JobRecord result;
-  std::vector<BlobGroup> groups;
-  if (outcome.has_split()) groups = BlobGroups(*outcome.mutable_split());
-  if (outcome.has_quantize()) groups = BlobGroups(*outcome.mutable_quantize());
-  for (const BlobGroup& group : groups) {
-    for (const v1::Blob* blob : group) {
-      ASSIGN_OR_RETURN(const BlobKey key,
-                       BlobKey::Parse(tenant, blob->digest()));
-      if (!store.Keep(key)) {
-        return absl::InternalError(
-            "the result was collected before it was whole; raise --gc-grace");
-      }
-      *result.add_outputs() = blob->digest();
-    }
-  }
-  ASSIGN_OR_RETURN(const BlobKey key, PutMessage(store, tenant, outcome));
-  *result.mutable_outcome() = key.ToDigest();
-  v1::Verdict& verdict = *result.mutable_job()->mutable_verdict();
-  verdict = outcome.quantize().report().verdict();
-  verdict.clear_advice();
-  return result;
-}
 
 }  // namespace
 
@@ -87,9 +26,9 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
     auto worker = std::make_unique<Worker>(
         WorkerOptions{options.data_folder, limits.threads_per_worker,
                       limits.worker_memory_limit, limits.job_timeout,
-                      options.is_private},
+                      parts.confinement},
         parts.memory_guard, parts.metrics);
-    RETURN_IF_ERROR(worker->EnsureProcess());
+    RETURN_IF_ERROR(worker->EnsureLauncher());
     pool->threads_.emplace_back(
         [pool = pool.get(), worker = std::move(worker)] {
           pool->Tend(*worker);
@@ -113,7 +52,7 @@ void WorkerPool::StartNoMore() {
 void WorkerPool::Tend(Worker& worker) {
   while (std::unique_ptr<Lease> lease = parts_.queue.Take()) {
     ++leases_;
-    const absl::Status status = Attempt(worker, *lease);
+    const absl::Status status = Serve(worker, *lease);
     if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
       LogJob(absl::LogSeverity::kError, lease->record().tenant(),
              lease->record().job().id(),
@@ -122,12 +61,10 @@ void WorkerPool::Tend(Worker& worker) {
     }
     lease.reset();
     --leases_;
-    // If this fails, the next job tries again and reports why.
-    if (!draining_) worker.EnsureProcess().IgnoreError();
   }
 }
 
-absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
+absl::Status WorkerPool::Serve(Worker& worker, Lease& lease) {
   const JobRecord& taken = lease.record();
   const uint64_t reserved =
       std::min(taken.job().estimated_memory_bytes(), options_.memory_budget);
@@ -156,11 +93,14 @@ absl::Status WorkerPool::Attempt(Worker& worker, Lease& lease) {
     parts_.cache.Remember(job, result->cache_key());
     return parts_.lifecycle.Complete(job, *result);
   };
-  const absl::StatusOr<JobRecord> after = conclude();
-  if (after.ok() && HasEnded(*after)) {
+  absl::StatusOr<JobRecord> after;
+  absl::Status status =
+      AwaitStore([&] { return !stop_.HasBeenNotified(); },
+                 [&] { return (after = conclude()).status(); });
+  if (scratch_is_local_ || (after.ok() && HasEnded(*after))) {
     RemoveScratchFolder(ScratchFolder(data_folder_, job.incarnation()));
   }
-  return after.status();
+  return status;
 }
 
 absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
@@ -173,38 +113,17 @@ absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
   RETURN_IF_ERROR(CheckMemoryEstimate(job.job().estimated_memory_bytes(),
                                       options_.worker_memory_limit));
 
-  ASSIGN_OR_RETURN(server::Outcome outcome,
-                   RunVerified(worker, job, heartbeat));
-  parts_.metrics.StagesRan(outcome.quantize().report());
-  ASSIGN_OR_RETURN(JobRecord result,
-                   StoreOutcome(parts_.store, KeyOf(job).tenant, outcome));
+  Attempt attempt = {job,
+                     worker,
+                     heartbeat,
+                     parts_.store,
+                     parts_.lifecycle,
+                     parts_.metrics,
+                     ScratchFolder(data_folder_, job.incarnation()),
+                     scratch_is_local_};
+  ASSIGN_OR_RETURN(JobRecord result, attempt.Run());
   result.set_cache_key(parts_.cache.KeyFor(job));
   return result;
-}
-
-absl::StatusOr<server::Outcome> WorkerPool::RunVerified(
-    Worker& worker, const JobRecord& job, Worker::Heartbeat heartbeat) {
-  const Tenant tenant = KeyOf(job).tenant;
-  server::Work work;
-  const absl::Status read = ReadMessage(parts_.store, tenant, job.work(), work);
-  if (IsLost(read)) {
-    return DataDamaged(absl::StrCat("the job's request is lost: ",
-                                    read.message(), "; submit the job again"));
-  }
-  RETURN_IF_ERROR(read);
-  PacedProgress paced(job);
-  const auto keep_going = [&] { return heartbeat(paced.latest()); };
-  RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
-  absl::StatusOr<server::Outcome> outcome = worker.Run(
-      tenant, work, Worker::Mode::kPerform,
-      [&](const v1::Progress& progress) {
-        paced.Offer(progress);
-        return keep_going();
-      },
-      ScratchFolder(data_folder_, job.incarnation()));
-  // The worker reads its files again and again, for as long as it runs.
-  RETURN_IF_ERROR(VerifyInputs(parts_.store, tenant, work, keep_going));
-  return outcome;
 }
 
 }  // namespace quantd

@@ -19,8 +19,8 @@
 
 namespace quantd {
 
-// Runs the queue's jobs in long-lived worker processes, each tended by one
-// thread. A job starts once its memory estimate fits in the budget.
+// Runs the queue's jobs on workers, each tended by one thread. A job starts
+// once its memory estimate fits in the budget.
 class WorkerPool {
  public:
   struct Parts {
@@ -30,6 +30,7 @@ class WorkerPool {
     BlobStore& store;
     MemoryGuard& memory_guard;
     Metrics& metrics;
+    Confinement confinement;
   };
 
   static absl::StatusOr<std::unique_ptr<WorkerPool>> Start(
@@ -45,22 +46,20 @@ class WorkerPool {
   WorkerPool(const ServerOptions& options, const Parts& parts)
       : options_(options.pool),
         data_folder_(options.data_folder),
+        scratch_is_local_(!options.store.empty()),
         parts_(parts),
         memory_(options_.memory_budget) {}
 
   void Tend(Worker& worker);
   // An error means that the job's record could not be changed.
-  absl::Status Attempt(Worker& worker, Lease& lease);
+  absl::Status Serve(Worker& worker, Lease& lease);
   // Gives the result, as for SetResult.
   absl::StatusOr<JobRecord> Run(Worker& worker, const JobRecord& job,
                                 Worker::Heartbeat heartbeat);
-  // Runs the job's work, on inputs that are sound before and after.
-  absl::StatusOr<server::Outcome> RunVerified(Worker& worker,
-                                              const JobRecord& job,
-                                              Worker::Heartbeat heartbeat);
 
   const PoolOptions options_;
   const std::filesystem::path data_folder_;
+  const bool scratch_is_local_;
   const Parts parts_;
   Turns memory_;
   std::atomic<int> leases_ = 0;

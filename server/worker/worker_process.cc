@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,11 +21,13 @@
 #include "absl/log/check.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "server/unique_fd.h"
 #include "server/worker/channel.h"
 #include "server/worker/memory_guard.h"
+#include "server/worker/worker.pb.h"
 
 namespace quantd {
 namespace {
@@ -64,15 +67,20 @@ std::string DescribeEnd(int wait_status) {
       ")");
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn() {
+absl::StatusOr<std::pair<Channel, UniqueFd>> ChannelAndItsOtherEnd() {
   int sockets[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) {
     return CannotStart(errno);
   }
-  UniqueFd ours(sockets[0]);
-  const UniqueFd theirs(sockets[1]);
+  return std::pair(Channel(UniqueFd(sockets[0])), UniqueFd(sockets[1]));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn() {
+  // The launcher orphans each worker, which so becomes this process's child.
+  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return CannotStart(errno);
+  ASSIGN_OR_RETURN((auto [ours, theirs]), ChannelAndItsOtherEnd());
 
   posix_spawn_file_actions_t files;
   posix_spawnattr_t attributes;
@@ -102,6 +110,18 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn() {
                                 arguments, WorkerEnvironment().data());
   if (error != 0) return CannotStart(error);
   return absl::WrapUnique(new WorkerProcess(pid, std::move(ours)));
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Fork(
+    Channel::KeepWaiting keep_waiting) {
+  ASSIGN_OR_RETURN((auto [ours, theirs]), ChannelAndItsOtherEnd());
+  // Closed at once, so that a launcher that dies closes the channel.
+  RETURN_IF_ERROR(channel_.SendFile(UniqueFd(std::move(theirs))));
+  worker::Event started;
+  RETURN_IF_ERROR(ours.Receive(started, keep_waiting));
+  CHECK_GT(started.process_id(), 0);
+  return absl::WrapUnique(
+      new WorkerProcess(started.process_id(), std::move(ours)));
 }
 
 WorkerProcess::~WorkerProcess() {

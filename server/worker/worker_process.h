@@ -15,13 +15,20 @@
 
 namespace quantd {
 
-// The server's handle on one worker process. Destroying it kills the process.
-// Not thread-safe.
+// The server's handle on a child process. Destroying it kills the process.
+//
+// Confinement cannot be undone, so each task needs a new worker. Loading the
+// libraries takes a tenth of a second, so workers are forked from a launcher,
+// which has done that and never sees a task. Not thread-safe.
 class WorkerProcess {
  public:
-  // Runs `quantd worker`, with none of the server's files or variables but
-  // those that tune its libraries.
+  // Runs `quantd worker`, the launcher, with none of the server's files or
+  // variables but those that tune its libraries.
   static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn();
+
+  // Has this launcher start a worker.
+  absl::StatusOr<std::unique_ptr<WorkerProcess>> Fork(
+      Channel::KeepWaiting keep_waiting);
 
   ~WorkerProcess();
 
@@ -34,8 +41,8 @@ class WorkerProcess {
   std::string Reap();
 
  private:
-  WorkerProcess(pid_t pid, UniqueFd socket)
-      : pid_(pid), channel_(std::move(socket)) {}
+  WorkerProcess(pid_t pid, Channel channel)
+      : pid_(pid), channel_(std::move(channel)) {}
 
   std::optional<pid_t> pid_;  // Empty once reaped.
   Channel channel_;

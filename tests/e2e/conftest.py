@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import REPOSITORY, Quantctl, running_server
+from object_store import running_object_store
 from service import Site, running_temporal
 
 
@@ -71,8 +72,26 @@ def temporal(tmp_path_factory):
         yield temporal
 
 
+@pytest.fixture(scope="session")
+def object_store(tmp_path_factory):
+    with running_object_store(tmp_path_factory.mktemp("store")) as store:
+        yield store
+
+
+def site_of_kind(request):
+    temporal = request.getfixturevalue("temporal") if "temporal" in request.param else None
+    store = request.getfixturevalue("object_store") if "bucket" in request.param else None
+    return Site(request.getfixturevalue("tmp_path"), temporal, store)
+
+
 @pytest.fixture(params=["sqlite", "temporal"])
-def any_site(request, tmp_path):
-    """Runs a test against both queues."""
-    with Site(tmp_path, request.getfixturevalue("temporal") if request.param == "temporal" else None) as site:
+def folder_site(request):
+    """Runs a test against both queues on a folder."""
+    with site_of_kind(request) as site:
+        yield site
+
+
+@pytest.fixture(params=["sqlite", "temporal", "bucket", "bucket-and-temporal"])
+def any_site(request):
+    with site_of_kind(request) as site:
         yield site

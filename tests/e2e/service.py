@@ -21,6 +21,7 @@ import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from harness import BIN, PATIENCE, REPOSITORY, Server, children, is_running, wait_until
+from object_store import BUCKET, free_ports
 
 SCRIPTED = BIN.parent / "tests" / "scripted_quantd"
 QUEUED, RUNNING, COMPLETED, FAILED, CANCELLED = range(1, 6)
@@ -204,6 +205,7 @@ class Node(Server):
         self.start(*flags)
 
     def workers(self):
+        """Also their launchers."""
         return [pid for pid in children(self.process.pid) if is_running(pid)]
 
     def log(self):
@@ -225,13 +227,14 @@ class Temporal:
     """Temporal's development server."""
 
     def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+        self.folder, (self.port,) = folder, free_ports(1)
         self.address = f"127.0.0.1:{self.port}"
         self.environment = {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1", "HOME": str(folder)}
         self.process = None
 
     def start(self, database="temporal.db"):
         flags = ["--headless", "--ip", "127.0.0.1", "--port", str(self.port), "-f", self.folder / database]
+        flags += ["--dynamic-config-value", "matching.enableFairness=true"]
         with (self.folder / "temporal.log").open("a") as log:
             self.process = subprocess.Popen(
                 ["temporal", "server", "start-dev", *flags], stdout=log, stderr=log, env=self.environment
@@ -265,10 +268,12 @@ def running_temporal(folder):
 
 
 class Site:
-    """The nodes of one test. They share a data folder and, if there is a Temporal, a task queue."""
+    """The nodes of one test. They share a data folder or else a bucket's prefix, and any Temporal's task queue."""
 
-    def __init__(self, folder, temporal=None):
-        self.folder, self.temporal, self.nodes = folder, temporal, []
+    def __init__(self, folder, temporal=None, store=None):
+        self.folder, self.temporal, self.store, self.nodes = folder, temporal, store, []
+        self.prefix = f"{uuid.uuid4().hex}/some place"
+        self.url = f"s3://{BUCKET}/{self.prefix}"
         self.task_queue = uuid.uuid4().hex
         self.release = folder / "release"
         self.held = f"await {self.release}"  # A script that runs until `release` is touched.
@@ -277,8 +282,16 @@ class Site:
         if self.temporal:
             cluster = ["--temporal", self.temporal.address, "--temporal-task-queue", self.task_queue]
             flags = [*cluster, *flags]
-        self.nodes.append(Node(self.folder / "data", self.folder / f"log-{len(self.nodes)}", flags, **keywords))
+        data = self.folder / "data"
+        if self.store:
+            data, flags = self.folder / f"cache-{len(self.nodes)}", ["--store", self.url, *flags]
+            keywords["environment"] = self.store.variables | keywords.get("environment", {})
+        self.nodes.append(Node(data, self.folder / f"log-{len(self.nodes)}", flags, **keywords))
         return self.nodes[-1]
+
+    def keys(self, folder=""):
+        """What the bucket has under the site's prefix."""
+        return [key.removeprefix(f"{self.prefix}/") for key in self.store.keys(f"{self.prefix}/{folder}")]
 
     def fail_to_start(self, *flags, expect, environment=None):
         """Gives what it says."""

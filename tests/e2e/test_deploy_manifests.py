@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import kubernetes_validate
 import onnx
 import pytest
 import yaml
@@ -27,12 +28,15 @@ def image_port(name):
 
 def compose(name):
     command = ["docker-compose", "--file", DEPLOY / name, "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"TENANT_TOKENS": "unused"}))["services"]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"TENANT_TOKENS": "unused", "STORE_SECRET": "unused"}))["services"]
 
 
-def kubernetes(kind):
-    documents = yaml.safe_load_all(subprocess.check_output(["kustomize", "build", DEPLOY / "kubernetes"]))
-    return {document["metadata"]["name"]: document for document in documents if document["kind"] == kind}
+def manifests(folder="kubernetes"):
+    return list(yaml.safe_load_all(subprocess.check_output(["kustomize", "build", DEPLOY / folder])))
+
+
+def kubernetes(kind, folder="kubernetes"):
+    return {document["metadata"]["name"]: document for document in manifests(folder) if document["kind"] == kind}
 
 
 def nodes_of(deployment):
@@ -84,6 +88,36 @@ def test_kubernetes_probes_the_health_port_and_scales_workers_that_hold_no_secre
     assert served == ["quantd-api"]
 
 
+@pytest.mark.parametrize("folder", ["kubernetes", "kubernetes-by-backlog"])
+@pytest.mark.parametrize("version", ["1.27", "1.37"])
+def test_the_manifests_fit_the_schemas_of_kubernetes(folder, version):
+    for document in manifests(folder):
+        kubernetes_validate.validate(document, version, strict=True)
+        with pytest.raises(kubernetes_validate.ValidationError):
+            kubernetes_validate.validate(document | {"misspelt": 1}, version, strict=True)
+
+
+def test_the_nodes_of_a_cluster_share_a_bucket_and_no_volume():
+    for deployment in ("kubernetes", "docker-compose.cluster.yml"):
+        assert len({node["QUANTD_STORE"] for node in nodes_of(deployment).values()}) == 1
+    pods = [each["spec"]["template"]["spec"] for each in kubernetes("Deployment").values()]
+    assert {key for pod in pods for volume in pod["volumes"] for key in volume} == {"name", "emptyDir", "secret"}
+    nodes = [service for service in compose("docker-compose.cluster.yml").values() if "build" in service]
+    assert not any("source" in volume for node in nodes for volume in node["volumes"])
+
+
+def test_the_autoscaler_by_backlog_reads_a_metric_that_counts_waiting_and_running_jobs(site):
+    (autoscaler,) = kubernetes("HorizontalPodAutoscaler", "kubernetes-by-backlog").values()
+    name = autoscaler["spec"]["metrics"][0]["external"]["metric"]["name"]
+    (rule,) = yaml.safe_load((DEPLOY / "kubernetes-by-backlog" / "adapter-rules.yml").read_text())["externalRules"]
+    assert rule["metricsQuery"].startswith(f"max({name}{{")
+    node = site.start()
+    node.api.quantize("ended")
+    node.api.worker_of(node.api.submit("hang"))
+    node.api.submit("waiting")
+    assert node.metric(name) == 2
+
+
 def test_a_job_may_use_at_most_nine_tenths_of_its_container():
     (container,) = kubernetes("Deployment")["quantd-worker"]["spec"]["template"]["spec"]["containers"]
     service = compose("docker-compose.cluster.yml")["worker"]
@@ -101,7 +135,7 @@ def test_a_job_runs_with_the_settings_of_each_deployment(deployment, quantctl, t
     nodes = nodes_of(deployment)
     flags = re.findall(r"--([a-z-]+)", subprocess.check_output([BIN / "quantd", "--help"], text=True))
     known = {"QUANTD_" + flag.upper().replace("-", "_") for flag in flags}
-    assert {name for settings in nodes.values() for name in settings} <= known
+    assert {name for settings in nodes.values() for name in settings if not name.startswith("AWS_")} <= known
     front = nodes.get("api") or nodes["all"]
     assert ("QUANTD_TOKENS_FILE" in front) != ("QUANTD_INSECURE" in front)
 
@@ -109,9 +143,10 @@ def test_a_job_runs_with_the_settings_of_each_deployment(deployment, quantctl, t
     Path("tokens").write_text(f"tenant {TOKEN}\n")
     files = {"QUANTD_TOKENS_FILE": "tokens", "QUANTD_TLS_CERT": "quantd.crt", "QUANTD_TLS_KEY": "quantd.key"}
     # The site's flags put every address on loopback, and the data in a folder of its own.
-    with Site(tmp_path, request.getfixturevalue("temporal") if "QUANTD_TEMPORAL" in front else None) as site:
+    needs = {"temporal": "QUANTD_TEMPORAL", "object_store": "QUANTD_STORE"}
+    with Site(tmp_path, *(request.getfixturevalue(each) if name in front else None for each, name in needs.items())) as site:
         for settings in nodes.values():
-            local = {name: files.get(name, value) for name, value in settings.items()}
+            local = {name: files.get(name, value) for name, value in settings.items() if name.startswith("QUANTD_")}
             quantctl.server = site.start(program=BIN / "quantd", environment=local).address or quantctl.server
         onnx.save(classifier(), "model.onnx")
         tls = ["--tls-ca", "quantd.crt", "--tls-server-name", "quantd"] if "QUANTD_TLS_CERT" in front else []

@@ -64,6 +64,8 @@ STORIES = {
         for quick in (80, 95)
     ),
     "QuantdQueueErrors": tuple({"quantd_queue_errors_total": values} for values in ("0+1x180", "0x178 9 9")),
+    "QuantdStoreErrors": tuple({"quantd_store_errors_total": values} for values in ("0+1x180", "0x178 9 9")),
+    "QuantdWorkersUnconfined": tuple({'quantd_worker_confinement{mechanism="landlock"}': f"{n}x180"} for n in (0, 1)),
     "QuantdJobsFailing": tuple(
         {'quantd_jobs_total{outcome="failed"}': "0+1x180", 'quantd_jobs_total{outcome="invalid"}': f"0+{others}x180"}
         for others in (5, 20)

@@ -10,7 +10,8 @@ import pytest
 from decoders import Config
 from generation import contents, tokens
 from graphs import read_report
-from harness import children, running_server, wait_until
+from harness import BIN, children, running_server, wait_until
+from service import Site
 
 LAYERS = 24
 
@@ -68,3 +69,21 @@ def test_progress_counts_blocks_and_a_cancelled_job_leaves_no_files(quantctl, da
     stranger.mkdir()
     quantctl.command("jobs", "cancel", job)
     wait_until(lambda: list(data.glob("scratch/*")) == [stranger])
+
+
+def test_finished_blocks_outlast_the_node_that_fitted_them(quantctl, tmp_path, temporal, object_store):
+    decoders.genai("float", Config(layers=LAYERS))
+    np.save("tokens.npy", tokens(48, 128))
+    with Site(tmp_path, temporal, object_store) as site:
+        flags = {"program": BIN / "quantd", "environment": {"QUANTD_LEASE_TIMEOUT": "3s"}}
+        quantctl.server = site.start("--role", "api", **flags).address
+        first = site.start("--role", "worker", "--threads-per-worker", "1", **flags)
+        process = start(quantctl, "resumed")
+        wait_until(lambda: any(first.data.glob("scratch/*/*-site-24")))
+        first.kill()
+        site.start("--role", "worker", **flags)
+        quantctl.finish(process)
+    assert read_report()["refinement"]["resumed_blocks"] > 0
+    quantctl.server = ""
+    quantctl.finish(start(quantctl, "whole"))
+    assert contents("resumed") == contents("whole")

@@ -14,10 +14,10 @@ JOBS = json.loads((RELEASED / "jobs.json").read_text())
 FOR_EVER = "1000000h"  # The fixtures' jobs grow older by the day.
 
 
-def test_the_data_folder_gives_its_results_and_runs_its_unfinished_jobs(any_site, quantctl):
-    with tarfile.open(RELEASED / ("temporal.tar.xz" if any_site.temporal else "sqlite.tar.xz")) as archive:
-        archive.extractall(any_site.folder, filter="data")
-    node = any_site.start("--retention", FOR_EVER, "--gc-interval", "1s", program=BIN / "quantd")
+def test_the_data_folder_gives_its_results_and_runs_its_unfinished_jobs(folder_site, quantctl):
+    with tarfile.open(RELEASED / ("temporal.tar.xz" if folder_site.temporal else "sqlite.tar.xz")) as archive:
+        archive.extractall(folder_site.folder, filter="data")
+    node = folder_site.start("--retention", FOR_EVER, "--gc-interval", "1s", program=BIN / "quantd")
     quantctl.server = node.address
     jobs = {name: node.api.wait(job_id) for name, job_id in JOBS.items()}
     assert {name: (job.state, job.attempts, job.verdict.passed) for name, job in jobs.items()} == {

@@ -105,7 +105,7 @@ def test_the_default_preset_searches_for_the_default_requirement_and_fast_only_r
     assert read_report()["verdict"]["advice"][0].startswith("Use --preset default, which was tried and passes")
 
     quantctl.run(data, "--goal-sqnr", "0", "--report", "report.json")
-    assert named(read_report()["layers"], "a")["reason"] == "it was moved toward float to meet the requirements"
+    assert named(read_report()["layers"], "a")["reason"] == "it needed more precision to meet the requirements"
 
 
 def test_a_plan_that_missed_its_tasks_default_does_not_pass_without_data(quantctl):

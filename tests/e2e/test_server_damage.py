@@ -48,11 +48,11 @@ def test_one_submission_drops_all_its_damaged_inputs(site):
     assert api.InspectModel(model=model("net")).inputs[0].name == "net"  # Inline data replaces the stored copy.
 
 
-def test_inputs_that_go_bad_in_the_queue_or_under_a_job_fail_it_until_it_is_sent_again(any_site):
-    node = any_site.start()
+def test_inputs_that_go_bad_in_the_queue_or_under_a_job_fail_it_until_it_is_sent_again(folder_site):
+    node = folder_site.start()
     api = node.api
     requests = [
-        {"script": any_site.held, "calibration": samples({"data": b"+running"}), "request_id": "running"},
+        {"script": folder_site.held, "calibration": samples({"data": b"+running"}), "request_id": "running"},
         {"script": "waiting", "request_id": "waiting"},
     ]
     jobs = [api.submit(**requests[0])]
@@ -60,13 +60,13 @@ def test_inputs_that_go_bad_in_the_queue_or_under_a_job_fail_it_until_it_is_sent
     jobs.append(api.submit(**requests[1]))
     damage(node.data, b"+running")
     damage(node.data, b"waiting")
-    any_site.release.touch()
+    folder_site.release.touch()
     assert [(job.state, job.error.reason) for job in map(api.wait, jobs)] == [(FAILED, "BLOB_MISSING")] * 2
 
     assert refusal(api.submit, "other", request_id="waiting").code() == Code.ALREADY_EXISTS
     assert [api.submit(**request) for request in requests] == jobs
     results = [api.wait(job_id).result.model.onnx.data for job_id in jobs]
-    assert results == [f"{any_site.held}+running".encode(), b"waiting"]
+    assert results == [f"{folder_site.held}+running".encode(), b"waiting"]
 
 
 def test_a_damaged_request_fails_its_job_and_not_the_collection(site):
@@ -128,18 +128,18 @@ def overwrite_record(node, job_id, content):
         database.execute("UPDATE jobs SET record = ? WHERE id = ?", (content, job_id))
 
 
-def test_an_unreadable_record_is_a_failed_job_among_the_others(any_site):
-    node = any_site.start("--drain-timeout", "0", "--lease-timeout", "3s", "--gc-interval", "1s")
+def test_an_unreadable_record_is_a_failed_job_among_the_others(folder_site):
+    node = folder_site.start("--drain-timeout", "0", "--lease-timeout", "3s", "--gc-interval", "1s")
     api = node.api
     whole, ended, named = (api.quantize(name, request_id=name).job_id for name in ("whole", "ended", "named"))
-    running = api.submit(any_site.held)
+    running = api.submit(folder_site.held)
     api.worker_of(running)
     waiting = api.submit("waiting")
     node.stop()
     broken = {ended: b"\xff" * 4, named: b"", waiting: b"\x0a\x07default"}
     for job_id, content in broken.items():
         overwrite_record(node, job_id, content)
-    any_site.release.touch()
+    folder_site.release.touch()
     node.start()
     api = node.api
 
@@ -160,9 +160,9 @@ def test_an_unreadable_record_is_a_failed_job_among_the_others(any_site):
     wait_until(lambda: not node.api.ListJobs().jobs)
 
 
-@pytest.mark.parametrize("any_site", ["temporal"], indirect=True)
-def test_a_record_file_that_goes_bad_under_its_job_ends_the_wait(any_site):
-    node = any_site.start()
+@pytest.mark.parametrize("folder_site", ["temporal"], indirect=True)
+def test_a_record_file_that_goes_bad_under_its_job_ends_the_wait(folder_site):
+    node = folder_site.start()
     job_id = node.api.submit("hang")
     node.api.worker_of(job_id)
     updates = node.api.WatchJob(job_id=job_id)

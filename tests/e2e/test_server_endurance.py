@@ -5,6 +5,7 @@ import contextlib
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -16,6 +17,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import BIN, PATIENCE, infer, make_model, normal, sqnr_db, unsanitized, wait_until
+from object_store import running_object_store
 from service import COMPLETED, RUNNING, Api, Code, Site, model, refusal, running_temporal
 
 REAL = {"program": BIN / "quantd"}
@@ -135,22 +137,31 @@ def freeze_if_busy(node, api):
     return False
 
 
-def test_a_cluster_loses_no_job_when_each_part_is_killed(cluster, expected):
+@pytest.mark.parametrize(("place", "count"), [("folder", 100), ("bucket", 200)])
+def test_a_cluster_loses_no_job_when_each_part_is_killed(cluster, expected, place, count, request):
+    if place == "bucket":
+        stack = contextlib.ExitStack()
+        request.addfinalizer(stack.close)
+        cluster.store = stack.enter_context(running_object_store(cluster.folder))
     flags = ["--lease-timeout", "3s", "--gc-interval", "2s"]
     apis = [cluster.start("--role", "api", *flags, **REAL) for _ in range(2)]
     workers = [cluster.start("--role", "worker", *flags, **REAL) for _ in range(2)]
+    step = count // 5
 
     def kill_in_turn(ended):
-        for turn, part in enumerate([workers[0], apis[0], cluster.temporal], start=1):
-            wait_until(lambda turn=turn: len(ended) >= 20 * turn)
+        for turn, part in enumerate(filter(None, [workers[0], apis[0], cluster.temporal, cluster.store]), start=1):
+            wait_until(lambda turn=turn: len(ended) >= step * turn)
             if part is workers[0]:
-                wait_until(lambda: freeze_if_busy(workers[0], apis[1].api) or len(ended) == 100)
+                wait_until(lambda: freeze_if_busy(workers[0], apis[1].api) or len(ended) == count)
+            assert len(ended) < count
             part.kill()
-            if part is not cluster.temporal:  # The others carry on without it.
-                wait_until(lambda turn=turn: len(ended) >= 20 * turn + 5)
+            if part in cluster.nodes:  # The others carry on without it.
+                wait_until(lambda turn=turn: len(ended) >= step * turn + 5)
+                if cluster.store:
+                    shutil.rmtree(part.data)
             part.start()
 
-    jobs = run_clients([node.address for node in apis], 16, 100, kill_in_turn)
+    jobs = run_clients([node.address for node in apis], 16, count, kill_in_turn)
     assert_each_ended_once(cluster, apis[0].api, jobs, expected)
     assert any(job.attempts > 1 for job in jobs)
     assert apis[0].api.ListJobs() == apis[1].api.ListJobs()
@@ -174,7 +185,7 @@ def test_jobs_outlast_temporals_data_and_frozen_workers(cluster):
     front = cluster.start("--role", "api", *flags)
     api = front.api
     job_id = api.submit(cluster.held)
-    assert len(front.workers()) == 1  # Only the light one.
+    assert len(front.workers()) == 1  # Only the launcher for checks.
     assert "belongs to a cluster" in cluster.fail_to_start(expect=1)
 
     cluster.temporal.kill()

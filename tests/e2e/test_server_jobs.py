@@ -239,7 +239,7 @@ def test_jobs_outlast_a_killed_server_and_its_workers_do_not(any_site):
     api.worker_of(running)
     waiting = api.submit("waiting")
     workers = node.workers()
-    assert len(workers) == 2
+    assert len(workers) == 3  # Two launchers and a worker.
     node.kill()
     wait_until(lambda: not any(map(is_running, workers)))
 
@@ -302,12 +302,12 @@ def test_the_grace_outlasts_a_shorter_retention(site):
     assert node.api.job(job.id).state == COMPLETED
 
 
-def test_old_things_go_but_not_from_under_a_job(any_site):
-    node = any_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
+def test_old_things_go_but_not_from_under_a_job(folder_site):
+    node = folder_site.start("--drain-timeout", "0", "--lease-timeout", "5s")
     sample = {"inputs": {"x": {"content": {"data": b"+sample"}}}}
     ended = node.api.quantize("ended", calibration=[sample]).job_id
-    node.api.worker_of(node.api.submit(any_site.held))
-    waiting = node.api.submit(f"{any_site.held}-too", calibration=[sample])
+    node.api.worker_of(node.api.submit(folder_site.held))
+    waiting = node.api.submit(f"{folder_site.held}-too", calibration=[sample])
     node.api.upload(b"unused")
     node.api.upload(b"abandoned", end=3)
 
@@ -317,11 +317,11 @@ def test_old_things_go_but_not_from_under_a_job(any_site):
     wait_until(lambda: not any(map(node.stored, [b"unused", b"ended", b"ended+sample"])))
     wait_until(lambda: node.api.missing(b"abandoned") == 0 and node.metric("quantd_gc_removed_bytes_total") > 0)
     assert refusal(node.api.job, ended).code() == Code.NOT_FOUND
-    assert node.stored(any_site.held.encode())
+    assert node.stored(folder_site.held.encode())
     assert not any(node.data.glob(f"jobs/*/{ended}"))
 
     node.stop()
-    any_site.release.touch()
-    any_site.release.with_name("release-too").touch()
+    folder_site.release.touch()
+    folder_site.release.with_name("release-too").touch()
     node.start()
-    assert node.api.wait(waiting).result.model.onnx.data == f"{any_site.held}-too+sample".encode()
+    assert node.api.wait(waiting).result.model.onnx.data == f"{folder_site.held}-too+sample".encode()

@@ -6,8 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from harness import BIN, classifier, is_running, make_model, normal, unsanitized, wait_until
-from service import COMPLETED, FAILED, QUEUED, RUNNING, Code, digest, model, refusal, trailers
+from harness import children, BIN, classifier, is_running, make_model, normal, unsanitized, wait_until
+from service import COMPLETED, FAILED, QUEUED, Code, digest, model, refusal, trailers
 
 
 def test_jobs_start_as_their_estimates_fit_the_budget(site):
@@ -39,8 +39,10 @@ def test_a_worker_is_stopped_at_its_memory_limit(site):
 
 def test_a_worker_is_stopped_at_its_time_limit(site):
     node = site.start("--job-timeout", "1s")
-    (worker,) = node.workers()
-    error = refusal(node.api.quantize, "hang")
+    call = node.api.start("QuantizeModel", model=model("hang"))
+    wait_until(lambda: node.api.ListJobs().jobs)
+    worker = node.api.worker_of(node.api.ListJobs().jobs[0].id)
+    error = call.exception()
     assert (error.code(), trailers(error)) == (Code.DEADLINE_EXCEEDED, {"quantd-reason": "TIME_LIMIT"})
     assert not is_running(worker)
 
@@ -52,32 +54,27 @@ def test_a_deadline_cancels_its_job(site):
     api.quantize("next")
 
 
-def test_idle_workers_that_die_or_freeze_cost_no_job(site):
+def test_each_job_has_a_new_worker_and_a_launcher_that_dies_or_freezes_costs_none(site):
     node = site.start()
     api = node.api
-    worker = api.quantize("first").report.sizes.float_bytes
-    refusal(api.quantize, "throw")
-    assert api.quantize("second").report.sizes.float_bytes == worker
-    for pid in node.workers():
-        os.kill(pid, signal.SIGKILL)
+    (launcher,) = node.workers()
+    workers = {api.quantize(name).report.sizes.float_bytes for name in ("first", "second")}
+    assert len(workers - {launcher}) == 2 and not any(map(is_running, workers))
+    assert len(children(node.process.pid)) == 2  # No zombie is left.
+
+    os.kill(launcher, signal.SIGSTOP)
     job = api.wait(api.submit("third"))
     assert (job.state, job.attempts) == (COMPLETED, 1)
-
-    os.kill(job.result.report.sizes.float_bytes, signal.SIGSTOP)
-    stuck = api.submit("never read", options={"exclude": {"values": ["n" * (2 << 20)]}})
-    wait_until(lambda: api.job(stuck).state == RUNNING)
-    api.CancelJob(job_id=stuck)
-    fourth = api.quantize("fourth").report.sizes.float_bytes
-
-    os.kill(fourth, signal.SIGSTOP)
-    job = api.wait(api.submit("fifth"))
+    for pid in node.workers():
+        os.kill(pid, signal.SIGKILL)
+    job = api.wait(api.submit("fourth"))
     assert (job.state, job.attempts) == (COMPLETED, 1)
 
 
 def test_the_light_worker_survives_what_it_inspects(site):
     node = site.start()
     call = node.api.start("InspectModel", model=model("hang"))
-    wait_until(lambda: len(node.workers()) == 2)
+    wait_until(lambda: len(node.workers()) == 3)
     call.cancel()
     assert "SIGSEGV" in refusal(node.api.InspectModel, model=model("crash")).details()
     assert node.api.InspectModel(model=model("fine")).inputs[0].name == "fine"
@@ -86,10 +83,10 @@ def test_the_light_worker_survives_what_it_inspects(site):
 def test_a_slow_inspection_holds_up_no_submission(site):
     node = site.start()
     call = node.api.start("InspectModel", model=model("hang"))
-    wait_until(lambda: len(node.workers()) == 2)
+    wait_until(lambda: len(node.workers()) == 3)
     job = node.api.wait(node.api.submit("fine"))
     assert (job.state, call.done()) == (COMPLETED, False)
-    assert len(node.workers()) == 3  # It was checked, and not let in after a wait.
+    assert len(node.workers()) == 4  # It was checked, and not let in after a wait.
     call.cancel()
 
 

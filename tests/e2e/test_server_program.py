@@ -67,8 +67,8 @@ def test_a_second_signal_cuts_the_drain_short(site, stop):
     node = site.start("--workers", "2", "--drain-timeout", "1h")
     call = node.api.start("QuantizeModel", model=model("hang"))
     wait_until(lambda: node.metric("quantd_busy_workers") == 1)
+    wait_until(lambda: len(node.workers()) == 4)  # Three launchers and a worker.
     workers = node.workers()
-    assert len(workers) == 3
     health = Api(node.health_address).channel.unary_stream("/grpc.health.v1.Health/Watch")(b"", timeout=PATIENCE)
     assert next(health) == SERVING
 

@@ -63,7 +63,7 @@ def test_no_rpc_gives_anything_away(any_site):
     assert not any(word in "\n".join(node.scrape()) for word in ('"ada"', done))
     assert token[4:-1] not in node.log_path.read_text()
 
-    node.restart("--data-dir", any_site.folder / "empty")
+    node.restart("--data-dir", any_site.folder / "empty", *["--store", f"{any_site.url}-empty"] * bool(any_site.store))
     for api in outsiders:
         wait_until(lambda api=api: answer(Api.health, api) == (Code.OK, SERVING))
     assert with_them == [[answer(call, api) for call in calls] for api in outsiders]

@@ -163,15 +163,15 @@ def test_a_folder_of_someone_elses_is_refused(site):
     assert list((site.folder / "data").rglob("*")) == [notes.parent, notes]
 
 
-def test_collection_removes_only_names_that_quantd_makes(any_site):
-    node = any_site.start("--gc-interval", "1s", "--lease-timeout", "3s")
+def test_collection_removes_only_names_that_quantd_makes(folder_site):
+    node = folder_site.start("--gc-interval", "1s", "--lease-timeout", "3s")
     sha256, name = "ab" * 32, "c" * 32
     ours = [f"blobs/me/ab/{sha256}", f"uploads/me/{sha256}-5", f"cache/me/{sha256}", f"drafts/{name}"]
-    ours += [f"drafts/{'d' * 32}/record"] + [f"queued/me/{name}"] * bool(any_site.temporal)
+    ours += [f"drafts/{'d' * 32}/record"] + [f"queued/me/{name}"] * bool(folder_site.temporal)
     theirs = ["blobs/me/ab/c.bin", f"blobs/me/cd/{sha256}", f"blobs/Me/ab/{sha256}", f"blobs/me/ab/{sha256}.old"]
     theirs += [f"uploads/me/{sha256}", f"uploads/me/{sha256}-5.zip", "cache/run/a.pt", f"cache/my files/{sha256}"]
     theirs += ["drafts/paper.tex", "drafts/book/record", f"drafts/{'e' * 32}/paper.tex", "queued/me/a", "queued/Me/a"]
-    theirs += ["jobs/me/thesis/record"] * bool(any_site.temporal)
+    theirs += ["jobs/me/thesis/record"] * bool(folder_site.temporal)
     node.kill()
     for path in (node.data / each for each in ours + theirs):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -95,7 +95,9 @@ def build(folder, cache):
             case ["COPY", ".", target]:
                 shutil.copytree(REPOSITORY, image.path(target), symlinks=True, ignore=ignored, dirs_exist_ok=True)
             case ["COPY", option, source, target] if option.startswith("--from="):
-                shutil.copytree(stages[option.removeprefix("--from=")].path(source), image.path(target), symlinks=True)
+                image.path(target).parent.mkdir(parents=True, exist_ok=True)
+                origin = stages[option.removeprefix("--from=")].path(source)
+                subprocess.run(["cp", "--archive", "--no-target-directory", origin, image.path(target)], check=True)
             case ["ENV", *settings]:
                 image.variables |= dict(
                     string.Template(each).substitute(image.variables).split("=", 1) for each in settings

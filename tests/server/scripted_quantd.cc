@@ -7,6 +7,9 @@
 //   hang                 progress whose `done` is the process id, then nothing
 //   await PATH           the same, but it succeeds once PATH exists
 //   hog                  takes 300 MiB, then hangs
+//   try ACTION TARGET    fails with the system's answer, such as "Success", to
+//                        read or write PATH, scratch NAME, chmod PATH, connect
+//                        PORT on loopback, signal PID (with 0), or fork
 //   refuse               the check at submission gives InvalidArgument
 //   anything else        succeeds
 //
@@ -15,11 +18,16 @@
 // report has the options, the process id as sizes.float_bytes, and its threads
 // as sizes.quantized_bytes. A model whose name is a number is estimated to need
 // so many MiB.
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <new>
 #include <stdexcept>
@@ -33,6 +41,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -56,6 +65,29 @@ void AwaitFile(const std::filesystem::path& path, const Host& host) {
   progress.set_done(getpid());
   host.on_progress(progress);
   while (!std::filesystem::exists(path)) absl::SleepFor(absl::Milliseconds(5));
+}
+
+// Negative, with errno, if the system refused.
+int TryAction(const std::string& action, const std::string& target,
+              const Host& host) {
+  if (action == "read") return open(target.c_str(), O_RDONLY);
+  if (action == "write") return open(target.c_str(), O_WRONLY | O_CREAT, 0600);
+  if (action == "scratch")
+    return TryAction("write", host.scratch_folder / target, host);
+  if (action == "chmod") return chmod(target.c_str(), 0600);
+  if (action == "signal") return kill(std::stoi(target), 0);
+  if (action == "fork") {
+    const pid_t child = fork();
+    if (child == 0) std::_Exit(0);
+    return child;
+  }
+  const sockaddr_in address = {
+      AF_INET, htons(std::stoi(target)), {htonl(INADDR_LOOPBACK)}};
+  const int connection = socket(AF_INET, SOCK_STREAM, 0);
+  return connection < 0
+             ? connection
+             : connect(connection, reinterpret_cast<const sockaddr*>(&address),
+                       sizeof(address));
 }
 
 absl::StatusOr<ModelFiles> Echo(const v1::QuantizeModelRequest& request,
@@ -85,6 +117,12 @@ absl::StatusOr<std::string> FollowScript(const v1::Model& model,
   if (script == "invalid") {
     return absl::InvalidArgumentError(
         absl::StrCat("node '", std::string(100'000, '\xff'), "' is wrong"));
+  }
+  if (absl::ConsumePrefix(&script, "try ")) {
+    const std::pair<std::string, std::string> words =
+        absl::StrSplit(script, absl::MaxSplits(' ', 1));
+    return absl::InvalidArgumentError(std::strerror(
+        TryAction(words.first, words.second, host) < 0 ? errno : 0));
   }
   const SharedBytes hoard(std::string(script == "hog" ? 300 << 20 : 0, 'h'));
   if (script == "hang" || hoard.size() > 0) AwaitFile("", host);

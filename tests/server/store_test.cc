@@ -15,9 +15,9 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "server/store/blob_key.h"
-#include "server/store/blob_store.h"
 #include "server/store/data_folder.h"
 #include "server/store/files.h"
+#include "server/store/folder_blobs.h"
 #include "server/store/inline_blobs.h"
 #include "tests/scratch_folder.h"
 #include "tests/status_matchers.h"
@@ -127,8 +127,8 @@ class StoreTest : public testing::Test {
   const ScratchFolder folder_;
   const Tenant tenant_ = Tenant::Default();
   int damaged_ = 0;
-  BlobStore store_{folder_.path(), Durability::kFlushed,
-                   [this](const std::string&) { ++damaged_; }};
+  FolderBlobs store_{folder_.path(), Durability::kFlushed,
+                     [this](const std::string&) { ++damaged_; }};
   const BlobKey hello_ = BlobKey::Of(tenant_, "hello");
 };
 
@@ -169,8 +169,8 @@ TEST_F(StoreTest, AnUploadIsHiddenUntilWholeAndOutlastsTheProcess) {
   EXPECT_EQ(Must(store_.Write(hello_, 0, "hel")), 3);
   EXPECT_FALSE(store_.Contains(hello_));
 
-  BlobStore reopened(folder_.path());
-  EXPECT_EQ(reopened.UploadedBytes(hello_), 3);
+  FolderBlobs reopened(folder_.path());
+  EXPECT_EQ(Must(reopened.UploadedBytes(hello_)), 3);
   EXPECT_EQ(Must(reopened.Write(hello_, 3, "lo")), 5);
   EXPECT_EQ(Must(store_.Map(hello_)).view(), "hello");
   EXPECT_THAT(folder_.Files(), ElementsAre(StartsWith("blobs/")));
@@ -179,7 +179,7 @@ TEST_F(StoreTest, AnUploadIsHiddenUntilWholeAndOutlastsTheProcess) {
 TEST_F(StoreTest, AWholeUploadThatWasNeverPublishedResumes) {
   Must(store_.Write(hello_, 0, "hel"));
   std::ofstream(folder_.path() / folder_.Files().front()) << "hello";
-  EXPECT_EQ(store_.UploadedBytes(hello_), 4);
+  EXPECT_EQ(Must(store_.UploadedBytes(hello_)), 4);
   EXPECT_EQ(Must(store_.Write(hello_, 4, "o")), 5);
   EXPECT_TRUE(store_.Contains(hello_));
 }
@@ -192,7 +192,7 @@ TEST_F(StoreTest, RefusesGapsAndOverrunsAndKeepsWhatItHas) {
     EXPECT_THAT(store_.Write(hello_, offset, "llo!"),
                 FailsWith(StatusCode::kInvalidArgument, HasSubstr("past")));
   }
-  EXPECT_EQ(store_.UploadedBytes(hello_), 2);
+  EXPECT_EQ(Must(store_.UploadedBytes(hello_)), 2);
 }
 
 TEST_F(StoreTest, DiscardsBytesWithTheWrongHash) {
@@ -221,7 +221,7 @@ TEST_F(StoreTest, ADamagedBlobIsDroppedByWhoeverReadsIt) {
     for (const bool reads : {false, true}) {
       Must(store_.Put(tenant_, "hello"));
       EXPECT_EQ(verify(), absl::OkStatus());
-      std::ofstream(store_.BlobPath(hello_)) << damage;
+      std::ofstream(store_.NameOf(hello_)) << damage;
       EXPECT_EQ((reads ? store_.ReadAll(hello_).status() : verify()).code(),
                 StatusCode::kDataLoss);
       EXPECT_EQ(verify().code(), StatusCode::kNotFound);
@@ -246,7 +246,7 @@ TEST_F(StoreTest, AWrongSizeOrAnEndedWaitDropsNothing) {
 TEST_F(StoreTest, StoringABlobAgainMendsIt) {
   Must(store_.Put(tenant_, "hello"));
   for (const char* damage : {"jello", "hell"}) {
-    std::ofstream(store_.BlobPath(hello_)) << damage;
+    std::ofstream(store_.NameOf(hello_)) << damage;
     Must(store_.Put(tenant_, "hello"));
     EXPECT_EQ(Must(store_.Map(hello_)).view(), "hello");
   }
@@ -256,7 +256,7 @@ TEST_F(StoreTest, StoringABlobAgainMendsIt) {
 TEST_F(StoreTest, AnUploadThatHasGrownTooLongStartsAgain) {
   Must(store_.Write(hello_, 0, "hel"));
   std::ofstream(folder_.path() / folder_.Files().front()) << "hello there";
-  EXPECT_EQ(store_.UploadedBytes(hello_), 0);
+  EXPECT_EQ(Must(store_.UploadedBytes(hello_)), 0);
   EXPECT_EQ(Must(store_.Write(hello_, 0, "hello")), 5);
 }
 

@@ -129,7 +129,7 @@ Task          detection: 'y' has boxes
 Metrics       box_map of y: 0.912 (95% interval 0.85 to 0.9961), required >=0.8
                 how well the detections match the original's; 1 is best
               sqnr_db of y [4:84 of axis 1]: 21.0 (95% interval 20.0 to 22.0)
-                signal over noise; each 6 dB more halves the error
+                signal-to-quantization-noise ratio; 6 dB more halves the error
 Outputs       y: SQNR 21.0 dB, cosine 1.0000, largest error 0
               cache: state for the next run, not judged
 Layers        3 integer
