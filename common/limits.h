@@ -1,5 +1,6 @@
-// Limits on input, shared by the engine and the client. docs/quantization.md
-// and docs/data.md list them for users.
+// Limits on input, shared by the engine and the client.
+// docs/reference/quantization.md and docs/reference/data.md list them for
+// users.
 #ifndef QUANTD_COMMON_LIMITS_H_
 #define QUANTD_COMMON_LIMITS_H_
 

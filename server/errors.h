@@ -1,5 +1,5 @@
 // Reasons tell apart the causes of one status code. Clients depend on the
-// names, which docs/api.md lists.
+// names, which docs/reference/api.md lists.
 #ifndef QUANTD_SERVER_ERRORS_H_
 #define QUANTD_SERVER_ERRORS_H_
 

@@ -19,7 +19,8 @@
 namespace quantd {
 
 // Everything that the server measures. Dashboards and alerts depend on the
-// names, which docs/operations.md lists. No label names a tenant. Thread-safe.
+// names, which docs/reference/server.md lists. No label names a tenant.
+// Thread-safe.
 class Metrics {
  private:
   prometheus::Registry registry_;  // First, since the other members live in it.

@@ -8,7 +8,7 @@
 
 namespace quantd {
 
-// Reads the JSON of --config, as docs/cli.md describes it.
+// Reads the JSON of --config, as docs/reference/quantctl.md describes it.
 absl::Status SetFromConfig(const std::string& path, v1::Options& options);
 
 }  // namespace quantd

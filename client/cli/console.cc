@@ -217,16 +217,16 @@ void Guard(httplib::Server& http, const std::string& root) {
        {"Referrer-Policy", "same-origin"},
        {"X-Content-Type-Options", "nosniff"}});
   http.set_payload_max_length(0);  // No request has a body.
-  http.set_pre_routing_handler([root](const Request& request,
-                                      Response& response) {
-    if (IsAllowed(request, root)) {
-      return httplib::Server::HandlerResponse::Unhandled;
-    }
-    response.status = httplib::Forbidden_403;
-    response.set_content("Open the address that quantctl console printed.\n",
-                         kText);
-    return httplib::Server::HandlerResponse::Handled;
-  });
+  http.set_pre_routing_handler(
+      [root](const Request& request, Response& response) {
+        if (IsAllowed(request, root)) {
+          return httplib::Server::HandlerResponse::Unhandled;
+        }
+        response.status = httplib::Forbidden_403;
+        response.set_content(
+            "Open the address that quantctl console printed.\n", kText);
+        return httplib::Server::HandlerResponse::Handled;
+      });
   // The default lets another program share the port, and so learn the secret.
   http.set_socket_options([](int socket) {
     const int on = 1;

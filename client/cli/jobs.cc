@@ -133,7 +133,8 @@ absl::StatusOr<v1::ListJobsResponse> ListPages(const Client& client,
 absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags) {
   RETURN_IF_ERROR(CheckJsonPath(flags.json, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(const v1::ListJobsResponse list,
                    ListPages(session.client(), flags));
   RETURN_IF_ERROR(PrintAnswer(list, Table(list), flags.json));
@@ -147,7 +148,8 @@ absl::StatusOr<ExitCode> RunJobsList(const JobListFlags& flags) {
 absl::StatusOr<ExitCode> RunJobsGet(const JobFlags& flags) {
   RETURN_IF_ERROR(CheckJsonPath(flags.json, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(v1::Job job, session.client().Get(Printable(flags.id)));
   if (job.has_result()) {  // Models are for `fetch`.
     v1::Report report = std::move(*job.mutable_result()->mutable_report());
@@ -168,7 +170,8 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
           : ResultKind::kModel;
   RETURN_IF_ERROR(CheckResultPaths(flags.results, kind, UsedPaths()));
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(v1::Job job, session.Wait(Printable(flags.id)));
   ASSIGN_OR_RETURN(const v1::QuantizeModelResponse result,
                    ResultOf(std::move(job)));
@@ -190,7 +193,8 @@ absl::StatusOr<ExitCode> RunJobsFetch(const JobFlags& flags) {
 
 absl::StatusOr<ExitCode> RunJobsCancel(const JobFlags& flags) {
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::OpenShared(flags.server, progress));
   ASSIGN_OR_RETURN(const v1::Job job,
                    session.client().Cancel(Printable(flags.id)));
   std::cout << Printable(job.id()) << ' ' << StateWord(job) << '\n'
@@ -200,7 +204,8 @@ absl::StatusOr<ExitCode> RunJobsCancel(const JobFlags& flags) {
 
 absl::StatusOr<ExitCode> RunJobsDelete(const JobFlags& flags) {
   ProgressDisplay progress;
-  ASSIGN_OR_RETURN(const Session session, Session::OpenShared(flags.server, progress));
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::OpenShared(flags.server, progress));
   RETURN_IF_ERROR(session.client().Delete(Printable(flags.id)));
   return kExitDone;
 }

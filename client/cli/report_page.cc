@@ -16,8 +16,7 @@ absl::StatusOr<std::string> ReportPage(const v1::Report& report) {
   ASSIGN_OR_RETURN(const std::string json, ToJson(report, /*indented=*/false));
   // Without a "<", neither text can end its element. The slots are filled in
   // one pass, so a name cannot pose as one.
-  const std::string summary =
-      EscapeHtml(Summary(report));
+  const std::string summary = EscapeHtml(Summary(report));
   const std::string data = absl::StrReplaceAll(json, {{"<", "\\u003c"}});
   return absl::StrReplaceAll(kReportPage,
                              {{"{{summary}}", summary}, {"{{report}}", data}});

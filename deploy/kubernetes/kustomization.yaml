@@ -1,4 +1,4 @@
-# A cluster that uses a bucket and a Temporal of yours. docs/deploy.md says what to provide.
+# A cluster that uses a bucket and a Temporal of yours. docs/reference/deploy.md says what to provide.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -334,7 +334,7 @@ double MostKl(const Observed& observed, const TaskOutput& output, double most) {
          std::exp2(std::max(std::round(std::log2(distance + 1e-9)), -20.0));
 }
 
-// docs/report.md says what these allow.
+// docs/reference/report.md says what these allow.
 std::vector<Requirement> DefaultsFor(v1::Task task) {
   switch (task) {
     case v1::TASK_CLASSIFICATION:

@@ -1,4 +1,4 @@
-// Chains of operators that runtimes treat as one. docs/inspect.md lists them.
+// Chains of operators that runtimes treat as one.
 #ifndef QUANTD_ENGINE_NETWORK_COMPOSITES_H_
 #define QUANTD_ENGINE_NETWORK_COMPOSITES_H_
 

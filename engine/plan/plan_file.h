@@ -1,4 +1,4 @@
-// Plans as users store them. docs/plans.md gives the format.
+// Plans as users store them. docs/reference/plans.md gives the format.
 #ifndef QUANTD_ENGINE_PLAN_PLAN_FILE_H_
 #define QUANTD_ENGINE_PLAN_PLAN_FILE_H_
 

@@ -23,7 +23,7 @@
 namespace quantd {
 namespace {
 
-// Fitted to the peaks that docs/operations.md lists.
+// Fitted to the peaks that docs/measurements/performance.md lists.
 constexpr double kBaseBytes = 64 << 20;
 constexpr double kCopiesOfPackedWeights = 3;
 constexpr double kLiveActivations = 8;

@@ -214,7 +214,7 @@ absl::StatusOr<QuantizeResult> QuantizeLayout(
   return result;
 }
 
-// docs/performance.md has the peaks.
+// docs/measurements/performance.md has the peaks.
 absl::StatusOr<uint64_t> AdmitLayout(const v1::QuantizeModelRequest& request,
                                      const Layout& layout, const Host& host) {
   ASSIGN_OR_RETURN(const Outset outset, Outset::Of(request, layout, host));

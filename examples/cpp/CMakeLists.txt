@@ -1,4 +1,4 @@
-# A project of its own, built against an installed quantd. See docs/install.md.
+# A project of its own, built against an installed quantd. See docs/reference/install.md.
 cmake_minimum_required(VERSION 3.28)
 project(quantize LANGUAGES CXX)
 

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/accuracy.md. The work folder keeps results until the tool changes."""
+"""Prints the tables of docs/measurements/accuracy.md. The work folder keeps results until the tool changes."""
 
 import hashlib
 import json

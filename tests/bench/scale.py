@@ -1,4 +1,4 @@
-"""Times the job of a large decoder against one float pass, and prints the table of docs/performance.md."""
+"""Times the job of a large decoder against one float pass, and prints the table of docs/measurements/performance.md."""
 
 import argparse
 import contextlib

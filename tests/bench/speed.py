@@ -1,4 +1,4 @@
-"""Times whole commands in turns, and prints the tables of docs/performance.md."""
+"""Times whole commands in turns, and prints the tables of docs/measurements/performance.md."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""The rules of docs/integer.md in plain NumPy, on Python's unbounded integers."""
+"""The rules of docs/reference/integer-format.md in plain NumPy, on Python's unbounded integers."""
 
 import math
 from dataclasses import dataclass

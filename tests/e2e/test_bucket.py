@@ -211,7 +211,11 @@ def test_a_job_ends_once_through_a_store_that_fails_each_write_at_first(site, pr
     assert (job.state, job.attempts, job.result.model.onnx.data) == (COMPLETED, 1, b"model")
     assert len(seen) >= 6
     wait_until(lambda: "job completed" in node.log_path.read_text())
-    assert [line["message"] for line in node.log() if "job_id" in line] == ["job queued", "job running", "job completed"]
+    assert [line["message"] for line in node.log() if "job_id" in line] == [
+        "job queued",
+        "job running",
+        "job completed",
+    ]
 
 
 def test_a_running_job_waits_for_the_store(site, proxy):

@@ -74,7 +74,10 @@ def test_a_worker_has_no_network_and_reaches_no_process(site, listener):
     assert attempt(node.api, "connect", listener.getsockname()[1]) == NO_CALL
     assert not was_reached(listener)
     assert attempt(node.api, "signal", node.process.pid) == attempt(node.api, "fork") == NO_CALL
-    assert [node.metric(f'quantd_worker_confinement{{mechanism="{name}"}}') for name in ("landlock", "seccomp")] == [1, 1]
+    assert [node.metric(f'quantd_worker_confinement{{mechanism="{name}"}}') for name in ("landlock", "seccomp")] == [
+        1,
+        1,
+    ]
     assert "workers can reach" not in node.log_path.read_text()
 
 

@@ -102,9 +102,14 @@ def test_real_jobs_are_listed_compared_opened_and_downloaded(quantctl, own_serve
         page.get_by_label("Measure the error by").select_option("sqnr_db")
         expect(page.locator("#comparison tr", has_text="nbit_weight").locator("td").first).to_have_text("3")
         sqnr = [report["outputs"][0]["sqnr_db"] for report in reports]
-        figures = ([each["sizes"]["quantized_bytes"] for each in reports], [e["latency"]["quantized_ms"] for e in reports])
+        figures = (
+            [each["sizes"]["quantized_bytes"] for each in reports],
+            [e["latency"]["quantized_ms"] for e in reports],
+        )
         for plot, values in zip(page.locator(".plots svg").all(), figures, strict=True):
-            centres = plot.locator("circle").evaluate_all("all => all.map((c) => [c.cx, c.cy].map((v) => v.baseVal.value))")
+            centres = plot.locator("circle").evaluate_all(
+                "all => all.map((c) => [c.cx, c.cy].map((v) => v.baseVal.value))"
+            )
             x, y = np.transpose(centres)
             assert np.corrcoef(x, values)[0, 1] == pytest.approx(1, abs=1e-3)
             assert np.corrcoef(y, sqnr)[0, 1] == pytest.approx(-1, abs=1e-3)

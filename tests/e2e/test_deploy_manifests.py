@@ -28,7 +28,9 @@ def image_port(name):
 
 def compose(name):
     command = ["docker-compose", "--file", DEPLOY / name, "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"TENANT_TOKENS": "unused", "STORE_SECRET": "unused"}))["services"]
+    return json.loads(
+        subprocess.check_output(command, env=os.environ | {"TENANT_TOKENS": "unused", "STORE_SECRET": "unused"})
+    )["services"]
 
 
 def manifests(folder="kubernetes"):
@@ -144,7 +146,9 @@ def test_a_job_runs_with_the_settings_of_each_deployment(deployment, quantctl, t
     files = {"QUANTD_TOKENS_FILE": "tokens", "QUANTD_TLS_CERT": "quantd.crt", "QUANTD_TLS_KEY": "quantd.key"}
     # The site's flags put every address on loopback, and the data in a folder of its own.
     needs = {"temporal": "QUANTD_TEMPORAL", "object_store": "QUANTD_STORE"}
-    with Site(tmp_path, *(request.getfixturevalue(each) if name in front else None for each, name in needs.items())) as site:
+    with Site(
+        tmp_path, *(request.getfixturevalue(each) if name in front else None for each, name in needs.items())
+    ) as site:
         for settings in nodes.values():
             local = {name: files.get(name, value) for name, value in settings.items() if name.startswith("QUANTD_")}
             quantctl.server = site.start(program=BIN / "quantd", environment=local).address or quantctl.server

@@ -115,7 +115,7 @@ def test_the_engines_refusals_name_the_file(quantctl, server):
 
 
 def test_the_script_in_the_grpcio_guide(server):
-    guide = (REPOSITORY / "docs/grpcio.md").read_text()
+    guide = (REPOSITORY / "docs/guides/grpcio.md").read_text()
     (script,) = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     (generate,) = re.findall(r"^python -m grpc_tools.*", guide, re.MULTILINE)
     Path("quantize.py").write_text(script)

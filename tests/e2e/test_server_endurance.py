@@ -1,4 +1,4 @@
-"""The real engine under load and faults. With -s, each test prints the figures of docs/operations.md."""
+"""The real engine under load and faults. With -s, each test prints the figures that the docs give."""
 
 import collections
 import contextlib

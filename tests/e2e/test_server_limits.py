@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from harness import children, BIN, classifier, is_running, make_model, normal, unsanitized, wait_until
+from harness import BIN, children, classifier, is_running, make_model, normal, unsanitized, wait_until
 from service import COMPLETED, FAILED, QUEUED, Code, digest, model, refusal, trailers
 
 

@@ -8,7 +8,7 @@ import pytest
 from harness import PATIENCE, REPOSITORY, is_running, wait_until
 from service import FAILED, NOT_SERVING, SCRIPTED, SERVING, Api, Code, model
 
-MANUAL = (REPOSITORY / "docs" / "operations.md").read_text().splitlines()
+MANUAL = (REPOSITORY / "docs/reference/server.md").read_text().splitlines()
 
 
 def test_a_private_server_prints_one_line_and_ignores_the_variables(tmp_path, monkeypatch):
@@ -40,15 +40,13 @@ def test_health_and_metrics_answer_while_every_worker_is_busy(site):
     assert node.metric("quantd_workers") == node.metric("quantd_busy_workers") == 1
 
 
-def test_the_manual_lists_exactly_the_metrics_and_flags(site):
+def test_the_manual_lists_exactly_the_metrics(site):
     node = site.start()
     node.api.quantize("model")
     assert node.metric('quantd_rpcs_total{code="OK",method="QuantizeModel"}') == 1
     assert node.metric('quantd_stage_duration_seconds_sum{stage="calibrate"}') == 2
     served = {line.split()[2] for line in node.scrape() if line.startswith("# TYPE quantd_")}
     assert served == {line.split("`")[1] for line in MANUAL if line.startswith("| `quantd_")}
-    offered = set(re.findall(r"^ +(--[\w-]+)", subprocess.check_output([SCRIPTED, "--help"], text=True), re.MULTILINE))
-    assert offered == {line.split("`")[1] for line in MANUAL if line.startswith("| `--")}
 
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha"])

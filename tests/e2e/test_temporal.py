@@ -54,7 +54,10 @@ def cluster(tmp_path, temporal, monkeypatch):
 
 
 def test_a_client_certificate_admits_a_node(cluster):
-    trust, identity = ["--temporal-tls-ca", "temporal.crt"], ["--temporal-tls-cert", "node.crt", "--temporal-tls-key", "node.key"]
+    trust, identity = (
+        ["--temporal-tls-ca", "temporal.crt"],
+        ["--temporal-tls-cert", "node.crt", "--temporal-tls-key", "node.key"],
+    )
     with running_gateway(cluster.temporal, make_certificate("node")[1]) as gateway:
         for flags in (trust, identity):
             node = cluster.start("--role", "api", *gateway.flags, *flags)

@@ -37,7 +37,7 @@ def test_no_file_names_the_environment(unpacked):
 
 
 def test_nothing_needs_a_newer_glibc_than_the_docs_say(unpacked):
-    documented = int(re.search(r"glibc 2\.(\d+)", (REPOSITORY / "docs" / "install.md").read_text())[1])
+    documented = int(re.search(r"glibc 2\.(\d+)", (REPOSITORY / "docs/reference/install.md").read_text())[1])
     readelf = ENVIRONMENT / "bin" / "readelf"
     versions = run(readelf, "--version-info", *unpacked.glob("bin/*"), *unpacked.glob("lib/*"))
     assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= documented

@@ -23,8 +23,8 @@ def test_the_keywords_are_the_fields_and_the_flags():
     assert set(quantd.Options.__annotations__) == set(FIELDS)
     assert set(FIELDS) - flags_of("quantize") == {"overrides"}
     assert set(quantd.CompareOptions.__annotations__) == flags_of("compare") & set(FIELDS)
-    per_layer = re.findall(r"`(\w+)` ¹", (REPOSITORY / "docs/options.md").read_text())
-    assert set(quantd.LayerOptions.__annotations__) == set(per_layer)
+    per_layer = re.findall(r"`--([\w-]+)[^`]*` ¹", (REPOSITORY / "docs/reference/options.md").read_text())
+    assert set(quantd.LayerOptions.__annotations__) == {flag.replace("-", "_") for flag in per_layer}
 
 
 @pytest.mark.parametrize("name", [name for name, field in FIELDS.items() if not field.message_type])

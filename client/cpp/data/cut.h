@@ -19,7 +19,7 @@ struct CutArrays {
 };
 
 // Cuts one file's arrays, one for each input, into batches that fit the inputs.
-// docs/data.md gives the rules.
+// docs/reference/data.md gives the rules.
 absl::StatusOr<CutArrays> CutToFit(std::span<const ModelInput> inputs,
                                    std::span<const SpooledArray> arrays,
                                    const File& spool);

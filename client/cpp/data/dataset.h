@@ -39,8 +39,8 @@ struct DatasetOptions {
   bool label_by_subfolder = true;
 };
 
-// Reads a file or a folder in any format of docs/data.md. A fault in the data
-// is InvalidArgument and names the file.
+// Reads a file or a folder in any format of docs/reference/data.md. A fault in
+// the data is InvalidArgument and names the file.
 absl::StatusOr<Dataset> ReadDataset(const std::filesystem::path& path,
                                     std::span<const ModelInput> inputs,
                                     const DatasetOptions& options = {});

@@ -20,7 +20,8 @@ struct Labels {
 // Reads a .npy file, or a text file with ParseLabelText. Errors name the file.
 absl::StatusOr<Labels> ReadLabels(const std::filesystem::path& path);
 
-// Reads a list or table as docs/data.md describes. Errors name the line.
+// Reads a list or table as docs/reference/data.md describes. Errors name the
+// line.
 absl::StatusOr<Labels> ParseLabelText(std::string_view bytes);
 
 // The class of each of `files`, by the names in `labels.files`. A name may lack

@@ -119,7 +119,8 @@ absl::StatusOr<LocalFolder> ReadLocalFolder(const fs::path& path,
             ? absl::StrCat(
                   " at its top. Give ", nested->string(),
                   ", with the configuration and tokenizer files copied into it")
-            : ". Export the model to ONNX first; docs/language-models.md shows "
+            : ". Export the model to ONNX first; "
+              "docs/reference/language-models.md shows "
               "how");
   }
   for (const LocalModel& model : folder.models) {

@@ -13,7 +13,7 @@
 
 namespace quantd {
 
-// How images become tensors. docs/data.md gives the defaults.
+// How images become tensors. docs/reference/data.md gives the defaults.
 struct ImageOptions {
   std::optional<int64_t> resize_shorter_side;
   std::optional<ImageSize> resize;

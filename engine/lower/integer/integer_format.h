@@ -1,4 +1,4 @@
-// The integer format. docs/integer.md gives its rules.
+// The integer format. docs/reference/integer-format.md gives its rules.
 #ifndef QUANTD_ENGINE_LOWER_INTEGER_INTEGER_FORMAT_H_
 #define QUANTD_ENGINE_LOWER_INTEGER_INTEGER_FORMAT_H_
 
