@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "client/cli/json.h"
 #include "client/cli/report_page.h"
 #include "client/cli/results.h"
@@ -29,7 +30,8 @@ absl::StatusOr<std::vector<JobFile>> FilesOf(const v1::Job& job) {
     return absl::FailedPreconditionError("the job has not completed");
   }
   const v1::QuantizeModelResponse& result = job.result();
-  std::string stem = std::filesystem::path(job.model_name()).stem();
+  const std::string model = std::filesystem::path(job.model_name()).filename();
+  std::string stem(absl::StripSuffix(model, ".onnx"));
   if (stem.empty()) stem = "model";
   stem += ".quantized";
 
@@ -37,9 +39,9 @@ absl::StatusOr<std::vector<JobFile>> FilesOf(const v1::Job& job) {
   // Models share side files, which are named by their content.
   std::map<std::string, v1::Blob> others(result.folder().files().begin(),
                                          result.folder().files().end());
-  const auto add_model = [&](const std::string& name, const v1::Model& model) {
-    files.push_back({name + ".onnx", model.onnx()});
-    others.insert(model.external_data().begin(), model.external_data().end());
+  const auto add_model = [&](const std::string& name, const v1::Model& each) {
+    files.push_back({name + ".onnx", each.onnx()});
+    others.insert(each.external_data().begin(), each.external_data().end());
   };
   if (result.has_model()) add_model(stem, result.model());
   for (const v1::Model& part : result.parts()) {

@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 from service import CANCELLED, damage, free_port
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\"></script>{{server}}.onnx"
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +174,8 @@ def test_jobs_are_followed_cancelled_and_deleted_from_the_keyboard(quantctl, sit
             page.keyboard.press(key)
         expect(row(page, hanging)).to_have_count(0)
         assert hanging not in [job.id for job in node.api.ListJobs().jobs]
+        row(page, failed).get_by_role("button", name="Error").press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text("is wrong")
         assert (page.locator("img").count(), page.title()) == (0, "quantd jobs")
 
 

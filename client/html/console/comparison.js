@@ -81,7 +81,7 @@ function comparisonSection(onChange) {
     table.replaceChildren(comparisonTable(columns, names, (job) => {
       drop(job);
       onChange();
-      metric.focus();
+      (node.hidden ? document.getElementById("jobs") : metric).focus();
     }));
   }
 

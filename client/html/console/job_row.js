@@ -24,7 +24,7 @@ function stateWords(job) {
   return [
     html(`span.tag.${state}`, {}, state),
     isUnderWay && total > 0 && html("progress", { value: done, max: total, "aria-label": "Progress of this step" }),
-    html("span.note.detail", { title: job.error && printable(job.error.message) }, detail.filter(Boolean).join(", ")),
+    html("span.note.detail", {}, detail.filter(Boolean).join(", ")),
   ];
 }
 
@@ -33,6 +33,7 @@ function jobRow(firstSeen, comparison, refresh) {
   let job = firstSeen;
   let report;
   let isLoading = false;
+  let lastShown;
   const cells = { state: html("td"), verdict: html("td"), size: html("td.number"), speedUp: html("td.number") };
   const show = (cell, content) => {
     cell.replaceChildren();
@@ -44,6 +45,7 @@ function jobRow(firstSeen, comparison, refresh) {
   const choice = html("input", { type: "checkbox", "aria-label": about("Compare"), change: () => (choice.checked ? comparison.add(job, report) : comparison.drop(job)) });
   const open = html("a", { href: `${jobPath(job)}/report`, target: "_blank", "aria-label": about("Report") }, "Report");
   const files = action("Files", () => showFiles(job));
+  const why = action("Error", async () => showDialog("Why the job failed", html("p", {}, job.error.message)));
   const cancel = action("Cancel", async () => {
     if (!await confirmAction("Cancel", job, "Its work so far is lost.")) return;
     await call(`${jobPath(job)}/cancel`, "POST");
@@ -72,8 +74,13 @@ function jobRow(firstSeen, comparison, refresh) {
   function update(now) {
     job = now;
     const state = stateOf(job);
-    show(cells.state, stateWords(job));
-    show(cells.verdict, verdictTag(job));
+    // Or text could not be selected.
+    if (JSON.stringify(job) !== lastShown) {
+      show(cells.state, stateWords(job));
+      show(cells.verdict, verdictTag(job));
+      lastShown = JSON.stringify(job);
+    }
+    why.hidden = state !== "failed";
     choice.hidden = !report;
     choice.checked = comparison.has(job);
     open.hidden = files.hidden = state !== "completed";
@@ -86,6 +93,6 @@ function jobRow(firstSeen, comparison, refresh) {
   const created = new Date(job.create_time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
   const node = html("tr", { "data-job": job.id }, html("td", {}, choice),
     html("td", {}, wrappedName(modelName(job)), html("span.note", { title: job.id }, `${job.id.slice(0, 8)} · ${created}`)),
-    Object.values(cells), html("td.actions", {}, open, files, cancel, remove));
+    Object.values(cells), html("td.actions", {}, open, files, why, cancel, remove));
   return { node, update };
 }
