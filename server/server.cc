@@ -27,6 +27,7 @@ namespace {
 constexpr absl::Duration kLightWorkLimit = absl::Minutes(2);
 // By how much a blob in a bucket may outlast its grace, to spare writes.
 constexpr absl::Duration kLongestUse = absl::Minutes(5);
+constexpr std::chrono::seconds kScrapePatience{3};
 // Time for the caller of a job that has just ended to start its downloads.
 constexpr absl::Duration kLinger = absl::Seconds(1);
 // Time for calls to notice that the server stops.
@@ -127,6 +128,13 @@ absl::Status Server::OpenStore() {
       OpenBucket(options_.store, [this](std::string_view method, bool failed) {
         metrics_.StoreRequested(method, failed);
       }));
+  if (options_.temporal.address.empty()) {
+    ASSIGN_OR_RETURN(
+        claim_, BucketClaim::ForOneServer(*objects_, folder,
+                                          options_.temporal.lease_timeout));
+  } else {
+    RETURN_IF_ERROR(BucketClaim::ForCluster(*objects_));
+  }
   const PieceStore::Options pieces = {
       .use_lasts = std::min(options_.gc.grace / 4, kLongestUse)};
   store_ = std::make_unique<BucketBlobs>(*objects_, pieces, folder,
@@ -215,18 +223,29 @@ absl::Status Server::StartWorking() {
 }
 
 void Server::RefreshGauges() {
-  // While the store is away they stay as they were. At zero, an autoscaler
-  // would take the workers away.
-  if (const absl::StatusOr<Backlog> backlog = queue_->Count(); backlog.ok()) {
-    metrics_.queue_depth.Set(backlog->queued);
-    metrics_.unfinished_jobs.Set(backlog->unfinished);
-    if (const auto last = LastCollection(*objects_); last.ok()) {
-      metrics_.store_bytes.Set(last->kept_bytes);
-      metrics_.gc_last_success.Set(last->unix_seconds);
-    }
-  }
   metrics_.store_budget_bytes.Set(options_.gc.disk_budget);
   metrics_.disk_free_bytes.Set(store_->local().FreeBytes());
+  // A store that hangs must not make the node look dead.
+  const absl::MutexLock lock(gauges_mutex_);
+  if (!gauges_read_.valid() || gauges_read_.wait_for(std::chrono::seconds(0)) ==
+                                   std::future_status::ready) {
+    gauges_read_ =
+        std::async(std::launch::async, [this] { ReadGaugesFromStore(); });
+  }
+  gauges_read_.wait_for(kScrapePatience);
+}
+
+// While the store is away they stay as they were. At zero, an autoscaler would
+// take the workers away.
+void Server::ReadGaugesFromStore() {
+  const absl::StatusOr<Backlog> backlog = queue_->Count();
+  if (!backlog.ok()) return;
+  metrics_.queue_depth.Set(backlog->queued);
+  metrics_.unfinished_jobs.Set(backlog->unfinished);
+  if (const auto last = LastCollection(*objects_); last.ok()) {
+    metrics_.store_bytes.Set(last->kept_bytes);
+    metrics_.gc_last_success.Set(last->unix_seconds);
+  }
 }
 
 void Server::ReloadTokens() {
@@ -269,10 +288,14 @@ void Server::Stop() {
     while (!gate_.AwaitEmpty(kLastCallGrace)) rpc_->DropConnections();
   }
   metrics_.StopServing();
+  if (const absl::MutexLock lock(gauges_mutex_); gauges_read_.valid()) {
+    gauges_read_.get();
+  }
   intake_.reset();
   cache_.reset();
   lifecycle_.reset();
   queue_.reset();
+  claim_.reset();
   light_worker_.reset();
 }
 

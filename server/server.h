@@ -1,12 +1,14 @@
 #ifndef QUANTD_SERVER_SERVER_H_
 #define QUANTD_SERVER_SERVER_H_
 
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "server/jobs/intake.h"
 #include "server/jobs/job_queue.h"
 #include "server/jobs/lifecycle.h"
@@ -17,6 +19,7 @@
 #include "server/rpc/gate.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/blob_store.h"
+#include "server/store/bucket_claim.h"
 #include "server/store/object_store.h"
 #include "server/unique_fd.h"
 #include "server/worker/light_worker.h"
@@ -55,12 +58,14 @@ class Server {
   absl::Status StartServing();
   absl::Status StartWorking();
   void RefreshGauges();
+  void ReadGaugesFromStore();
 
   const ServerOptions options_;
   const UniqueFd folder_lock_;
   Metrics metrics_;
   Confinement confinement_;
   std::unique_ptr<ObjectStore> objects_;
+  std::unique_ptr<BucketClaim> claim_;
   std::unique_ptr<BlobStore> store_;
   Gate gate_;
   MemoryGuard memory_guard_;
@@ -75,6 +80,8 @@ class Server {
   std::unique_ptr<WorkerPool> pool_;
   std::optional<Periodic> collector_;
   std::string announcement_;
+  absl::Mutex gauges_mutex_;
+  std::future<void> gauges_read_ ABSL_GUARDED_BY(gauges_mutex_);
 };
 
 }  // namespace quantd

@@ -6,8 +6,9 @@
 #include "oneapi/dnnl/dnnl.h"
 
 namespace quantd {
+namespace {
 
-std::string CpuName() {
+std::string ReadCpuName() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     if (!line.starts_with("model name")) continue;
@@ -15,6 +16,13 @@ std::string CpuName() {
         absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
   }
   return "";
+}
+
+}  // namespace
+
+const std::string& CpuName() {
+  static const auto& name = *new std::string(ReadCpuName());
+  return name;
 }
 
 bool CpuSaturates() {

@@ -6,7 +6,7 @@
 namespace quantd {
 
 // As the processor names itself. Empty if the system does not say.
-std::string CpuName();
+const std::string& CpuName();
 
 // Whether ONNX Runtime's u8 x s8 kernels saturate here, for lack of VNNI.
 bool CpuSaturates();

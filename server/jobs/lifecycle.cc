@@ -111,7 +111,18 @@ absl::Status Lifecycle::AddCheckpoint(const JobRecord& held,
 
 absl::StatusOr<JobRecord> Lifecycle::Complete(const JobRecord& held,
                                               const JobRecord& result) {
-  return MoveHeld(held, [&](JobRecord& record) { SetResult(record, result); });
+  bool is_moved = false;
+  ASSIGN_OR_RETURN(JobRecord now, MoveHeld(held, [&](JobRecord& record) {
+                     SetResult(record, result);
+                     is_moved = true;
+                   }));
+  // Then an earlier call did it, which never heard the store's answer.
+  if (!is_moved && now.job().state() == v1::JOB_STATE_COMPLETED &&
+      now.incarnation() == held.incarnation() &&
+      now.job().attempts() == held.job().attempts()) {
+    Announce(now);
+  }
+  return now;
 }
 
 absl::StatusOr<JobRecord> Lifecycle::Fail(const JobRecord& held,
@@ -136,7 +147,10 @@ absl::StatusOr<JobRecord> Lifecycle::PutBack(const JobRecord& held) {
 absl::StatusOr<JobRecord> Lifecycle::MoveHeld(
     const JobRecord& held, absl::FunctionRef<void(JobRecord&)> move) {
   return Move(KeyOf(held), [&](JobRecord& record) {
-    if (!IsStillHeld(record, held)) return false;
+    // It is QUEUED if this very move was made, and the store's answer was lost.
+    if (!IsStillHeld(record, held) ||
+        record.job().state() != v1::JOB_STATE_RUNNING)
+      return false;
     move(record);
     return true;
   });

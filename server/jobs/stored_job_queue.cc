@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "server/jobs/stored_records.h"
 #include "server/periodic.h"
+#include "server/store/await_store.h"
 
 namespace quantd {
 namespace {
@@ -232,7 +233,10 @@ class StoredJobQueue final : public JobQueue {
 
   void RunAlone(absl::FunctionRef<void()> collect) override {
     dispatcher_->RunAlone(stop_.get_token(), [&] {
-      if (const absl::Status status = Mend(); !status.ok()) {
+      // Until this has worked, jobs may lack their activities.
+      const absl::Status status = AwaitStore(
+          [&] { return !stop_.stop_requested(); }, [&] { return Mend(); });
+      if (!status.ok() && !stop_.stop_requested()) {
         LOG(ERROR) << "cannot check the queue against the jobs: "
                    << status.message();
       }

@@ -11,6 +11,8 @@ namespace {
 
 // One connection to S3 gives less than a node's network can take.
 constexpr int kPiecesAtOnce = 4;
+// Of all downloads together.
+constexpr int kMostPiecesInMemory = 12;
 
 }  // namespace
 
@@ -93,25 +95,52 @@ absl::Status BucketBlobs::Download(const BlobKey& key,
                                    const server::Manifest& manifest,
                                    KeepGoing keep_going) const {
   if (key.size() == 0) return copies_.Write(key, 0, "").status();
-  uint64_t offset = 0;
-  for (int first = 0; first < manifest.pieces_size(); first += kPiecesAtOnce) {
-    if (!keep_going()) return GivenUp();
-    std::vector<std::string> pieces(
-        std::min(kPiecesAtOnce, manifest.pieces_size() - first));
-    RETURN_IF_ERROR(ForEachInParallel(
-        pieces.size(), pieces.size(), keep_going,
-        [&](size_t i, KeepGoing) -> absl::Status {
-          ASSIGN_OR_RETURN(pieces[i],
-                           pieces_.ReadPiece(key, manifest, first + i));
-          return absl::OkStatus();
-        }));
-    for (const std::string& piece : pieces) {
-      ASSIGN_OR_RETURN(const uint64_t kept, copies_.Write(key, offset, piece));
-      if (kept == key.size()) return absl::OkStatus();
-      offset += piece.size();
+  // Those who want one blob take turns, and each goes on from what is there.
+  const int count = std::min(kPiecesAtOnce, manifest.pieces_size());
+  const auto may_begin = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return !downloading_.contains(key) &&
+           pieces_in_memory_ + count <= kMostPiecesInMemory;
+  };
+  while (keep_going()) {
+    const bool has_turn = mutex_.LockWhenWithTimeout(
+        absl::Condition(&may_begin), absl::Milliseconds(50));
+    if (has_turn) {
+      downloading_.insert(key);
+      pieces_in_memory_ += count;
     }
+    mutex_.unlock();
+    if (!has_turn) continue;
+    const absl::StatusOr<bool> is_done =
+        DownloadMore(key, manifest, keep_going);
+    const absl::MutexLock lock(mutex_);
+    downloading_.erase(key);
+    pieces_in_memory_ -= count;
+    if (is_done.value_or(true)) return is_done.status();
   }
-  return absl::OkStatus();
+  return GivenUp();
+}
+
+absl::StatusOr<bool> BucketBlobs::DownloadMore(const BlobKey& key,
+                                               const server::Manifest& manifest,
+                                               KeepGoing keep_going) const {
+  ASSIGN_OR_RETURN(uint64_t kept, copies_.UploadedBytes(key));
+  if (copies_.Contains(key) || kept >= manifest.stored_bytes()) return true;
+  const int first = static_cast<int>(kept / manifest.piece_bytes());
+  std::vector<absl::StatusOr<std::string>> pieces(
+      std::min(kPiecesAtOnce, manifest.pieces_size() - first));
+  RETURN_IF_ERROR(ForEachInParallel(
+      pieces.size(), pieces.size(), keep_going, [&](size_t i, KeepGoing) {
+        pieces[i] = pieces_.ReadPiece(key, manifest, first + i);
+        return absl::OkStatus();
+      }));
+  // What came before a failed piece is kept for the next try.
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    RETURN_IF_ERROR(pieces[i].status());
+    ASSIGN_OR_RETURN(
+        kept,
+        copies_.Write(key, (first + i) * manifest.piece_bytes(), *pieces[i]));
+  }
+  return kept >= manifest.stored_bytes();
 }
 
 absl::StatusOr<uint64_t> BucketBlobs::Upload(const BlobKey& key,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 
 #include "server/store/blob_store.h"
@@ -51,11 +52,18 @@ class BucketBlobs final : public BlobStore {
   // Copies all the manifest's pieces to the folder.
   absl::Status Download(const BlobKey& key, const server::Manifest& manifest,
                         KeepGoing keep_going) const;
+  // Gives whether that was the last of them.
+  absl::StatusOr<bool> DownloadMore(const BlobKey& key,
+                                    const server::Manifest& manifest,
+                                    KeepGoing keep_going) const;
   absl::StatusOr<uint64_t> Upload(const BlobKey& key, uint64_t length) const;
 
   const PieceStore pieces_;
   mutable FolderBlobs copies_;
   mutable CacheLimit limit_;
+  mutable absl::Mutex mutex_;
+  mutable std::set<BlobKey> downloading_ ABSL_GUARDED_BY(mutex_);
+  mutable int pieces_in_memory_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace quantd

@@ -43,6 +43,17 @@ bool FlushFolder(const UniqueFd& folder) {
   return fsync(folder.get()) == 0 || errno == EINVAL;
 }
 
+bool MoveFile(const fs::path& from, const fs::path& to, IfExists if_exists) {
+  if (if_exists == IfExists::kReplace)
+    return std::rename(from.c_str(), to.c_str()) == 0;
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(),
+                RENAME_NOREPLACE) == 0)
+    return true;
+  // NFS lacks that flag, as other file systems lack links.
+  return (errno == EINVAL || errno == ENOSYS) &&
+         link(from.c_str(), to.c_str()) == 0 && unlink(from.c_str()) == 0;
+}
+
 // False if the file was removed before the lock was had.
 bool LockExisting(const UniqueFd& file, int operation, struct stat& info) {
   return file.valid() &&
@@ -179,12 +190,10 @@ absl::Status Publish(int file, const fs::path& from, const fs::path& to,
   if (fdatasync(file) != 0) return FileError(errno, from);
   // Opened first, since the folder may move once the file is in place.
   const UniqueFd folder(open(to.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  const auto place = if_exists == IfExists::kReplace ? std::rename : link;
-  if (!folder.valid() || place(from.c_str(), to.c_str()) != 0 ||
+  if (!folder.valid() || !MoveFile(from, to, if_exists) ||
       !FlushFolder(folder)) {
     return FileError(errno, to);
   }
-  if (if_exists == IfExists::kFail) unlink(from.c_str());
   return absl::OkStatus();
 }
 

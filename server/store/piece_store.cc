@@ -80,7 +80,7 @@ absl::StatusOr<std::string> PieceStore::ReadPiece(const BlobKey& key,
                                  return now.copy() == manifest.copy();
                                }).status();
   if (absl::IsUnavailable(dropped)) return dropped;
-  if (!dropped.ok()) return BlobAbsent(key);  // It was collected meanwhile.
+  if (!dropped.ok()) return BlobAbsent(key);  // It was removed meanwhile.
   on_damage_(ManifestKey(NameOf(key)));
   return DataDamaged(key.Describe() +
                      " was damaged in the store, and is dropped");

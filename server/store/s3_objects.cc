@@ -1,6 +1,7 @@
-// Few stores honour a condition on DELETE. So a conditional delete first puts
-// an empty object, a tombstone, in the object's place, and that counts as
-// absent.
+// Few stores honour a condition on DELETE, and there a late or repeated one
+// would take a new object of the same name. So a conditional delete only writes
+// an empty object, a tombstone, which counts as absent. A listing clears it
+// away long after.
 #include "server/store/s3_objects.h"
 
 #include <aws/core/Aws.h>
@@ -29,9 +30,7 @@ namespace s3 = Aws::S3::Model;
 using Aws::Http::HttpResponseCode;
 
 constexpr size_t kMostKeysInAPage = 1000;
-// Whoever made a tombstone deletes it at once. It is left alone for so long, in
-// case the store would let that DELETE take a new object.
-constexpr absl::Duration kTombstonePatience = absl::Seconds(3);
+constexpr absl::Duration kTombstoneLife = absl::Hours(1);
 
 // The bundled libcurl knows no system's list of authorities.
 std::string AuthoritiesFile() {
@@ -97,37 +96,24 @@ class S3Objects final : public ObjectStore {
 
   absl::Status Put(const std::string& key, std::string_view bytes,
                    Condition condition) override {
-    const absl::Time deadline = absl::Now() + kTombstonePatience;
-    absl::Status status = Send(key, bytes, condition).status();
-    while (absl::IsAborted(status)) {
-      const absl::StatusOr<Object> now = GetEvenIfEmpty(key);
-      if (!now.ok() && !absl::IsNotFound(now.status())) return now.status();
-      // The SDK may have repeated a request whose answer was lost.
-      if (now.ok() && now->bytes == bytes) return absl::OkStatus();
-      const bool is_absent = !now.ok() || now->bytes.empty();
-      if (condition != kAbsent || !is_absent) break;
-      if (absl::Now() > deadline) {
-        return Send(key, bytes, now.ok() ? now->version : kAbsent).status();
-      }
-      absl::SleepFor(absl::Milliseconds(50));
-      status = Send(key, bytes, kAbsent).status();
+    absl::Status status = Send(key, bytes, condition);
+    if (!absl::IsAborted(status)) return status;
+    const absl::StatusOr<Object> now = GetEvenIfEmpty(key);
+    if (absl::IsNotFound(now.status())) {
+      // A concurrent request may have caused the conflict, and then failed.
+      return condition && condition != kAbsent ? status
+                                               : Send(key, bytes, condition);
     }
-    return status;
+    RETURN_IF_ERROR(now.status());
+    // The SDK may have repeated a request whose answer was lost.
+    if (now->bytes == bytes) return absl::OkStatus();
+    return condition == kAbsent && now->bytes.empty()
+               ? Put(key, bytes, now->version)
+               : status;
   }
 
   absl::Status Delete(const std::string& key, Condition condition) override {
-    auto request = About<s3::DeleteObjectRequest>(key);
-    if (condition) {
-      ASSIGN_OR_RETURN(const std::string tombstone, Send(key, "", condition));
-      request.SetIfMatch(tombstone);
-    }
-    auto outcome = client_.DeleteObject(request);
-    if (!outcome.IsSuccess() && outcome.GetError().GetResponseCode() ==
-                                    HttpResponseCode::NOT_IMPLEMENTED) {
-      outcome = client_.DeleteObject(About<s3::DeleteObjectRequest>(key));
-    }
-    const absl::Status status = Check("DELETE", key, outcome);
-    return condition || absl::IsNotFound(status) ? absl::OkStatus() : status;
+    return condition ? Send(key, "", condition) : Erase(key, kAlways);
   }
 
   absl::StatusOr<std::vector<Entry>> List(const std::string& folder,
@@ -144,10 +130,14 @@ class S3Objects final : public ObjectStore {
       RETURN_IF_ERROR(Check("LIST", folder, outcome));
       const s3::ListObjectsV2Result& page = outcome.GetResult();
       for (const s3::Object& object : page.GetContents()) {
-        if (object.GetSize() == 0) continue;
-        entries.push_back({object.GetKey().substr(address_.prefix.size()),
-                           static_cast<uint64_t>(object.GetSize()),
-                           TimeOf(object.GetLastModified()), object.GetETag()});
+        Entry entry = {object.GetKey().substr(address_.prefix.size()),
+                       static_cast<uint64_t>(object.GetSize()),
+                       TimeOf(object.GetLastModified()), object.GetETag()};
+        if (entry.size > 0) {
+          entries.push_back(std::move(entry));
+        } else if (!folder.empty()) {
+          ClearIfOld(entry);
+        }
       }
       // A page may be short, or empty, and yet not the last.
       if (!page.GetIsTruncated()) break;
@@ -208,10 +198,29 @@ class S3Objects final : public ObjectStore {
                   TimeOf(result.GetLastModified())};
   }
 
-  // Gives the new version.
-  absl::StatusOr<std::string> Send(const std::string& key,
-                                   std::string_view bytes,
-                                   Condition condition) {
+  absl::Status Erase(const std::string& key, Condition condition) const {
+    auto request = About<s3::DeleteObjectRequest>(key);
+    if (condition) request.SetIfMatch(std::string(*condition));
+    const auto outcome = client_.DeleteObject(request);
+    if (condition && !outcome.IsSuccess() &&
+        outcome.GetError().GetResponseCode() ==
+            HttpResponseCode::NOT_IMPLEMENTED) {
+      return Erase(key, kAlways);
+    }
+    const absl::Status status = Check("DELETE", key, outcome);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  }
+
+  void ClearIfOld(const Entry& tombstone) const {
+    if (absl::Now() < tombstone.modified + kTombstoneLife) return;
+    // The listing may be some seconds old by now.
+    const absl::StatusOr<Object> now = GetEvenIfEmpty(tombstone.key);
+    if (now.ok() && now->bytes.empty())
+      Erase(tombstone.key, now->version).IgnoreError();
+  }
+
+  absl::Status Send(const std::string& key, std::string_view bytes,
+                    Condition condition) {
     Aws::Utils::Stream::PreallocatedStreamBuf buffer(
         reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data())),
         bytes.size());
@@ -225,9 +234,7 @@ class S3Objects final : public ObjectStore {
     const auto outcome = client_.PutObject(request);
     const absl::Status status = Check("PUT", key, outcome);
     // That is S3's answer to If-Match on an object that is gone.
-    if (absl::IsNotFound(status)) return ConditionFailed(key);
-    RETURN_IF_ERROR(status);
-    return outcome.GetResult().GetETag();
+    return absl::IsNotFound(status) ? ConditionFailed(key) : status;
   }
 
   const BucketAddress address_;

@@ -17,10 +17,8 @@ constexpr char kFolderName[] = "scratch";
 
 }  // namespace
 
-fs::path ScratchFolder(const fs::path& data_folder,
-                       std::string_view incarnation) {
-  return IsId(incarnation) ? data_folder / kFolderName / incarnation
-                           : fs::path();
+fs::path ScratchFolder(const fs::path& data_folder, std::string_view id) {
+  return IsId(id) ? data_folder / kFolderName / id : fs::path();
 }
 
 void RemoveScratchFolder(const fs::path& folder) {

@@ -11,12 +11,13 @@ namespace quantd {
 
 // Where a running job keeps what a later attempt can go on from.
 std::filesystem::path ScratchFolder(const std::filesystem::path& data_folder,
-                                    std::string_view incarnation);
+                                    std::string_view id);
 
 // What is left is collected later.
 void RemoveScratchFolder(const std::filesystem::path& folder);
 
-// Of all jobs, each named by its incarnation.
+// In a data folder each is named by its job's incarnation, and in a cache at
+// random.
 absl::StatusOr<std::vector<std::filesystem::path>> ListScratchFolders(
     const std::filesystem::path& data_folder);
 

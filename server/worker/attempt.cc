@@ -4,13 +4,13 @@
 #include <system_error>
 #include <vector>
 
-#include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/report_words.h"
 #include "server/errors.h"
 #include "server/logging.h"
+#include "server/store/await_store.h"
 #include "server/store/blob_fields.h"
 #include "server/store/folder_blobs.h"
 #include "server/store/input_check.h"
@@ -22,7 +22,6 @@ namespace {
 
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(100);
 constexpr absl::Duration kLogInterval = absl::Seconds(30);
-constexpr absl::Duration kStorePause = absl::Milliseconds(250);
 // Each is a line in the job's record.
 constexpr int kMostCheckpoints = 10'000;
 
@@ -131,16 +130,6 @@ absl::Status StoreOutcome(BlobStore& store, const Tenant& tenant,
 }
 
 }  // namespace
-
-absl::Status AwaitStore(KeepGoing keep_going,
-                        absl::FunctionRef<absl::Status()> call) {
-  while (true) {
-    absl::Status status = call();
-    if (!absl::IsUnavailable(status) || !keep_going()) return status;
-    LOG_EVERY_N_SEC(ERROR, 10) << "waiting, since " << status.message();
-    absl::SleepFor(kStorePause);
-  }
-}
 
 absl::StatusOr<JobRecord> Attempt::Run() {
   const Tenant tenant = KeyOf(job).tenant;

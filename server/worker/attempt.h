@@ -30,10 +30,6 @@ struct Attempt {
   bool scratch_is_local = false;
 };
 
-// Repeats a call for as long as the store is out of reach, and it may go on.
-absl::Status AwaitStore(KeepGoing keep_going,
-                        absl::FunctionRef<absl::Status()> call);
-
 }  // namespace quantd
 
 #endif  // QUANTD_SERVER_WORKER_ATTEMPT_H_

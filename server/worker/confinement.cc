@@ -41,7 +41,7 @@ constexpr char kAllowedCalls[] =
     "get_mempolicy "
     // Threads and time
     "futex set_robust_list rseq exit exit_group sched_yield sched_getaffinity "
-    "sched_setaffinity sched_getparam sched_getscheduler getcpu nanosleep "
+    "sched_getparam sched_getscheduler getcpu nanosleep "
     "clock_nanosleep clock_gettime "
     "clock_getres gettimeofday "
     "time times getrusage restart_syscall "
@@ -50,7 +50,7 @@ constexpr char kAllowedCalls[] =
     "getrandom "
     "prctl arch_prctl rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack "
     // Files, as far as Landlock lets it, and the channel
-    "open openat close read readv pread64 write writev pwrite64 lseek stat "
+    "close read readv pread64 write writev pwrite64 lseek stat "
     "lstat "
     "fstat newfstatat statx access faccessat faccessat2 readlink readlinkat "
     "getcwd getdents64 rename renameat renameat2 unlink unlinkat poll ppoll "
@@ -97,7 +97,8 @@ absl::Status ConfineFiles(std::span<const fs::path> readable,
   RETURN_IF_ERROR(
       AllowPath(rules, "/proc/cpuinfo", LANDLOCK_ACCESS_FS_READ_FILE));
   for (const char* folder :
-       {"/proc/self", "/sys/devices/system/cpu", "/sys/devices/system/node"}) {
+       {"/proc/self", "/sys/devices/system/cpu", "/sys/devices/system/node",
+        "/usr/lib/locale", "/usr/share/locale"}) {
     RETURN_IF_ERROR(AllowPath(rules, folder, kReadRights));
   }
   RETURN_IF_ERROR(AllowPath(rules, writable_folder,
@@ -128,6 +129,15 @@ absl::Status ConfineSystemCalls() {
            {0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD});
   allow_if(SCMP_SYS(tgkill), {0, SCMP_CMP_EQ, static_cast<uint64_t>(getpid())});
   allow_if(SCMP_SYS(prlimit64), {0, SCMP_CMP_EQ, 0});
+  allow_if(SCMP_SYS(sched_setaffinity), {0, SCMP_CMP_EQ, 0});
+  // Before Linux 6.2, Landlock lets a file be emptied if it is not opened to
+  // write.
+  for (const auto& [call, flags] :
+       {std::pair<int, unsigned>(SCMP_SYS(open), 1), {SCMP_SYS(openat), 2}}) {
+    allow_if(call, {flags, SCMP_CMP_MASKED_EQ, O_TRUNC, 0});
+    allow_if(call, {flags, SCMP_CMP_MASKED_EQ, O_ACCMODE, O_WRONLY});
+    allow_if(call, {flags, SCMP_CMP_MASKED_EQ, O_ACCMODE, O_RDWR});
+  }
   // From F_SETOWN on, its commands could reach other processes.
   allow_if(SCMP_SYS(fcntl), {1, SCMP_CMP_LE, F_GETFL});
   const int result = seccomp_load(filter.get());

@@ -13,8 +13,9 @@ namespace quantd {
 // and cannot be undone. Neither needs any privilege.
 
 // With Landlock: it can open no file but those that are `readable`, those in
-// `writable_folder`, and what describes the CPU and the process itself. Its
-// libraries are loaded already. A path that does not exist is passed over.
+// `writable_folder`, the locales, and what describes the CPU and the process
+// itself. Its libraries are loaded already. A path that does not exist is
+// passed over.
 absl::Status ConfineFiles(std::span<const std::filesystem::path> readable,
                           const std::filesystem::path& writable_folder);
 

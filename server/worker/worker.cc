@@ -54,10 +54,18 @@ absl::StatusOr<server::Outcome> Worker::Run(const Tenant& tenant,
   v1::Progress progress;
   ASSIGN_OR_RETURN(const std::unique_ptr<WorkerProcess> process,
                    Launch([&] { return heartbeat(progress); }));
-  const absl::Time start = absl::Now();
+  absl::Time start = absl::Now();
+  // Waiting for the store is not the work's fault.
+  const auto store_chunk = [&](const worker::Chunk& chunk) {
+    const absl::Time before = absl::Now();
+    absl::Status stored =
+        files.store_chunk ? files.store_chunk(chunk) : absl::OkStatus();
+    start += absl::Now() - before;
+    return stored;
+  };
   absl::Status within_limits;
   absl::StatusOr<server::Outcome> outcome =
-      Exchange(*process, task, files, progress, [&] {
+      Exchange(*process, task, store_chunk, progress, [&] {
         within_limits = CheckLimits(*process, start);
         return within_limits.ok() && heartbeat(progress);
       });
@@ -85,7 +93,8 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> Worker::Launch(
 }
 
 absl::StatusOr<server::Outcome> Worker::Exchange(
-    WorkerProcess& process, const worker::Task& task, const JobFiles& files,
+    WorkerProcess& process, const worker::Task& task,
+    absl::FunctionRef<absl::Status(const worker::Chunk&)> store_chunk,
     v1::Progress& progress, Channel::KeepWaiting still_wanted) {
   absl::Status status = process.channel().Send(task, still_wanted);
   for (worker::Event event; status.ok();) {
@@ -95,8 +104,8 @@ absl::StatusOr<server::Outcome> Worker::Exchange(
     if (event.has_error() && event.error().code() != 0)
       return ToStatus(event.error());
     if (event.has_progress()) progress = event.progress();
-    if (event.has_chunk() && files.store_chunk) {
-      RETURN_IF_ERROR(files.store_chunk(event.chunk()));
+    if (event.has_chunk()) {
+      RETURN_IF_ERROR(store_chunk(event.chunk()));
     }
   }
   return Lose(process, status);

@@ -59,11 +59,10 @@ class Worker {
  private:
   absl::StatusOr<std::unique_ptr<WorkerProcess>> Launch(
       Channel::KeepWaiting still_wanted);
-  absl::StatusOr<server::Outcome> Exchange(WorkerProcess& process,
-                                           const worker::Task& task,
-                                           const JobFiles& files,
-                                           v1::Progress& progress,
-                                           Channel::KeepWaiting still_wanted);
+  absl::StatusOr<server::Outcome> Exchange(
+      WorkerProcess& process, const worker::Task& task,
+      absl::FunctionRef<absl::Status(const worker::Chunk&)> store_chunk,
+      v1::Progress& progress, Channel::KeepWaiting still_wanted);
   absl::Status CheckLimits(const WorkerProcess& process,
                            absl::Time start) const;
   // Ends the process, and turns the error of its channel into one for the work.

@@ -7,7 +7,9 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/random_name.h"
 #include "server/logging.h"
+#include "server/store/await_store.h"
 #include "server/store/scratch_folders.h"
 #include "server/worker/attempt.h"
 
@@ -76,9 +78,12 @@ absl::Status WorkerPool::Serve(Worker& worker, Lease& lease) {
   ASSIGN_OR_RETURN(const JobRecord job, parts_.lifecycle.Start(taken));
   parts_.metrics.busy_workers.Increment();
   parts_.metrics.memory_reserved_bytes.Increment(reserved);
+  // An attempt that has lost the job may still be running on this node.
+  const std::filesystem::path scratch = ScratchFolder(
+      data_folder_, scratch_is_local_ ? RandomName() : job.incarnation());
   bool wanted = true;
   const absl::StatusOr<JobRecord> result =
-      Run(worker, job, [&](const v1::Progress& progress) {
+      Run(worker, job, scratch, [&](const v1::Progress& progress) {
         wanted = wanted && !stop_.HasBeenNotified() &&
                  lease.Heartbeat(job, progress);
         return wanted;
@@ -98,12 +103,13 @@ absl::Status WorkerPool::Serve(Worker& worker, Lease& lease) {
       AwaitStore([&] { return !stop_.HasBeenNotified(); },
                  [&] { return (after = conclude()).status(); });
   if (scratch_is_local_ || (after.ok() && HasEnded(*after))) {
-    RemoveScratchFolder(ScratchFolder(data_folder_, job.incarnation()));
+    RemoveScratchFolder(scratch);
   }
   return status;
 }
 
 absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
+                                          const std::filesystem::path& scratch,
                                           Worker::Heartbeat heartbeat) {
   // An equal job may have ended meanwhile, or the API server has another CPU.
   if (std::optional<JobRecord> earlier = parts_.cache.Find(
@@ -113,14 +119,9 @@ absl::StatusOr<JobRecord> WorkerPool::Run(Worker& worker, const JobRecord& job,
   RETURN_IF_ERROR(CheckMemoryEstimate(job.job().estimated_memory_bytes(),
                                       options_.worker_memory_limit));
 
-  Attempt attempt = {job,
-                     worker,
-                     heartbeat,
-                     parts_.store,
-                     parts_.lifecycle,
-                     parts_.metrics,
-                     ScratchFolder(data_folder_, job.incarnation()),
-                     scratch_is_local_};
+  Attempt attempt = {job,          worker,           heartbeat,
+                     parts_.store, parts_.lifecycle, parts_.metrics,
+                     scratch,      scratch_is_local_};
   ASSIGN_OR_RETURN(JobRecord result, attempt.Run());
   result.set_cache_key(parts_.cache.KeyFor(job));
   return result;

@@ -55,6 +55,7 @@ class WorkerPool {
   absl::Status Serve(Worker& worker, Lease& lease);
   // Gives the result, as for SetResult.
   absl::StatusOr<JobRecord> Run(Worker& worker, const JobRecord& job,
+                                const std::filesystem::path& scratch,
                                 Worker::Heartbeat heartbeat);
 
   const PoolOptions options_;

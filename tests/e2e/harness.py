@@ -17,7 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("QUANTD_BUILD_DIR", REPOSITORY / "build")).resolve() / "bin"
 ENVIRONMENT = Path(os.environ.get("QUANTD_ENV_DIR", REPOSITORY / ".env")).resolve()
 unsanitized = pytest.mark.unsanitized
-PATIENCE = int(os.environ.get("P", 120))  # Seconds after which something is taken to hang.
+PATIENCE = 120  # Seconds after which something is taken to hang.
 
 
 def wait_until(condition):

@@ -86,9 +86,10 @@ class ObjectStore:
             return response.status, response.read()
 
     def keys(self, prefix):
-        """The first thousand."""
+        """The first thousand, without tombstones."""
         _, listing = self.request("GET", "?" + urllib.parse.urlencode({"list-type": 2, "prefix": prefix}))
-        return re.findall("<Key>(.*?)</Key>", listing.decode())
+        objects = re.findall("<Contents>(.*?)</Contents>", listing.decode())
+        return [re.search("<Key>(.*?)</Key>", each)[1] for each in objects if "<Size>0<" not in each]
 
     def kill(self):
         if self.process:
@@ -112,7 +113,7 @@ def running_object_store(folder):
 class Proxy(http.server.ThreadingHTTPServer):
     """Passes requests on, and lists them in `requests`.
 
-    `meddle(request)` may change its headers, or give "throttle" or "lose the answer".
+    `meddle(request)` may change its headers, or give "throttle" or "lose the answer". `edit` may change an answer.
     """
 
     def __init__(self, store, tls=None):
@@ -120,6 +121,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.store, self.requests, self.meddle = store, [], lambda request: None
+        self.edit = lambda answer: answer
         self.variables = aws_variables(f"{'https://localhost' if tls else 'http://127.0.0.1'}:{self.server_port}")
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -139,7 +141,7 @@ class Forward(http.server.BaseHTTPRequestHandler):
             with contextlib.closing(http.client.HTTPConnection(self.server.store.address)) as connection:
                 connection.request(self.command, self.path, body, dict(self.headers))
                 response = connection.getresponse()
-                status, headers, answer = response.status, response.headers, response.read()
+                status, headers, answer = response.status, response.headers, self.server.edit(response.read())
         if fault == "lose the answer":
             return
         self.send_response(status)

@@ -1,12 +1,17 @@
 """--store on a real S3 server. The tests of any_site run on it too."""
 
 import collections
+import itertools
 import json
 import os
 import re
+import signal
 import ssl
 import subprocess
 import tarfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -201,7 +206,7 @@ def test_a_job_ends_once_through_a_store_that_fails_each_write_at_first(site, pr
     def meddle(request):
         attempt = (request.path, request.headers["If-Match"])
         is_conditional = request.headers["If-Match"] or request.headers["If-None-Match"]
-        if request.command == "PUT" and is_conditional and attempt not in seen:
+        if request.command == "PUT" and is_conditional and "/owner" not in request.path and attempt not in seen:
             seen.add(attempt)
             return fault
         return None
@@ -218,8 +223,8 @@ def test_a_job_ends_once_through_a_store_that_fails_each_write_at_first(site, pr
     ]
 
 
-def test_a_running_job_waits_for_the_store(site, proxy):
-    node = site.start(*QUIET, environment=proxy.variables | {"AWS_MAX_ATTEMPTS": "1"})
+def test_a_running_job_waits_for_the_store_even_past_its_time_limit(site, proxy):
+    node = site.start("--job-timeout", "4s", *QUIET, environment=proxy.variables | {"AWS_MAX_ATTEMPTS": "1"})
     job_id = node.api.submit(site.held, calibration=[{"inputs": {"x": {"content": {"data": b"+x"}}}}])
     node.api.worker_of(job_id)
     assert node.metric("quantd_unfinished_jobs") == 1
@@ -230,18 +235,96 @@ def test_a_running_job_waits_for_the_store(site, proxy):
     assert error.code() == Code.UNAVAILABLE and "SlowDown" in error.details()
     assert node.metric("quantd_unfinished_jobs") == 1 and node.metric("quantd_store_errors_total") > 0
 
+    time.sleep(4)
     proxy.meddle = lambda request: None
     job = node.api.wait(job_id)
     assert (job.attempts, job.result.model.onnx.data) == (1, f"{site.held}+x".encode())
 
 
-def test_a_tombstone_that_a_crash_left_counts_as_absent(site):
-    api = site.start(*QUIET).api
+def test_a_deleted_record_is_a_tombstone_until_it_is_old(site, proxy):
+    node = site.start(*QUIET, environment=proxy.variables)
+    api = node.api
     job_id = api.quantize("first", request_id="mine").job_id
-    site.store.request("PUT", f"{site.prefix}/jobs/default/{job_id}/record", b"")
+    api.DeleteJob(job_id=job_id)
     assert refusal(api.job, job_id).code() == Code.NOT_FOUND and not api.ListJobs().jobs
     assert api.quantize("second", request_id="mine").model.onnx.data == b"second"
     assert [job.id for job in api.ListJobs().jobs] == [job_id]
+    api.DeleteJob(job_id=job_id)
+    record = f"{site.prefix}/jobs/default/{job_id}/record"
+    assert site.store.request("GET", record) == (200, b"") and count(proxy, "DELETE", "jobs") == 0
+
+    proxy.edit = lambda answer: re.sub(rb"<LastModified>\d+", b"<LastModified>2020", answer)
+    node.restart()
+    wait_until(lambda: site.store.request("GET", record)[0] == 404)
+
+
+def test_a_server_without_temporal_has_its_prefix_to_itself(site, temporal):
+    def complaint(*flags):
+        return site.fail_to_start("--store", site.url, *flags, expect=1, environment=site.store.variables)
+
+    first = site.start("--lease-timeout", "4s")
+    job_id = first.api.submit(site.held)
+    first.api.worker_of(job_id)
+    for flags in ([], ["--temporal", temporal.address]):
+        assert "in use by another quantd" in complaint(*flags)
+    assert first.api.job(job_id).attempts == 1
+
+    first.process.send_signal(signal.SIGSTOP)
+    site.temporal = temporal
+    successor = site.start()
+    first.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "taken the bucket over" in first.log_path.read_text())
+    site.release.touch()
+    assert first.process.wait(PATIENCE) == 0
+    assert successor.api.wait(job_id).state == COMPLETED
+    assert "belongs to a cluster" in complaint()
+
+
+def test_a_download_goes_on_after_a_failure_and_callers_share_it(cluster, proxy):
+    data = content(48 * MIB)
+    upload(cluster.start("--role", "api").api, data)
+    cold = cluster.start("--role", "api", environment=proxy.variables | {"AWS_MAX_ATTEMPTS": "1"}).api
+    last_piece = digest(data[40 * MIB :])["sha256"]
+    proxy.meddle = lambda request: last_piece in request.path and "throttle"
+    assert refusal(cold.download, digest(data)).code() == Code.UNAVAILABLE
+    assert count(proxy, "GET", "pieces") == 6
+    proxy.meddle = lambda request: None
+    with ThreadPoolExecutor(3) as threads:
+        assert all(copy == data for copy in threads.map(cold.download, [digest(data)] * 3))
+    assert count(proxy, "GET", "pieces") == 7
+
+
+@pytest.mark.parametrize(("script", "attempts", "end"), [("model", 1, "job completed"), ("crash", 3, "job failed")])
+def test_an_end_counts_once_even_if_no_retry_hears_the_stores_answer(site, proxy, script, attempts, end):
+    node = site.start(*QUIET, environment=proxy.variables | {"AWS_MAX_ATTEMPTS": "1"})
+    writes = itertools.count()
+    # The record is added, started and ended. The answer to that is lost.
+    proxy.meddle = lambda request: (
+        request.command == "PUT" and request.path.endswith("/record") and next(writes) == 2 and "lose the answer"
+    )
+    assert node.api.wait(node.api.submit(script)).attempts == attempts
+    wait_until(lambda: end in node.log_path.read_text())
+    assert node.log_path.read_text().count(end) == 1
+
+
+def test_a_server_finds_its_jobs_although_the_store_fails_at_its_start(site, proxy):
+    node = site.start(*QUIET, environment=proxy.variables | {"AWS_MAX_ATTEMPTS": "1"})
+    job_id = node.api.submit(site.held)
+    node.api.worker_of(job_id)
+    node.kill()
+    failures = iter(["throttle"] * 2)
+    proxy.meddle = lambda request: "listed" in request.path and next(failures, None)
+    site.release.touch()
+    node.start()
+    assert node.api.wait(job_id).state == COMPLETED
+
+
+def test_the_metrics_answer_while_the_store_hangs(site, proxy):
+    node = site.start(*QUIET, environment=proxy.variables)
+    released = threading.Event()
+    proxy.meddle = lambda request: released.wait(PATIENCE) and None
+    assert node.metric("quantd_store_errors_total") == 0  # So no request has even timed out.
+    released.set()
 
 
 def test_collection_leaves_nothing_of_quantds_and_all_of_anyone_elses(site):
@@ -252,12 +335,12 @@ def test_collection_leaves_nothing_of_quantds_and_all_of_anyone_elses(site):
         site.store.request("PUT", f"{site.prefix}/{key}", b"bytes")
     node.api.quantize("model")
     node.api.upload(b"unfinished", end=3)
-    wait_until(lambda: set(site.keys()) == {"format-version", "last-collection", *theirs})
+    wait_until(lambda: set(site.keys()) == {"format-version", "last-collection", "owner", *theirs})
 
 
 def test_collection_spares_the_inputs_of_unfinished_jobs(site):
     flags = ["--retention", "2s", "--gc-grace", "2s", "--gc-interval", "1s"]
-    node = site.start(*flags)
+    node = site.start(*flags, "--lease-timeout", "2s")
     node.api.worker_of(node.api.submit(site.held))
     waiting = node.api.submit("waiting")
     node.api.upload(b"unused")

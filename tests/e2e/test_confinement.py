@@ -6,9 +6,10 @@ import socket
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from harness import BIN, ENVIRONMENT, classifier, wait_until
+from harness import BIN, ENVIRONMENT, classifier, make_model, normal, wait_until
 from service import blob_path, digest, model, refusal
 
 ALLOWED, NO_FILE, NO_CALL = "Success", "Permission denied", "Function not implemented"
@@ -65,7 +66,7 @@ def test_a_worker_has_its_own_jobs_files_and_no_others(site):
     for path in (own, site.tokens, site.folder / "new", node.data / "scratch" / "new"):
         assert attempt(ada, "write", path, **sample) == NO_FILE
     assert attempt(ada, "scratch", "../outside") == NO_FILE
-    assert attempt(ada, "chmod", site.tokens) == NO_CALL
+    assert attempt(ada, "chmod", site.tokens) == attempt(ada, "truncate", own, **sample) == NO_CALL
     assert refusal(ada.InspectModel, model=model(f"try read {site.tokens}")).details() == NO_FILE
 
 
@@ -108,6 +109,11 @@ def test_the_real_engine_works_and_is_silent_when_confined(site, quantctl):
     quantctl.server = node.address
     onnx.save(classifier(), "model.onnx")
     quantctl.run("random")
+    # ONNX Runtime loads a locale for this operator.
+    body = 'y = StringNormalizer<case_change_action = "LOWER", locale = "C.UTF-8">(s)  z = MatMul(x, w)'
+    onnx.save(make_model("(string[2] s, float[1,8] x) => (string[N] y, float[1,8] z)", body, w=normal(8, 8)), "model.onnx")
+    np.savez("words.npz", s=np.array([["One", "Two"]] * 16), x=normal(16, 1, 8))
+    quantctl.run("words.npz")
     assert {line["level"] for line in node.log()} == {"info"}
     # A lock that another thread held would stay locked in each worker.
     wait_until(lambda: len(node.workers()) == 2)

@@ -8,8 +8,8 @@
 //   await PATH           the same, but it succeeds once PATH exists
 //   hog                  takes 300 MiB, then hangs
 //   try ACTION TARGET    fails with the system's answer, such as "Success", to
-//                        read or write PATH, scratch NAME, chmod PATH, connect
-//                        PORT on loopback, signal PID (with 0), or fork
+//                        read, write, truncate or chmod PATH, scratch NAME,
+//                        connect PORT on loopback, signal PID (with 0), or fork
 //   refuse               the check at submission gives InvalidArgument
 //   anything else        succeeds
 //
@@ -72,6 +72,7 @@ int TryAction(const std::string& action, const std::string& target,
               const Host& host) {
   if (action == "read") return open(target.c_str(), O_RDONLY);
   if (action == "write") return open(target.c_str(), O_WRONLY | O_CREAT, 0600);
+  if (action == "truncate") return open(target.c_str(), O_RDONLY | O_TRUNC);
   if (action == "scratch")
     return TryAction("write", host.scratch_folder / target, host);
   if (action == "chmod") return chmod(target.c_str(), 0600);
