@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <limits>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
@@ -23,6 +24,11 @@ constexpr double kClearMarginDb = 3;
 constexpr size_t kMaxDropSamples = 512;
 // With fewer, the report warns that the search may have chosen by chance.
 constexpr size_t kEnoughSearchSamples = 8;
+
+constexpr char kRaisedForRequirements[] =
+    "it needed more precision to meet the requirements";
+constexpr char kRaisedForGoal[] =
+    "it was given more precision because the model's SQNR was under goal_sqnr";
 
 // Samples that the weights were not fitted to, as far as there are any.
 SampleSet ProbeSamples(const Evaluator& evaluator, const Plan& plan) {
@@ -99,18 +105,12 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
     job.clock.BeginStep("check the aims");
     ASSIGN_OR_RETURN(const Scores scores, evaluator.Score(plan, probe));
     ASSIGN_OR_RETURN(const double shortfall, ShortfallDb(evaluator, scores));
-    Ladder::Aim aim{
-        shortfall, 1,
-        0,         std::numeric_limits<double>::infinity(),
-        true,      "it needed more precision to meet the requirements"};
+    Ladder::Aim aim{shortfall, 1,
+                    0,         std::numeric_limits<double>::infinity(),
+                    true,      kRaisedForRequirements};
     if (aim.gain_db <= 0) {
-      aim = {goal - scores.SqnrDb(),
-             all - (all / 4),
-             0.03,
-             MostTime(network, steps->work()),
-             false,
-             "it was given more precision because the model's SQNR was under "
-             "goal_sqnr"};
+      aim = {goal - scores.SqnrDb(),           all - (all / 4), 0.03,
+             MostTime(network, steps->work()), false,           kRaisedForGoal};
       if (goal == 0 || aim.gain_db <= 0 ||
           (round >= kMaxGoalRounds && !widens) ||
           CountProducts(network, plan) <= aim.min_products) {
@@ -139,8 +139,10 @@ absl::Status MeetAims(Evaluator& evaluator, Candidate& candidate,
   v1::RefinementReport& done_so_far = *report.mutable_refinement();
   done_so_far.set_raised_layers(
       std::ranges::count_if(network.layers, [&](const Layer& layer) {
+        const std::string& reason = plan[layer].reason;
         return layer.role == Role::kProduct &&
-               plan[layer].reason.starts_with("it was moved");
+               (reason.starts_with(kRaisedForRequirements) ||
+                reason.starts_with(kRaisedForGoal));
       }));
   if (done_so_far.search_samples() < kEnoughSearchSamples) {
     report.add_warnings(

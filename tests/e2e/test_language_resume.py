@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import decoders
@@ -31,9 +32,9 @@ def start(quantctl, output):
     return quantctl.start("tokens.npy", "--report", "report.json", model="float", output=output)
 
 
-def stop_midway(quantctl, data):
-    """Freezes the workers once two blocks are fitted, and gives them."""
-    wait_until(lambda: any(data.glob("scratch/*/*-site-8")))
+def stop_midway(quantctl, data, blocks=2):
+    """Freezes the workers once so many blocks are fitted, and gives them."""
+    wait_until(lambda: any(data.glob(f"scratch/*/*-site-{4 * blocks}")))
     workers = children(quantctl.pid)
     for pid in workers:
         os.kill(pid, signal.SIGSTOP)
@@ -62,7 +63,11 @@ def test_a_job_goes_on_from_its_last_block_and_gives_the_same_bytes(quantctl, da
 
 def test_progress_counts_blocks_and_a_cancelled_job_leaves_no_files(quantctl, data):
     job = quantctl.command("quantize", "float", "--calib", "tokens.npy", "--detach").stdout.strip()
-    stop_midway(quantctl, data)
+    workers = stop_midway(quantctl, data)
+    time.sleep(0.1)  # A worker tells its progress no more often, and two blocks may take less.
+    for pid in workers:
+        os.kill(pid, signal.SIGCONT)
+    stop_midway(quantctl, data, blocks=len(list(data.glob("scratch/*/*-site-*[0-9]"))) // 4 + 3)
     # The head is a block of its own.
     wait_until(lambda: f"/{LAYERS + 1}: fit blocks" in quantctl.command("jobs", "get", job).stdout)
     stranger = Path(data, "scratch", "not-a-job")

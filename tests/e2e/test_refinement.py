@@ -248,6 +248,7 @@ def test_the_default_preset_raises_the_harmful_layers_and_at_most_a_quarter(quan
     assert quantize(quantctl, chain(), "--goal-sqnr", "0", floor=None).sqnr() < 18
     result = quantize(quantctl, chain(), floor=20)
     assert floated(result) == ["c3", "c4"]
+    assert result.report["refinement"]["raised_layers"] > 0
     assert len(floated(quantize(quantctl, chain(), "--goal-sqnr", "60", floor=20))) == 2
     assert floated(quantize(quantctl, small_resnet())) == []
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -62,9 +63,10 @@ def test_each_outcome_counts_once(any_site):
 
 
 def test_cancelling_stops_the_work(any_site):
+    request_id = uuid.uuid4().hex  # It decides the job's id, and the sites share one Temporal.
     node = any_site.start()
     api = node.api
-    running = api.submit("hang", request_id="cancelled")
+    running = api.submit("hang", request_id=request_id)
     worker = api.worker_of(running)
     waiting = api.submit("never")
     watch = api.WatchJob(job_id=running)
@@ -78,7 +80,7 @@ def test_cancelling_stops_the_work(any_site):
     api.quantize("next")
     assert not is_running(worker)
     assert api.job(waiting).attempts == 0
-    assert refusal(api.quantize, "hang", request_id="cancelled").code() == Code.CANCELLED
+    assert refusal(api.quantize, "hang", request_id=request_id).code() == Code.CANCELLED
     assert node.metric("quantd_worker_crashes_total") == node.metric("quantd_queue_errors_total") == 0
     if any_site.temporal:
         wait_until(lambda: any_site.temporal.statuses(running) == any_site.temporal.statuses(waiting) == ["CANCELED"])
