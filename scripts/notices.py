@@ -19,8 +19,8 @@ INTRODUCTION = """\
 # Third-party software
 
 quantd itself is under the Apache License 2.0, in `LICENSE`. The packages below come as libraries, or are compiled into
-the programs. Each one's licence texts are in `licenses/NAME/`. They are conda-forge's builds, changed only by blanking the
-path that they were installed at and, in the wheel, by renaming the libraries and the C++ runtime's symbol versions.
+the programs. Each one's licence texts are in `licenses/NAME/`. They are conda-forge's builds, changed only by blanking
+the path that they were installed at and, in the wheel, by renaming the libraries and the C++ runtime's symbol versions.
 Each home page leads to the source code.
 
 This software is based in part on the work of the Independent JPEG Group.

@@ -204,5 +204,6 @@ def test_long_names_that_begin_alike_can_be_told_apart(quantctl, recorder):
     for name in names:
         recorder.result.report.layers.add(name=name, precision="PRECISION_INTEGER")
     quantctl.run("random", "--html", "report.html")
-    cells = "$('#layers td .name').map((n) => [n.innerText, n.scrollWidth > n.clientWidth || n.scrollHeight > n.clientHeight])"
+    is_cut = "n.scrollWidth > n.clientWidth || n.scrollHeight > n.clientHeight"
+    cells = f"$('#layers td .name').map((n) => [n.innerText, {is_cut}])"
     assert in_browser(cells) == [[name, False] for name in names]

@@ -111,7 +111,8 @@ def test_the_real_engine_works_and_is_silent_when_confined(site, quantctl):
     quantctl.run("random")
     # ONNX Runtime loads a locale for this operator.
     body = 'y = StringNormalizer<case_change_action = "LOWER", locale = "C.UTF-8">(s)  z = MatMul(x, w)'
-    onnx.save(make_model("(string[2] s, float[1,8] x) => (string[N] y, float[1,8] z)", body, w=normal(8, 8)), "model.onnx")
+    model = make_model("(string[2] s, float[1,8] x) => (string[N] y, float[1,8] z)", body, w=normal(8, 8))
+    onnx.save(model, "model.onnx")
     np.savez("words.npz", s=np.array([["One", "Two"]] * 16), x=normal(16, 1, 8))
     quantctl.run("words.npz")
     assert {line["level"] for line in node.log()} == {"info"}

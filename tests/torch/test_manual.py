@@ -1,7 +1,7 @@
 """The commands of the tutorial and the guides, run as they stand.
 
-A comment before a block can say that it "exits with" a status, or that it is "not run". Blocks that call pip are not run
-either: tests/package does that.
+A comment before a block can say that it "exits with" a status, or that it is "not run". Blocks that call pip are not
+run either: tests/package does that.
 """
 
 import contextlib
@@ -78,7 +78,9 @@ def test_the_tutorial_ends_with_a_small_model_that_reads_digits(tutorial):
     assert float(re.search(r"^accuracy: ([\d.]+)%", printed, re.M)[1]) > 90
     assert (folder / "digits.int8.onnx").stat().st_size < 0.3 * (folder / "digits.onnx").stat().st_size
     explained = re.search(r"\| Row \|.*?\n\n", (REPOSITORY / "docs" / "tutorial.md").read_text(), re.S)[0]
-    assert [row for row in re.findall("`(.*?)`", explained) if not re.search(f"^{row}  ", printed, re.M)] == []
+    rows = re.findall(r"(?:^\||`,) `(.*?)`", explained, re.M)
+    assert rows
+    assert [row for row in rows if not re.search(f"^{row}  ", printed, re.M)] == []
 
 
 def test_a_missed_requirement_is_blamed_on_the_layer_that_the_guide_names(tutorial):

@@ -27,8 +27,9 @@ def _end_with(owner: int, folder: Path) -> None:
 
 
 def main(owner: int, module: str, folder: Path, arguments: list[str]) -> None:
-    threading.Thread(target=_end_with, args=(owner, folder), daemon=True).start()
     logging.getLogger("quantd").addHandler(logging.FileHandler(folder / "notes", encoding="utf-8"))
+    # Only now, or the notes could be created in a folder that is being removed.
+    threading.Thread(target=_end_with, args=(owner, folder), daemon=True).start()
     try:
         importlib.import_module(module).convert(folder, *arguments)
     except QuantdError as error:
