@@ -50,11 +50,11 @@ def build_wheel(bundle: Path, work: Path) -> Path:
     for name in ("LICENSE", "NOTICES.md", "licenses"):
         shutil.move(bundle / name, project)
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", work / "bare", project], check=True)
-    repair = [sys.executable, "-m", "auditwheel", "repair", "--plat", PLATFORM, "--wheel-dir", work / "repaired"]
+    repair = [sys.executable, "-m", "auditwheel", "repair", "--plat", PLATFORM, "--wheel-dir", f"{work}/repaired"]
     # glibc 2.34's start-up code, which comes from RHEL 9, is built for x86-64-v2. A tag cannot say so; the docs do.
     repair.append("--disable-isa-ext-check")
     environment = {**os.environ, "AUDITWHEEL_LD_LIBRARY_PATH": str(bundle / "lib")}
-    subprocess.run([*repair, *(work / "bare").iterdir()], check=True, env=environment)
+    subprocess.run([*repair, *map(str, (work / "bare").iterdir())], check=True, env=environment)
     (wheel,) = (work / "repaired").iterdir()
     return wheel
 

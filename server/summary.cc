@@ -334,7 +334,8 @@ Lines WorstLayers(const v1::Report& report) {
         absl::StrCat(LayerName(*layer), ": ", absl::StrJoin(figures, ", ")));
     if (layer->precision() == v1::PRECISION_FLOAT ||
         layer->precision() == v1::PRECISION_WEIGHTS_ONLY) {
-      absl::StrAppend(&lines.back(), " (now ", PrecisionWords(*layer), ")");
+      absl::StrAppend(&lines.back(), " (", PrecisionWords(*layer),
+                      " in the result)");
     }
     if (layer->clipped_share() >= 0.001) {
       absl::StrAppendFormat(&lines.back(), ", %.1f%% clipped",

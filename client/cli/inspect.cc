@@ -54,10 +54,10 @@ std::string Describe(const v1::InspectModelResponse& model) {
              {{"Inputs", Ports(model.inputs())},
               {"Outputs", Ports(model.outputs())},
               {"Nodes",
-               {absl::StrCat(model.total_nodes(), ", with the inputs")}},
+               {absl::StrCat(model.total_nodes(), ", counting the inputs")}},
               {"Operators", Operators(model)},
               {"Parameters", {absl::StrCat(model.parameters())}},
-              {"Composites", Composites(model)}}) +
+              {"Fused groups", Composites(model)}}) +
          FormatRows(model.summary());
 }
 

@@ -197,6 +197,7 @@ Flags& Bind(CLI::App& app, absl::StatusOr<ExitCode> (*run)(const Flags&),
 void AddQuantize(CLI::App& parent, Command& chosen) {
   CLI::App& app = *parent.add_subcommand(
       "quantize", "Turn a float ONNX model into a quantized one");
+  app.usage("quantctl quantize MODEL --calib DATA -o OUT.onnx [OPTIONS]");
   QuantizeFlags& flags = Bind(app, RunQuantize, chosen);
   AddText(app, "MODEL", "", flags.model,
           "The float ONNX model, or an exporter's folder")

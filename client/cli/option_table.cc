@@ -43,9 +43,19 @@ constexpr bool kPerLayer = true;
 constexpr Row kRows[] = {
     {"preset", kResult, "", "How much effort to spend; it sets the other defaults", "default"},
     {"target", kResult, "", "The runtime that will run the model", "x86"},
-    {"format", kResult, "", "The ONNX operators to write the model in; qdq is for deployment", "qdq"},
+    {"format", kResult, "", "The ONNX operators to write the model in; qdq (QuantizeLinear and DequantizeLinear) is for deployment", "qdq"},
     {"max_size", kResult, "SIZE", "The most that the model's files may take: bytes, 83MB, or 20% of the float model"},
     {"do_simulation", kResult, "", "The same as --format simulated"},
+
+    {"task", kRequirements, "", "What the model is for, which decides its metrics and its default requirement", "auto"},
+    {"task_outputs", kRequirements, "NAME,...", "The outputs that the task's metrics read"},
+    {"require", kRequirements, "BOUND", "A bound that a metric must meet, such as 'kl<=0.05'; may be repeated"},
+    {"min_sqnr", kRequirements, "DB|off", "The signal-to-quantization-noise ratio (SQNR) that every output must reach; off also drops the default requirement"},
+    {"min_sqnr_off", kRequirements, "", "The same as --min-sqnr off"},
+    {"max_drop", kRequirements, "POINTS", "The points of top-1 accuracy that may be lost; without labels, every changed answer counts"},
+    {"atol", kRequirements, "X", "Require each output element to be within this absolute tolerance", "0.01"},
+    {"rtol", kRequirements, "X", "The relative tolerance that is added to it", "0.01"},
+    {"err_rate", kRequirements, "X", "The share of output tensors that may miss those tolerances; if negative, they are only reported", "0"},
 
     {"exclude", kLayers, "NODES", "Leave this node in float; takes a glob, and may be repeated"},
     {"skip_conv_layers", kLayers, "I,J,...", "Leave these 2-D convolutions in float, counted from 0 in running order"},
@@ -57,7 +67,7 @@ constexpr Row kRows[] = {
 
     {"nbit_input", kWidths, "BITS", "Bits of the activations that a layer reads, from 2 to 16", "8", kPerLayer},
     {"nbit_weight", kWidths, "BITS", "Bits of the weights, from 2 to 16", "the target's", kPerLayer},
-    {"nbit_activation", kWidths, "BITS", "Bits of the accumulator; weight scales grow until it cannot overflow", "32, or 64 for wide operands"},
+    {"nbit_activation", kWidths, "BITS", "Bits of the accumulator, which sums a layer's products; weight scales grow until it cannot overflow", "32, or 64 for wide operands"},
     {"dtype_input", kWidths, "TYPE", "The activations' type: int8, uint8, int16, uint16, int32 (not in qdq) or float8e4m3fn (TensorRT)", "the target's", kPerLayer},
     {"dtype_weight", kWidths, "TYPE", "The weights' type, from the same list", "the target's", kPerLayer},
     {"dtype_activation", kWidths, "TYPE", "The accumulator's type: int16, int32 or int64", "int32 or int64"},
@@ -71,7 +81,7 @@ constexpr Row kRows[] = {
     {"calibrate_mode", kCalibration, "", "How each activation's range is chosen from the samples", "mse", kPerLayer},
     {"global_scale", kCalibration, "X", "In the mode global_scale, every range is from -X to X", "8", kPerLayer},
     {"percentile", kCalibration, "P", "In the mode percentile, the percentage of values that the range holds", "99.999", kPerLayer},
-    {"calibrate_chunk_by", kCalibration, "N", "Accepted for TVM's sake; memory is bounded without it"},
+    {"calibrate_chunk_by", kCalibration, "N", "Has no effect; settings written for Apache TVM's quantizer have it"},
 
     {"equalize", kRefinement, "", "Rescale channels between convolutions, so that their ranges are alike", "true"},
     {"smooth", kRefinement, "", "Do the same before a transformer's MatMuls (SmoothQuant)", "true"},
@@ -84,16 +94,6 @@ constexpr Row kRows[] = {
     {"rounding", kInteger, "", "Whether ties in a fixed-point multiply go up or away from zero", "upward"},
     {"round_for_shift", kInteger, "", "Round a right shift, instead of taking the floor", "true"},
     {"partition_conversions", kInteger, "", "Also write the integer part as a model of its own", "disabled"},
-
-    {"task", kRequirements, "", "What the model is for, which decides its metrics and its default requirement", "auto"},
-    {"task_outputs", kRequirements, "NAME,...", "The outputs that the task's metrics read"},
-    {"require", kRequirements, "BOUND", "A bound that a metric must meet, such as 'kl<=0.05'; may be repeated"},
-    {"min_sqnr", kRequirements, "DB|off", "The signal-to-quantization-noise ratio (SQNR) that every output must reach; off also drops the default requirement"},
-    {"min_sqnr_off", kRequirements, "", "The same as --min-sqnr off"},
-    {"max_drop", kRequirements, "POINTS", "The points of top-1 accuracy that may be lost; without labels, every changed answer counts"},
-    {"atol", kRequirements, "X", "Require each output element to be within this absolute tolerance", "0.01"},
-    {"rtol", kRequirements, "X", "The relative tolerance that is added to it", "0.01"},
-    {"err_rate", kRequirements, "X", "The share of output tensors that may miss those tolerances; if negative, they are only reported", "0"},
 
     {"random_batches", kMeasuring, "N", "Use so many random batches in place of samples", "5 with random data"},
     {"repeat", kMeasuring, "N", "Timed runs of each model; 0 turns timing off", "a few"},

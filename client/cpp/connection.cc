@@ -78,6 +78,29 @@ void Sleep(absl::Duration pause, const std::stop_token& stop) {
   stopped.WaitForNotificationWithTimeout(pause);
 }
 
+// What to add to gRPC's words for a first connection that failed.
+std::string_view HowToConnect(std::string_view failure, bool has_tls) {
+  const auto says = [&](std::string_view words) {
+    return absl::StrContains(failure, words);
+  };
+  if (says("Connection refused")) {
+    return "; start quantd there, or leave out --server and QUANTD_SERVER to "
+           "run on this machine";
+  }
+  if (says("is not in peer certificate")) {
+    return "; use the name in its certificate, or give that as "
+           "--tls-server-name";
+  }
+  if (says("CERTIFICATE_VERIFY_FAILED")) {
+    return "; give its certificate, or the authority's, with --tls-ca";
+  }
+  // That is all that a server with TLS shows to a client without.
+  if (!has_tls && (says("Socket closed") || says("Connection reset"))) {
+    return "; if it uses TLS, give --tls or --tls-ca";
+  }
+  return "";
+}
+
 }  // namespace
 
 bool HasReason(const absl::Status& status, std::string_view reason) {
@@ -152,15 +175,12 @@ absl::Status Connection::ToStatus(const grpc::Status& status,
     return absl::CancelledError("interrupted");
   }
   if (absl::IsUnavailable(converted)) {
-    // That is all that a server with TLS shows to a client without.
-    const bool may_need_tls =
-        !options_.tls && !has_answered_ &&
-        (absl::StrContains(converted.message(), "Socket closed") ||
-         absl::StrContains(converted.message(), "Connection reset"));
     return absl::UnavailableError(absl::StrCat(
         "the server at ", options_.address,
         " is unavailable: ", converted.message(),
-        may_need_tls ? "; if it uses TLS, give --tls or --tls-ca" : ""));
+        has_answered_
+            ? ""
+            : HowToConnect(converted.message(), options_.tls.has_value())));
   }
   return WithServerReason(std::move(converted), attempt.Trailer(kReasonKey));
 }

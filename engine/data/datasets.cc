@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "common/limits.h"
 #include "common/sha256.h"
 #include "engine/base/invalid.h"
@@ -29,6 +30,13 @@ uint64_t ContentHash(const Sample& sample) {
 struct Sorted {
   SampleSet samples;
   std::vector<uint64_t> hashes;
+  std::vector<float> peaks;  // The largest magnitude, by input.
+};
+
+struct SampleFacts {
+  uint64_t hash;
+  bool is_all_zero;
+  std::vector<float> peaks;
 };
 
 absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
@@ -37,16 +45,20 @@ absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
                                     const SampleRunner& runner) {
   const FiniteCheck check_finite(index);
   std::vector<uint64_t> hashes;
+  std::vector<float> peaks(index.model().graph.inputs.size());
   bool all_zero = true;
   RETURN_IF_ERROR(runner.MapReduce(
       samples,
-      [&](const Sample& sample) -> absl::StatusOr<std::pair<uint64_t, bool>> {
+      [&](const Sample& sample) -> absl::StatusOr<SampleFacts> {
         RETURN_IF_ERROR(check_finite(sample));
-        return std::pair(ContentHash(sample), IsAllZero(sample));
+        return SampleFacts{ContentHash(sample), IsAllZero(sample),
+                           check_finite.Peaks(sample)};
       },
-      [&](const std::pair<uint64_t, bool>& facts) {
-        hashes.push_back(facts.first);
-        all_zero &= facts.second;
+      [&](const SampleFacts& facts) {
+        hashes.push_back(facts.hash);
+        all_zero &= facts.is_all_zero;
+        std::ranges::transform(peaks, facts.peaks, peaks.begin(),
+                               std::ranges::max);
       }));
   if (all_zero) {
     return Invalid("every input of every ", purpose,
@@ -56,7 +68,7 @@ absl::StatusOr<Sorted> CheckAndSort(const SampleSet& samples,
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) { return hashes[i]; });
   std::ranges::sort(hashes);
-  return Sorted{samples.Subset(order).Seeded(hashes), hashes};
+  return Sorted{samples.Subset(order).Seeded(hashes), hashes, peaks};
 }
 
 // Copies of one sample never end up on both sides.
@@ -123,6 +135,23 @@ void WarnOfRandomData(const DataSources& sources, Datasets& datasets) {
   }
 }
 
+// Such as pixels up to 255 in one set, and up to 1 in the other.
+void WarnOfUnlikeScales(const Sorted& calibration, const Sorted& evaluation,
+                        std::span<const Port> inputs,
+                        std::vector<std::string>& warnings) {
+  constexpr float kSuspectRatio = 16;
+  for (size_t i = 0; i < calibration.peaks.size(); ++i) {
+    const auto [low, high] =
+        std::minmax(calibration.peaks[i], evaluation.peaks[i]);
+    if (low == 0 || high < kSuspectRatio * low) continue;
+    warnings.push_back(absl::StrFormat(
+        "Input '%s' reaches %.3g in the calibration samples, but %.3g in the "
+        "evaluation samples. Check that both are preprocessed alike.",
+        inputs[i].name, calibration.peaks[i], evaluation.peaks[i]));
+    return;
+  }
+}
+
 void WarnOfExtraTensors(const DataSources& sources,
                         std::span<const Port> inputs,
                         std::vector<std::string>& warnings) {
@@ -167,8 +196,9 @@ absl::Status CheckSources(const DataSources& sources,
   if (sources.calibration.empty() && sources.needs_calibration &&
       !sources.random_batches) {
     return Invalid(
-        "there is no calibration data; give at least one batch, a plan, or "
-        "random_batches (--calib random)");
+        "there is no calibration data; give about a hundred typical inputs "
+        "(--calib FILE), or a plan. To measure only size and speed, "
+        "random_batches (--calib random) will do");
   }
   if (sources.random_batches &&
       (!sources.calibration.empty() ||
@@ -211,6 +241,7 @@ absl::StatusOr<Datasets> LoadDatasets(const DataSources& sources,
     datasets = {calibration.samples, evaluation.samples,
                 v1::EVALUATION_SOURCE_PROVIDED};
     WarnOfOverlap(calibration.hashes, evaluation.hashes, datasets.warnings);
+    WarnOfUnlikeScales(calibration, evaluation, inputs, datasets.warnings);
   }
   if (cutter.takes_one_row()) {
     datasets.warnings.emplace_back(

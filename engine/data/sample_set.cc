@@ -129,7 +129,10 @@ absl::StatusOr<Tensor> SampleSet::ReadInput(const SampleLocation& location,
     return Invalid("should be ", DTypeName(input.type.element),
                    input.type.shape ? ShapeText(*input.type.shape) : "",
                    ", but is ", DTypeName(tensor.type()),
-                   ShapeText(tensor.shape()));
+                   ShapeText(tensor.shape()),
+                   tensor.type() == DType::kUint8 && IsFloat(input.type.element)
+                       ? "; apply the model's preprocessing first"
+                       : "");
   }
   if (location.first_row && HasDynamicFirstAxis(input) && tensor.rank() > 0 &&
       tensor.shape()[0] == location.batch_rows) {

@@ -88,6 +88,21 @@ absl::Status FiniteCheck::operator()(const Sample& sample) const {
   return status;
 }
 
+std::vector<float> FiniteCheck::Peaks(const Sample& sample) const {
+  std::vector<float> peaks(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor& tensor = sample.inputs[i].tensor;
+    if (inputs_[i].is_mask || !IsFloat(tensor.type())) continue;
+    const auto floats = Cast(tensor, DType::kFloat32);
+    float peak = 0;
+    for (const float value : floats->values<float>()) {
+      peak = std::max(peak, std::abs(value));
+    }
+    peaks[i] = peak;
+  }
+  return peaks;
+}
+
 bool IsAllZero(const Sample& sample) {
   return std::ranges::all_of(sample.inputs, [](const Value& input) {
     const Tensor& tensor = input.tensor;

@@ -18,6 +18,9 @@ class FiniteCheck {
 
   absl::Status operator()(const Sample& sample) const;
 
+  // The largest magnitude in each input. 0 for masks and all but floats.
+  std::vector<float> Peaks(const Sample& sample) const;
+
  private:
   struct Input {
     std::string name;

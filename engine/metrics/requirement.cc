@@ -62,7 +62,8 @@ absl::StatusOr<Requirement> Requirement::Parse(std::string_view text) {
   }
   const std::string_view name =
       absl::StripAsciiWhitespace(text.substr(0, sign));
-  if (!FindMetricName(name)) {
+  const MetricName* metric = FindMetricName(name);
+  if (!metric) {
     return Invalid(
         "option require names '", name, "'; the metrics are ",
         absl::StrJoin(MetricNames(), ", ",
@@ -70,7 +71,13 @@ absl::StatusOr<Requirement> Requirement::Parse(std::string_view text) {
                         list->append(known.name);
                       }));
   }
-  return Requirement{std::string(name), text[sign] == '>', bound};
+  const bool is_least = text[sign] == '>';
+  if (is_least && metric->higher_is_better && metric->ideal == 1 && bound > 1) {
+    return Invalid(
+        "option require is '", text, "', but ", name,
+        " is at most 1; write a percentage as a fraction, such as 0.99");
+  }
+  return Requirement{std::string(name), is_least, bound};
 }
 
 std::string Requirement::Text() const {

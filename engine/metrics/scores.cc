@@ -124,13 +124,13 @@ Finding FindingOf(const Criteria& criteria, const Check& check) {
       .met = requirement.IsMetBy(worst.estimate.value),
       .times_to_settle = TimesToSettle(worst.estimate, requirement.bound)};
   const auto meets = [&] { return finding.met ? "meets" : "misses"; };
+  const char* const origin = requirement.is_default ? "default" : "required";
   if (requirement.metric != "sqnr_db" || !requirement.is_least) {
     finding.clause = absl::StrFormat(
         "%s%s is %.4g, which %s the %s %s", requirement.metric,
         worst.output ? " of '" + criteria.outputs[*worst.output].name + "'"
                      : "",
-        worst.estimate.value, meets(),
-        requirement.is_default ? "default" : "required", requirement.Text());
+        worst.estimate.value, meets(), origin, requirement.Text());
     return finding;
   }
   finding.clause = SqnrClause(
@@ -154,8 +154,8 @@ Finding FindingOf(const Criteria& criteria, const Check& check) {
     finding.met = requirement.IsMetBy(known->sqnr_db());
     finding.times_to_settle = 1;
   }
-  absl::StrAppendFormat(&finding.clause, ", which %s the required %g dB",
-                        meets(), requirement.bound);
+  absl::StrAppendFormat(&finding.clause, ", which %s the %s %g dB", meets(),
+                        origin, requirement.bound);
   return finding;
 }
 
@@ -177,8 +177,8 @@ void AddMetric(const Criteria& criteria, const Figure& figure,
 }
 
 // One clear miss settles a failure, but a pass needs every requirement settled.
-void Judge(std::span<const Finding> findings, size_t samples,
-           v1::Verdict& verdict) {
+void Judge(std::span<Finding> findings, size_t samples, v1::Verdict& verdict) {
+  std::ranges::stable_sort(findings, {}, &Finding::met);  // Misses first.
   const bool passed = std::ranges::all_of(findings, &Finding::met);
   double times = passed ? 1 : std::numeric_limits<double>::infinity();
   std::vector<std::string> clauses;
@@ -195,9 +195,9 @@ void Judge(std::span<const Finding> findings, size_t samples,
     verdict.set_samples_to_settle(static_cast<uint64_t>(needed));
     absl::StrAppendFormat(
         &summary,
-        " That is not settled: on only %d sample%s the bound lies within the "
-        "95%% interval, so others could change the verdict. It would take %s "
-        "%.0f samples to be sure.",
+        " That is not settled: the result is too near the bound for only %d "
+        "sample%s, so others could change the verdict. It would take %s %.0f "
+        "samples to be sure.",
         samples, samples == 1 ? "" : "s",
         needed < kMostSamples ? "about" : "over", needed);
   }

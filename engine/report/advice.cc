@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "engine/config/scheme.h"
+#include "engine/metrics/requirement.h"
 #include "engine/report/report.h"
 #include "engine/targets/target.h"
 
@@ -119,6 +121,20 @@ void AdviseOnAccuracy(const v1::Report& report, v1::Verdict& verdict) {
   }
 }
 
+bool IsTooLarge(const v1::Report& report) {
+  const absl::StatusOr<uint64_t> most =
+      ParseMaxSize(report.options().max_size(), report.sizes().float_bytes());
+  return most.ok() && report.sizes().quantized_bytes() > *most;
+}
+
+void AdviseOnSize(const v1::Sizes& sizes, v1::Verdict& verdict) {
+  const double percent =
+      std::ceil(100.0 * sizes.quantized_bytes() / sizes.float_bytes());
+  Suggest(verdict, {"With these options, quantd found no smaller model. To "
+                    "accept this one, give ",
+                    Setting{"max_size", absl::StrCat(percent, "%")}, "."});
+}
+
 void AdviseOnSpeed(const v1::Report& report, v1::Verdict& verdict) {
   const auto unfused =
       std::ranges::count_if(report.layers(), [](const v1::LayerReport& row) {
@@ -186,7 +202,10 @@ void Advise(const std::optional<Remedy>& remedy, v1::Report& report) {
       std::ranges::any_of(report.outputs(), [](const v1::OutputReport& output) {
         return !output.is_state() && output.sqnr_db() < kComfortableSqnrDb;
       });
-  if (!verdict.passed() || report.options().sensitivity() || is_noisy) {
+  if (IsTooLarge(report)) {
+    // What helps accuracy would make it larger still.
+    AdviseOnSize(report.sizes(), verdict);
+  } else if (!verdict.passed() || report.options().sensitivity() || is_noisy) {
     AdviseOnAccuracy(report, verdict);
   }
   AdviseOnSpeed(report, verdict);

@@ -7,6 +7,7 @@ import pty
 import socket
 import subprocess
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,15 @@ def test_no_server_at_the_address(quantctl):
     with socket.socket() as bound_but_deaf:
         bound_but_deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{bound_but_deaf.getsockname()[1]}"
-        assert f"the server at {address} is unavailable" in quantctl.error("x.npy", "--server", address, expect=1)
+        message = quantctl.error("x.npy", "--server", address, expect=1)
+    assert f"the server at {address} is unavailable" in message
+    assert "start quantd there" in message
+
+
+def test_a_checkpoint_in_place_of_the_model_is_to_be_exported_first(quantctl):
+    with zipfile.ZipFile("model.pt", "w") as checkpoint:
+        checkpoint.writestr("model/data.pkl", "")
+    assert "export the model first" in quantctl.error("x.npy", model="model.pt")
 
 
 def test_uploads_are_spared_and_resumed(quantctl, recorder):

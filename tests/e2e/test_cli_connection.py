@@ -117,8 +117,12 @@ def test_mutual_tls(quantctl, recorder, monkeypatch):
     name = ["--tls-server-name", "server"]
     identity = ["--tls-cert", "client.crt", "--tls-key", "client.key"]
     assert "give --tls" in quantctl.error(None, "--retry-for", "0", expect=1)
-    for lacking in (trust + name, trust + identity, name + identity):
-        assert "unavailable" in quantctl.error(None, *lacking, "--retry-for", "0", expect=1)
+    for lacking, cause in (
+        (trust + name, "unavailable"),
+        (trust + identity, "--tls-server-name"),
+        (name + identity, "--tls-ca"),
+    ):
+        assert cause in quantctl.error(None, *lacking, "--retry-for", "0", expect=1)
     assert not recorder.calls
 
     assert "needs both" in quantctl.error(None, *identity[:2])

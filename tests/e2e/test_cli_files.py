@@ -99,10 +99,10 @@ def test_inspect_prints_a_summary_and_writes_json(quantctl, recorder):
     assert result.stdout.splitlines() == [
         "Inputs        x: float32 [N, 3] NC",
         "Outputs       y\\u000a: sequence",
-        "Nodes         3, with the inputs",
+        "Nodes         3, counting the inputs",
         "Operators     2 Gemm",
         "Parameters    12",
-        "Composites    1 dense_add",
+        "Fused groups  1 dense_add",
         "Layers        1 float",
         "Float         g (Gemm): skipped",
     ]

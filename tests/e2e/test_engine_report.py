@@ -120,6 +120,13 @@ def test_evaluating_on_the_calibration_data_is_pointed_out(quantctl):
     assert warning.startswith("48 evaluation samples are calibration samples too")
 
 
+@pytest.mark.parametrize(("factor", "is_suspect"), [(255, True), (1 / 255, True), (4, False)])
+def test_samples_on_another_scale_than_the_calibration_are_pointed_out(quantctl, factor, is_suspect):
+    np.save("other.npy", normal(16, 32, seed=9) * np.float32(factor))
+    report = quantize(quantctl, dense(), "--eval", "other.npy", "--min-sqnr", "off", floor=None).report
+    assert any("preprocessed alike" in warning for warning in report["warnings"]) == is_suspect
+
+
 @pytest.mark.parametrize(
     ("mixing", "samples"),
     [

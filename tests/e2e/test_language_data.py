@@ -102,6 +102,7 @@ def test_text_is_refused_with_a_command_that_makes_ids(quantctl, decoder):
     decoders.add_tokenizer("float")
     Path("calib.txt").write_text("".join(f"Line {number} of a café's text.\n" for number in range(99)), "utf-8-sig")
     message = quantctl.run("calib.txt", model="float", output="out", expect=2).stderr
+    assert "\\u" not in message
     command = message[message.index("python -c") : message.index("TEXT_FILE")].replace("FOLDER", "float")
     assert os.system(f"{command} calib.txt") == 0
     assert bytes(np.load("tokens.npy").tolist()).decode() == Path("calib.txt").read_text("utf-8-sig")

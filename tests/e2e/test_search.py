@@ -1,5 +1,6 @@
 """What the search chooses by measuring: rungs, sizes, speed, and whom to blame."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +174,10 @@ def test_max_size_narrows_the_layers_that_matter_least(quantctl, flags):
 
 def test_a_size_that_is_met_anyway_narrows_nothing_and_one_out_of_reach_fails(quantctl):
     assert quantize(quantctl, branches(), "--max-size", "40%").report["refinement"]["narrowed_layers"] == 0
-    assert "exceeds the max_size" in quantctl.run("calibration", "--max-size", "5%", expect=3).stdout
+    printed = quantctl.run("calibration", "--max-size", "5%", expect=3).stdout
+    assert re.match(r"FAILED +The model has \d+ bytes, which exceeds the max_size", printed)
+    assert "--exclude" not in printed
+    quantctl.run("calibration", "--max-size", re.search(r"give --max-size (\d+%)", printed)[1])
     assert "max_size is '12 parsecs'" in refusal(quantctl, branches(), "--max-size", "12 parsecs")
 
 

@@ -186,6 +186,7 @@ def test_an_output_that_the_tasks_default_cannot_read_keeps_the_floor(quantctl):
         (["--task-outputs", "z"], "'z', but the model has no such output"),
         (["--require", "kl<0.05"], "expected a metric, <= or >="),
         (["--require", "kl<=nan"], "expected a metric, <= or >="),
+        (["--require", "top1_agreement>=99"], "top1_agreement is at most 1"),
         (["--require", "bleu>=30"], "names 'bleu'; the metrics are"),
         (["--require", "box_map>=0.9"], "box_map>=0.9"),
         (["--task", "embedding", "--require", "kl<=1"], "but the task is embedding"),

@@ -97,6 +97,12 @@ def test_each_checkpoint_is_saved_and_logged(tutorial):
     assert events.read_bytes().count(b"int8/kl") == 3
 
 
+def test_training_with_rounding_ends_with_a_4_bit_model_that_reads_digits(tutorial):
+    printed = follow("guides/training.md", tutorial[0])
+    assert float(re.search(r"^Top-1 .* -> ([\d.]+)%", printed, re.M)[1]) > 90
+    assert re.search(r"^Layers .* int4", printed, re.M)
+
+
 def test_a_teams_server_runs_jobs_over_tls(tutorial):
     folder, _ = tutorial
     printed = follow("guides/team-server.md", folder, lambda text: text.replace("50051", str(*free_ports(1))))

@@ -24,18 +24,15 @@ namespace fs = std::filesystem;
 constexpr LazyRE2 kOtherWeights = {
     R"((model|consolidated)([-.].*)?\.safetensors.*|pytorch_model.*|tf_model.*|flax_model.*|.*\.gguf)"};
 
+// On one line, as messages are printed, and with the command last.
 constexpr std::string_view kHowToTokenize =
-    "quantctl takes token ids, as a .npy or .npz file. To make them from a "
-    "text "
-    "file, run:\n"
-    "  pip install numpy tokenizers\n"
-    "  python -c \"import sys, numpy, tokenizers; t = "
-    "tokenizers.Tokenizer.from_file(sys.argv[1]); "
+    "quantctl takes token ids, as a .npy or .npz file. In Python, "
+    "quantd.quantize takes the text itself. To make tokens.npy, install numpy "
+    "and tokenizers, and run: python -c \"import sys, numpy, tokenizers; "
+    "t = tokenizers.Tokenizer.from_file(sys.argv[1]); "
     "t = t.compile() if hasattr(t, 'compile') else t; "
     "numpy.save('tokens.npy', t.encode(open(sys.argv[2], "
-    "encoding='utf-8-sig').read()).ids)\" "
-    "FOLDER/tokenizer.json TEXT_FILE\n"
-    "In Python, quantd.quantize takes the text itself";
+    "encoding='utf-8-sig').read()).ids)\" FOLDER/tokenizer.json TEXT_FILE";
 
 bool IsUnder(const fs::path& file, const fs::path& root,
              std::span<const fs::path> others) {

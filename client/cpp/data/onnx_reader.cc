@@ -129,6 +129,12 @@ absl::StatusOr<LocalModel> ReadModel(const fs::path& path) {
     return BadInput("this is a Git LFS pointer, not an ONNX model; fetch the ",
                     "model with `git lfs pull`");
   }
+  if (bytes.view().starts_with("PK\3\4")) {
+    return BadInput(
+        "this is a zip file, as PyTorch and Keras save, and not an ONNX "
+        "model; ",
+        "export the model first, as quantd.export does in Python");
+  }
   ASSIGN_OR_RETURN(
       ModelOutline outline,
       Within("not a valid ONNX model", ParseModelOutline(bytes.view())));

@@ -72,7 +72,10 @@ def _items(data: Any, name: str) -> Iterable[Any]:
 
 def load_arrays(path: Path, name: str) -> Any:
     if path.suffix not in (".npy", ".npz"):
-        raise InvalidInputError(f"{name}: {path} is not a .npy or .npz file; for other files, give an iterable")
+        raise InvalidInputError(
+            f"{name}: {path} is not a .npy or .npz file; for other files, give an iterable of arrays. Text needs "
+            "the path of an exported language model's folder as the model, and only quantctl reads folders of images"
+        )
     try:
         if path.suffix == ".npy":
             return np.load(path, mmap_mode="r")

@@ -142,12 +142,21 @@ class Connection:
         if code != grpc.StatusCode.UNAVAILABLE:
             self._has_answered = True
         else:
-            # That is all that a server with TLS shows to a client without.
-            was_dropped = "Socket closed" in message or "Connection reset" in message
-            message = f"the server at {endpoint.address} is unavailable: {message}"
-            if was_dropped and not (endpoint.tls or self._has_answered or self.is_private):
-                message += "; if it uses TLS, give a Client tls=True or tls_ca"
+            advice = "" if self._has_answered or self.is_private else _how_to_connect(message, bool(endpoint.tls))
+            message = f"the server at {endpoint.address} is unavailable: {message}{advice}"
         hint = trailers.get("grpc-retry-pushback-ms", "")
         is_busy = code == grpc.StatusCode.RESOURCE_EXHAUSTED and hint.isdecimal()
         pushback = max(int(hint) / 1000, _FIRST_PAUSE) if is_busy else None
         return status_error(code, message, trailers.get("quantd-reason", "")), pushback
+
+
+def _how_to_connect(failure: str, has_tls: bool) -> str:
+    """What to add to gRPC's words for a first connection that failed."""
+    if "Connection refused" in failure:
+        return "; start quantd there, or leave out server and QUANTD_SERVER to run on this machine"
+    if "CERTIFICATE_VERIFY_FAILED" in failure:
+        return "; give a Client its certificate, or the authority's, as tls_ca"
+    # That is all that a server with TLS shows to a client without.
+    if not has_tls and ("Socket closed" in failure or "Connection reset" in failure):
+        return "; if it uses TLS, give a Client tls=True or tls_ca"
+    return ""
