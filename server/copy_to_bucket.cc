@@ -43,8 +43,9 @@ absl::Status CopyBlob(const FolderBlobs& source, const StoredFile& file,
   const std::string name = file.path.filename();
   const bool is_upload = IsUploadName(name);
   uint64_t size = file.size;
-  if (is_upload && !absl::SimpleAtoi(name.substr(65), &size))
+  if (is_upload && !absl::SimpleAtoi(name.substr(65), &size)) {
     return absl::OkStatus();
+  }
   v1::Digest digest;
   digest.set_sha256(name.substr(0, 64));
   digest.set_size_bytes(size);

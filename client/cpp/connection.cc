@@ -91,7 +91,7 @@ std::string_view HowToConnect(std::string_view failure, bool has_tls) {
     return "; use the name in its certificate, or give that as "
            "--tls-server-name";
   }
-  if (says("CERTIFICATE_VERIFY_FAILED")) {
+  if (says("certificate verify failed")) {
     return "; give its certificate, or the authority's, with --tls-ca";
   }
   // That is all that a server with TLS shows to a client without.

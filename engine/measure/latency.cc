@@ -40,7 +40,7 @@ absl::StatusOr<double> Milliseconds(const StockModel& model,
 
 std::string Summarize(const v1::LatencyReport& latency, const Target& target) {
   const double speedup = latency.float_ms() / latency.quantized_ms();
-  const std::string cpu = CpuName();
+  const std::string& cpu = CpuName();
   const bool is_target = target.runs_here && target.runs_here();
   return absl::StrFormat(
       "The quantized model is %.2f times %s the float one in ONNX Runtime %s "

@@ -162,8 +162,9 @@ absl::StatusOr<uint64_t> CollectGarbage(const ServerOptions& options,
   // Before the jobs are read, so that each folder's job is among them.
   ASSIGN_OR_RETURN(std::vector<fs::path> scratch_folders,
                    ListScratchFolders(folder));
-  if (!options.store.empty())
+  if (!options.store.empty()) {
     scratch_folders.clear();  // Each is an attempt's own.
+  }
   Collector collector(options.gc, queue, store, stop);
   RETURN_IF_ERROR(collector.Mark());
   for (const fs::path& scratch : scratch_folders) {

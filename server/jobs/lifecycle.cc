@@ -149,8 +149,9 @@ absl::StatusOr<JobRecord> Lifecycle::MoveHeld(
   return Move(KeyOf(held), [&](JobRecord& record) {
     // It is QUEUED if this very move was made, and the store's answer was lost.
     if (!IsStillHeld(record, held) ||
-        record.job().state() != v1::JOB_STATE_RUNNING)
+        record.job().state() != v1::JOB_STATE_RUNNING) {
       return false;
+    }
     move(record);
     return true;
   });

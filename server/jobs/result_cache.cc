@@ -48,8 +48,9 @@ void ResultCache::Remember(const JobRecord& job, const std::string& key) const {
 absl::Status ResultCache::Prune(const std::vector<JobRecord>& jobs,
                                 absl::Time cutoff) const {
   std::set<std::string> live;
-  for (const JobRecord& job : jobs)
+  for (const JobRecord& job : jobs) {
     live.insert(CacheEntryKey(job, job.cache_key()));
+  }
   ASSIGN_OR_RETURN(const auto entries, objects_.ListAll("cache/"));
   for (const ObjectStore::Entry& entry : entries) {
     if (entry.modified < cutoff && !live.contains(entry.key) &&

@@ -62,8 +62,9 @@ class DispatchedLease final : public Lease {
     const absl::Duration interval =
         std::min(lease_timeout / 4, absl::Seconds(1));
     beats_.emplace(interval, interval, [this](const absl::Notification&) {
-      if (standing_ == Standing::kHeld)
+      if (standing_ == Standing::kHeld) {
         standing_ = dispatcher_.Heartbeat(task_);
+      }
     });
     reports_.emplace(interval, interval,
                      [this](const absl::Notification&) { ReportProgress(); });

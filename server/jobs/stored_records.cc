@@ -178,19 +178,22 @@ absl::StatusOr<std::vector<JobRecord>> StoredRecords::All() {
       unread.push_back(&slot);
     }
   }
-  RETURN_IF_ERROR(ForEachInParallel(
-      unread.size(), kReadsAtOnce, Always, [&](size_t i, KeepGoing) {
-        absl::StatusOr<Versioned> stored = Read(unread[i]->first);
-        if (stored.ok()) unread[i]->second = *std::move(stored);
-        return stored.ok() || absl::IsNotFound(stored.status())
-                   ? absl::OkStatus()
-                   : stored.status();
-      }));
+  RETURN_IF_ERROR(ForEachInParallel(unread.size(), kReadsAtOnce, Always,
+                                    [&](size_t i, KeepGoing) -> absl::Status {
+                                      absl::StatusOr<Versioned> stored =
+                                          Read(unread[i]->first);
+                                      if (absl::IsNotFound(stored.status()))
+                                        return absl::OkStatus();
+                                      RETURN_IF_ERROR(stored.status());
+                                      unread[i]->second = *std::move(stored);
+                                      return absl::OkStatus();
+                                    }));
   last_read_ = std::move(now);
   std::vector<JobRecord> records;
   for (const auto& [key, stored] : last_read_) {
-    if (stored.record.has_job())
+    if (stored.record.has_job()) {
       records.push_back(stored.record);  // Or it was just removed.
+    }
   }
   return records;
 }

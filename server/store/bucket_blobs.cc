@@ -42,7 +42,7 @@ absl::StatusOr<uint64_t> BucketBlobs::WriteChunk(const BlobKey& key,
     }
     limit_.MakeRoom(key.size() - here);
     if (manifest.ok() && offset > 0) {  // It began on another server.
-      const absl::Status caught_up = Download(key, *manifest, Always);
+      absl::Status caught_up = Download(key, *manifest, Always);
       if (!caught_up.ok() && !IsLost(caught_up)) return caught_up;
     }
   }

@@ -44,11 +44,13 @@ bool FlushFolder(const UniqueFd& folder) {
 }
 
 bool MoveFile(const fs::path& from, const fs::path& to, IfExists if_exists) {
-  if (if_exists == IfExists::kReplace)
+  if (if_exists == IfExists::kReplace) {
     return std::rename(from.c_str(), to.c_str()) == 0;
+  }
   if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(),
-                RENAME_NOREPLACE) == 0)
+                RENAME_NOREPLACE) == 0) {
     return true;
+  }
   // NFS lacks that flag, as other file systems lack links.
   return (errno == EINVAL || errno == ENOSYS) &&
          link(from.c_str(), to.c_str()) == 0 && unlink(from.c_str()) == 0;

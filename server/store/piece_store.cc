@@ -76,9 +76,9 @@ absl::StatusOr<std::string> PieceStore::ReadPiece(const BlobKey& key,
       return std::move(piece->bytes);
     }
   }
-  const absl::Status dropped = DeleteIf(NameOf(key), [&](const Manifest& now) {
-                                 return now.copy() == manifest.copy();
-                               }).status();
+  absl::Status dropped = DeleteIf(NameOf(key), [&](const Manifest& now) {
+                           return now.copy() == manifest.copy();
+                         }).status();
   if (absl::IsUnavailable(dropped)) return dropped;
   if (!dropped.ok()) return BlobAbsent(key);  // It was removed meanwhile.
   on_damage_(ManifestKey(NameOf(key)));

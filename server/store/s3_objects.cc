@@ -89,8 +89,9 @@ class S3Objects final : public ObjectStore {
 
   absl::StatusOr<Object> Get(const std::string& key) const override {
     ASSIGN_OR_RETURN(Object object, GetEvenIfEmpty(key));
-    if (object.bytes.empty())
+    if (object.bytes.empty()) {
       return absl::NotFoundError(UrlOf(key) + " is absent");
+    }
     return object;
   }
 
@@ -215,8 +216,9 @@ class S3Objects final : public ObjectStore {
     if (absl::Now() < tombstone.modified + kTombstoneLife) return;
     // The listing may be some seconds old by now.
     const absl::StatusOr<Object> now = GetEvenIfEmpty(tombstone.key);
-    if (now.ok() && now->bytes.empty())
+    if (now.ok() && now->bytes.empty()) {
       Erase(tombstone.key, now->version).IgnoreError();
+    }
   }
 
   absl::Status Send(const std::string& key, std::string_view bytes,

@@ -101,8 +101,9 @@ absl::StatusOr<server::Outcome> Worker::Exchange(
     status = process.channel().Receive(event, still_wanted);
     if (!status.ok()) break;
     if (event.has_outcome()) return std::move(*event.mutable_outcome());
-    if (event.has_error() && event.error().code() != 0)
+    if (event.has_error() && event.error().code() != 0) {
       return ToStatus(event.error());
+    }
     if (event.has_progress()) progress = event.progress();
     if (event.has_chunk()) {
       RETURN_IF_ERROR(store_chunk(event.chunk()));

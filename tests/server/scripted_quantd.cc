@@ -73,8 +73,9 @@ int TryAction(const std::string& action, const std::string& target,
   if (action == "read") return open(target.c_str(), O_RDONLY);
   if (action == "write") return open(target.c_str(), O_WRONLY | O_CREAT, 0600);
   if (action == "truncate") return open(target.c_str(), O_RDONLY | O_TRUNC);
-  if (action == "scratch")
+  if (action == "scratch") {
     return TryAction("write", host.scratch_folder / target, host);
+  }
   if (action == "chmod") return chmod(target.c_str(), 0600);
   if (action == "signal") return kill(std::stoi(target), 0);
   if (action == "fork") {

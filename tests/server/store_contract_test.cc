@@ -263,10 +263,10 @@ TEST_P(BlobContract, TheCacheDropsTheLongestUnusedButNothingPinned) {
             large);
 }
 
-const auto kKinds = testing::Values("folder", "bucket");
+auto Kinds() { return testing::Values("folder", "bucket"); }
 const auto kByKind = [](const auto& info) { return info.param; };
-INSTANTIATE_TEST_SUITE_P(Both, StoreContract, kKinds, kByKind);
-INSTANTIATE_TEST_SUITE_P(Both, BlobContract, kKinds, kByKind);
+INSTANTIATE_TEST_SUITE_P(Both, StoreContract, Kinds(), kByKind);
+INSTANTIATE_TEST_SUITE_P(Both, BlobContract, Kinds(), kByKind);
 
 }  // namespace
 }  // namespace quantd
