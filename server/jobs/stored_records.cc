@@ -178,16 +178,13 @@ absl::StatusOr<std::vector<JobRecord>> StoredRecords::All() {
       unread.push_back(&slot);
     }
   }
-  RETURN_IF_ERROR(ForEachInParallel(unread.size(), kReadsAtOnce, Always,
-                                    [&](size_t i, KeepGoing) -> absl::Status {
-                                      absl::StatusOr<Versioned> stored =
-                                          Read(unread[i]->first);
-                                      if (absl::IsNotFound(stored.status()))
-                                        return absl::OkStatus();
-                                      RETURN_IF_ERROR(stored.status());
-                                      unread[i]->second = *std::move(stored);
-                                      return absl::OkStatus();
-                                    }));
+  const auto read = [&](size_t i, KeepGoing) -> absl::Status {
+    absl::StatusOr<Versioned> stored = Read(unread[i]->first);
+    if (absl::IsNotFound(stored.status())) return absl::OkStatus();
+    ASSIGN_OR_RETURN(unread[i]->second, std::move(stored));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(ForEachInParallel(unread.size(), kReadsAtOnce, Always, read));
   last_read_ = std::move(now);
   std::vector<JobRecord> records;
   for (const auto& [key, stored] : last_read_) {
