@@ -140,6 +140,11 @@ absl::Status ConfineSystemCalls() {
   }
   // From F_SETOWN on, its commands could reach other processes.
   allow_if(SCMP_SYS(fcntl), {1, SCMP_CMP_LE, F_GETFL});
+#ifdef __SANITIZE_ADDRESS__
+  // The sanitizers test an address by writing from it into a non-blocking pipe.
+  seccomp_rule_add(filter.get(), SCMP_ACT_ALLOW, SCMP_SYS(pipe2), 0);
+  allow_if(SCMP_SYS(fcntl), {1, SCMP_CMP_EQ, F_SETFL});
+#endif
   const int result = seccomp_load(filter.get());
   return result == 0
              ? absl::OkStatus()
