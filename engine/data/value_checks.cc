@@ -10,6 +10,7 @@
 #include "engine/base/invalid.h"
 #include "engine/graph/operators.h"
 #include "engine/graph/tensor_cast.h"
+#include "engine/runtime/scans.h"
 
 namespace quantd {
 namespace {
@@ -93,12 +94,9 @@ std::vector<float> FiniteCheck::Peaks(const Sample& sample) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Tensor& tensor = sample.inputs[i].tensor;
     if (inputs_[i].is_mask || !IsFloat(tensor.type())) continue;
-    const auto floats = Cast(tensor, DType::kFloat32);
-    float peak = 0;
-    for (const float value : floats->values<float>()) {
-      peak = std::max(peak, std::abs(value));
-    }
-    peaks[i] = peak;
+    const Extremes found =
+        FindExtremes(Cast(tensor, DType::kFloat32)->values<float>());
+    peaks[i] = std::max({0.0F, -found.low, found.high});
   }
   return peaks;
 }

@@ -122,7 +122,9 @@ def test_mutual_tls(quantctl, recorder, monkeypatch):
         (trust + identity, "--tls-server-name"),
         (name + identity, "--tls-ca"),
     ):
-        assert cause in quantctl.error(None, *lacking, "--retry-for", "0", expect=1)
+        message = quantctl.error(None, *lacking, "--retry-for", "0", expect=1)
+        assert "unavailable" in message
+        assert cause in message
     assert not recorder.calls
 
     assert "needs both" in quantctl.error(None, *identity[:2])

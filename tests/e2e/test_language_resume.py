@@ -32,6 +32,10 @@ def start(quantctl, output):
     return quantctl.start("tokens.npy", "--report", "report.json", model="float", output=output)
 
 
+def finished_blocks(data):
+    return len(list(data.glob("scratch/*/*-site-*[0-9]"))) // 4
+
+
 def stop_midway(quantctl, data, blocks=2):
     """Freezes the workers once so many blocks are fitted, and gives them."""
     wait_until(lambda: any(data.glob(f"scratch/*/*-site-{4 * blocks}")))
@@ -45,7 +49,7 @@ def stop_midway(quantctl, data, blocks=2):
 def test_a_job_goes_on_from_its_last_block_and_gives_the_same_bytes(quantctl, data, is_torn):
     process = start(quantctl, "resumed")
     workers = stop_midway(quantctl, data)
-    finished = len(list(data.glob("scratch/*/*-site-*[0-9]"))) // 4
+    finished = finished_blocks(data)
     if is_torn:
         (file,) = data.glob("scratch/*/*-site-5")
         file.write_bytes(file.read_bytes()[:-99] + bytes(99))
@@ -67,7 +71,7 @@ def test_progress_counts_blocks_and_a_cancelled_job_leaves_no_files(quantctl, da
     time.sleep(0.1)  # A worker tells its progress no more often, and two blocks may take less.
     for pid in workers:
         os.kill(pid, signal.SIGCONT)
-    stop_midway(quantctl, data, blocks=len(list(data.glob("scratch/*/*-site-*[0-9]"))) // 4 + 3)
+    stop_midway(quantctl, data, blocks=finished_blocks(data) + 3)
     # The head is a block of its own.
     wait_until(lambda: f"/{LAYERS + 1}: fit blocks" in quantctl.command("jobs", "get", job).stdout)
     stranger = Path(data, "scratch", "not-a-job")
